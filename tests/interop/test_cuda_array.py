@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ferrule
-from ferrule.formats import cuda_array
+from ferrule.protocols import cuda_array
 from tests.interop.card import address_of, latched
 from tests.interop.producers import Interface
 

@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike
 
 from ferrule.driver.protocol import Handle
 from ferrule.errors import InputError
-from ferrule.formats import arrow, cuda_array, dlpack
-from ferrule.formats.view import CUDA, CUDA_MANAGED, HOST, Place, of_numpy
+from ferrule.protocols import arrow, cuda_array, dlpack
+from ferrule.protocols.view import CUDA, CUDA_MANAGED, HOST, Place, of_numpy
 from ferrule.runtime.array import Array
 from ferrule.runtime.interop.columns import Intake
 from ferrule.runtime.interop.lease import Closer, check_place, cuda_driver, lease

@@ -11,9 +11,9 @@ import numpy as np
 
 from ferrule.driver.host import host_bytes
 from ferrule.errors import FerruleError, InputError
-from ferrule.formats import arrow, arrow_layout
-from ferrule.formats.arrow_layout import Window
-from ferrule.formats.view import View, checked_span
+from ferrule.protocols import arrow, arrow_layout
+from ferrule.protocols.arrow_layout import Window
+from ferrule.protocols.view import View, checked_span
 from ferrule.runtime.interop import checks
 from ferrule.runtime.interop.lease import check_place, cuda_driver, lease
 

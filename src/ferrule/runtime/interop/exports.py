@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from ferrule.driver.protocol import Handle
 from ferrule.errors import InputError
-from ferrule.formats import arrow_export, cuda_array, dlpack
-from ferrule.formats.view import HOST, Place, View, is_bfloat16, of_numpy
+from ferrule.protocols import arrow_export, cuda_array, dlpack
+from ferrule.protocols.view import HOST, Place, View, is_bfloat16, of_numpy
 from ferrule.runtime.allocation import Allocation, ForeignMemory
 from ferrule.runtime.hazards import Freeze
 from ferrule.runtime.interop.gather import gather, restrided, span_of

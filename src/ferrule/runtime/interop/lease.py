@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, cast
 
 from ferrule.driver.protocol import CudaSharing
 from ferrule.errors import InputError, OwnershipError
-from ferrule.formats.view import CUDA, CUDA_MANAGED, HOST, Place, View, checked_span
+from ferrule.protocols.view import CUDA, CUDA_MANAGED, HOST, Place, View, checked_span
 from ferrule.runtime.allocation import Allocation, ForeignMemory
 from ferrule.runtime.array import Array
 from ferrule.runtime.event import Event

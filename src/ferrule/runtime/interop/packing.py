@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ferrule.errors import InputError
-from ferrule.formats import arrow, arrow_layout, dlpack
-from ferrule.formats.view import is_bfloat16
+from ferrule.protocols import arrow, arrow_layout, dlpack
+from ferrule.protocols.view import is_bfloat16
 from ferrule.runtime.array import Array
 from ferrule.runtime.interop import checks
 from ferrule.runtime.interop.borrowing import borrow_tensor, refusal

@@ -6,9 +6,9 @@ import ctypes
 import math
 
 from ferrule.errors import InputError
-from ferrule.formats import arrow_abi as abi
-from ferrule.formats.capsule import address_in
-from ferrule.formats.view import Place, View, is_bfloat16
+from ferrule.protocols import arrow_abi as abi
+from ferrule.protocols.capsule import address_in
+from ferrule.protocols.view import Place, View, is_bfloat16
 
 
 def check(view: View) -> None:

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrule.errors import InputError
-from ferrule.formats import arrow_abi as abi
-from ferrule.formats.capsule import Claim, address_in
-from ferrule.formats.view import HOST, Place
+from ferrule.protocols import arrow_abi as abi
+from ferrule.protocols.capsule import Claim, address_in
+from ferrule.protocols.view import HOST, Place
 
 _NUMBERS = {
     "c": "int8", "s": "int16", "i": "int32", "l": "int64",

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ferrule.errors import InputError
-from ferrule.formats.view import View, element_type, row_major
+from ferrule.protocols.view import View, element_type, row_major
 
 VERSION = 3
 

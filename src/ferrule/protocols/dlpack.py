@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrule.errors import InputError
-from ferrule.formats import capsule
-from ferrule.formats.view import (
+from ferrule.protocols import capsule
+from ferrule.protocols.view import (
     MAX_DIMENSIONS,
     SUPPORTED,
     Place,

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ferrule.errors import InputError
-from ferrule.formats.arrow import Node
-from ferrule.formats.view import View, row_major
+from ferrule.protocols.arrow import Node
+from ferrule.protocols.view import View, row_major
 
 _OFFSET_TYPES = {"+l": "int32", "+L": "int64", "+vl": "int32", "+vL": "int64"}
 _ID_NAME = re.compile(r"(?i:(.*[_ .-])?(id|idx|index|key|row)|__index_level_\d+__|unnamed.*)|.*Id")

@@ -5,8 +5,8 @@ import pytest
 
 import ferrule
 from ferrule.testing import Latch
-from tests.interop.card import latched
 from tests.runtime.helpers import blocked_by
+from tests.runtime.interop.card import latched
 
 
 @pytest.fixture

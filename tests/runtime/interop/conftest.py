@@ -3,11 +3,14 @@ import os
 import pytest
 
 import ferrule
-from tests.interop.card import Card
-from tests.interop.producers import DeviceColumn
+from tests import conftest
+from tests.runtime.interop.card import Card
+from tests.runtime.interop.producers import DeviceColumn
 
 # Otherwise JAX takes three quarters of the card, in every process that runs a test.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+device = conftest.device  # The CPU and CUDA, without the simulator that the parent folder adds.
 
 
 @pytest.fixture

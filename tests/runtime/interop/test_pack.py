@@ -7,8 +7,15 @@ import pytest
 
 import ferrule
 from ferrule.runtime.interop import device_matrix
-from tests.interop.card import address_of
-from tests.interop.producers import Column, DeviceStream, OnlyDLPack, as_list, bitmap, numbers
+from tests.runtime.interop.card import address_of
+from tests.runtime.interop.producers import (
+    Column,
+    DeviceStream,
+    OnlyDLPack,
+    as_list,
+    bitmap,
+    numbers,
+)
 
 VALUES = np.random.default_rng(0).normal(size=(70, 45)).astype("f4") * 100
 

@@ -9,8 +9,8 @@ import pytest
 
 import ferrule
 from ferrule.runtime.interop import card_of
-from tests.interop.card import address_of, latched
-from tests.interop.producers import Column, DeviceColumn, as_list, bitmap, numbers
+from tests.runtime.interop.card import address_of, latched
+from tests.runtime.interop.producers import Column, DeviceColumn, as_list, bitmap, numbers
 
 LISTS = ["+w", "+l", "+L", "+vl", "+vL"]
 MATRIX = np.arange(15, dtype="f4").reshape(5, 3)

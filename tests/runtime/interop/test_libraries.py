@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import ferrule
-from tests.interop.card import REHEARSAL_THEN_LATCH, address_of, latched
-from tests.interop.producers import Counted, Interface
+from tests.runtime.interop.card import REHEARSAL_THEN_LATCH, address_of, latched
+from tests.runtime.interop.producers import Counted, Interface
 
 N = 1 << 16
 

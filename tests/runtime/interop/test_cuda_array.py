@@ -7,8 +7,8 @@ import pytest
 
 import ferrule
 from ferrule.protocols import cuda_array
-from tests.interop.card import address_of, latched
-from tests.interop.producers import Interface
+from tests.runtime.interop.card import address_of, latched
+from tests.runtime.interop.producers import Interface
 
 PLAIN = {"version": 3, "data": (256, False), "shape": (4,), "typestr": "<f4"}
 ONES = np.ones(4, "f4")

@@ -13,8 +13,8 @@ import pytest
 
 import ferrule
 from ferrule.testing import Latch
-from tests.interop.card import address_of, latched
-from tests.interop.producers import (
+from tests.runtime.interop.card import address_of, latched
+from tests.runtime.interop.producers import (
     OnlyDLPack,
     Tensor,
     read_device_array,

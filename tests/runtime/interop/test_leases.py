@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 import ferrule
 from ferrule.runtime.interop import card_of
 from ferrule.testing import Latch, Simulator
-from tests.interop.card import address_of
-from tests.interop.producers import Counted, Interface, OldTensor, OnlyDLPack, Tensor
 from tests.runtime.helpers import blocked_by
+from tests.runtime.interop.card import address_of
+from tests.runtime.interop.producers import Counted, Interface, OldTensor, OnlyDLPack, Tensor
 
 TYPES = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", ml_dtypes.bfloat16]
 

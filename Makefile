@@ -27,7 +27,7 @@ gpu-test: $(BASE) $(VENV)/.extra-test
 sanitize: $(BASE) $(VENV)/.extra-test
 	for tool in memcheck racecheck; do \
 	  FERRULE_REQUIRE_GPU=1 compute-sanitizer --tool $$tool --report-api-errors no --error-exitcode 1 \
-	    $(BIN)/python -m pytest -m gpu tests/search/test_ragged.py $(ARGS) || exit; \
+	    $(BIN)/python -m pytest -m gpu tests/algorithms/exact/test_ragged.py $(ARGS) || exit; \
 	done
 
 lint: $(BASE) $(VENV)/.extra-lint

@@ -21,7 +21,7 @@ from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parent.parent
 # What runs on the GPU or drives it. Tables and the command line stay on the host.
-GPU_LAYERS = ("driver", "protocols", "runtime", "ops", "search")
+GPU_LAYERS = ("driver", "protocols", "runtime", "ops", "core", "algorithms")
 LIBRARIES = ("cuda-bindings", "nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12", "numpy", "pyarrow")
 PARTNERS = ("torch", "cupy-cuda13x", "cupy-cuda12x", "jax")
 # Options that change how tests run or are reported, never which.

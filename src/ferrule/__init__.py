@@ -57,33 +57,44 @@ __all__ = [
     "within",
 ]
 
+# Where each name is defined, unless that is the runtime.
+_HOMES = {
+    "ExactIndex": "algorithms.index.exact",
+    "GraphIndex": "algorithms.index.graph.index",
+    "IVFIndex": "algorithms.index.ivf.index",
+    "Neighbors": "core.results",
+    "duplicates": "algorithms.duplicates.find",
+    "kmeans": "algorithms.kmeans.fit",
+    "knn": "algorithms.exact.knn",
+    "load": "algorithms.index.load",
+    "pairwise": "algorithms.pairwise",
+    "pca": "algorithms.pca.fit",
+    "top_k": "algorithms.top_k",
+    "vectors": "tables",
+    "within": "algorithms.exact.within",
+}
+
 if TYPE_CHECKING:
+    from ferrule.algorithms.duplicates.find import duplicates
+    from ferrule.algorithms.exact.knn import knn
+    from ferrule.algorithms.exact.within import within
+    from ferrule.algorithms.index.exact import ExactIndex
+    from ferrule.algorithms.index.graph.index import GraphIndex
+    from ferrule.algorithms.index.ivf.index import IVFIndex
+    from ferrule.algorithms.index.load import load
+    from ferrule.algorithms.kmeans.fit import kmeans
+    from ferrule.algorithms.pairwise import pairwise
+    from ferrule.algorithms.pca.fit import pca
+    from ferrule.algorithms.top_k import top_k
+    from ferrule.core.results import Neighbors
     from ferrule.runtime import Array, Budget, Device, Event, Kernel, Pool, Stream, pack
-    from ferrule.search import (
-        ExactIndex,
-        GraphIndex,
-        IVFIndex,
-        Neighbors,
-        duplicates,
-        kmeans,
-        knn,
-        load,
-        pairwise,
-        pca,
-        top_k,
-        within,
-    )
     from ferrule.tables import vectors
 else:
 
     def __getattr__(name: str) -> object:
         if name in __all__:
-            # Lowest layer first: a name never loads a layer above its own.
-            for layer in ("runtime", "tables", "search"):
-                module = import_module(f"ferrule.{layer}")
-                if name in module.__all__:
-                    globals()[name] = getattr(module, name)
-                    return globals()[name]
+            globals()[name] = getattr(import_module(f"ferrule.{_HOMES.get(name, 'runtime')}"), name)
+            return globals()[name]
         if name in ("dask", "sklearn", "testing"):
             return import_module(f"ferrule.{name}")
         raise AttributeError(f"module 'ferrule' has no attribute {name!r}")

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-import ferrule.search
+from ferrule.algorithms.exact import knn
 
 
 @pytest.fixture(autouse=True)
@@ -69,13 +69,13 @@ def test_a_card_that_is_absent_is_an_error_and_never_the_cpu(cli):
 
 
 def test_a_fault_midway_keeps_the_earlier_file(cli, monkeypatch):
-    search = ferrule.search.iter_knn
+    search = knn.iter_knn
 
     def failing(*arguments, **options):
         yield from search(*arguments, **options)
         raise ZeroDivisionError("\x1b[2J")
 
-    monkeypatch.setattr(ferrule.search, "iter_knn", failing)
+    monkeypatch.setattr(knn, "iter_knn", failing)
     Path("out.csv").write_text("earlier")
     before = files()
     done = cli("knn docs.parquet -o out.csv")

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from ferrule.ops.common.kernels import gpu_kernel, team_kernel
 from ferrule.ops.graph import plan
-from ferrule.ops.kernels import gpu_kernel, team_kernel
 from tests.ops.compiling import report_of
 
 

@@ -4,18 +4,20 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from ferrule.ops.kernels import gpu_kernel, team_kernel
-from ferrule.ops.scan.gpu import SWEEPS
+from ferrule.ops.common.kernels import gpu_kernel, team_kernel
+from ferrule.ops.exact.scan.gpu import SWEEPS
 from tests.ops.compiling import report_of
 
 
 @pytest.mark.parametrize("precision", ["int8", "float16"])
 @pytest.mark.parametrize("few", [False, True])
 def test_the_hopper_scan_keeps_its_products_in_flight(few, precision):
-    kernel = SWEEPS["hopper"].kernel("scan/scan.cu", "scan", precision)
+    kernel = SWEEPS["hopper"].kernel("exact/scan/scan.cu", "scan", precision)
     if few:
         defines = {"HOPPER": 1, "INT8": int(precision == "int8")}
-        kernel = team_kernel("few/scan.cu", "scan_few", np.dtype(np.float32), 768, **defines)
+        kernel = team_kernel(
+            "exact/small_batch/scan.cu", "scan_few", np.dtype(np.float32), 768, **defines
+        )
     registers, local, log = report_of(kernel, "sm_90a")
     # Its warpgroups share out 3 x 168 registers; with fewer, they would wait for them for ever.
     assert (registers, local) == (168, 0)
@@ -33,7 +35,7 @@ def test_the_hopper_scan_keeps_its_products_in_flight(few, precision):
     ],
 )
 def test_the_portable_scan(sweep, target, precision):
-    local = report_of(SWEEPS[sweep].kernel("scan/scan.cu", "scan", precision), target)[1]
+    local = report_of(SWEEPS[sweep].kernel("exact/scan/scan.cu", "scan", precision), target)[1]
     assert local <= (8 if target == "sm_75" else 0)  # Turing's copies pass through registers
 
 
@@ -41,17 +43,17 @@ def test_the_portable_scan(sweep, target, precision):
 def test_the_other_kernels(target, width, int8):
     floats = np.dtype(np.float32)
     for kernel in (
-        gpu_kernel("scan/take.cu", "take", INT8=int8),
-        gpu_kernel("best/best.cu", "merge"),
-        team_kernel("measure/measure.cu", "measure", floats, width),
-        team_kernel("identical/identical.cu", "fingerprint", floats, width),
-        team_kernel("rounding/frame.cu", "probe", floats, width),
-        team_kernel("rounding/order.cu", "survey", floats, width),
-        team_kernel("rounding/rounding.cu", "round_rows", floats, width, INT8=int8),
+        gpu_kernel("exact/scan/take.cu", "take", INT8=int8),
+        gpu_kernel("exact/merge_topk/merge_topk.cu", "merge"),
+        team_kernel("exact/refine/refine.cu", "measure", floats, width),
+        team_kernel("common/identical/identical.cu", "fingerprint", floats, width),
+        team_kernel("exact/quantize/params.cu", "probe", floats, width),
+        team_kernel("exact/quantize/sort_by_norm.cu", "survey", floats, width),
+        team_kernel("exact/quantize/quantize.cu", "round_rows", floats, width, INT8=int8),
     ):
         assert report_of(kernel, target)[1] == 0, kernel
     # This one runs once per query in 64 registers. Some compilers park a few words between phases.
-    decide = team_kernel("few/decide.cu", "decide_few", floats, width, INT8=int8)
+    decide = team_kernel("exact/small_batch/decide.cu", "decide_few", floats, width, INT8=int8)
     assert report_of(decide, target)[1] <= 32
 
 
@@ -59,5 +61,5 @@ def test_the_other_kernels(target, width, int8):
     "dtype", [*"bBhHiIqQed", ml_dtypes.bfloat16], ids=lambda dtype: np.dtype(dtype).name
 )
 def test_every_element_type_can_be_read(dtype):
-    kernel = team_kernel("measure/measure.cu", "measure", np.dtype(dtype), 768)
+    kernel = team_kernel("exact/refine/refine.cu", "measure", np.dtype(dtype), 768)
     assert report_of(kernel, "sm_90a")[1] == 0

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from ferrule.ops import pairwise, top_k
-from ferrule.ops.kernels import gpu_kernel, team_kernel
-from ferrule.ops.metrics import Metric
-from ferrule.ops.moments.gpu import kernel_for
+from ferrule.ops.common.kernels import gpu_kernel, team_kernel
+from ferrule.ops.common.metrics import Metric
+from ferrule.ops.pca.covariance.gpu import kernel_for
 from tests.ops.compiling import report_of
 
 pytestmark = pytest.mark.parametrize("target", ["sm_75", "sm_90a"])
@@ -35,8 +35,8 @@ def test_pca(target, name):
     assert report_of(kernel_for("scatter.cu", "multiply_columns", dtype), target)[1] <= allowed
     for kernel in (
         kernel_for("summary.cu", "summarise_shares", dtype),
-        team_kernel("affine/affine.cu", "map_rows", dtype, 1),
-        team_kernel("flaws/flaws.cu", "mark_unusable", dtype, 768),
-        gpu_kernel("polynomial/polynomial.cu", "recur"),
+        team_kernel("pca/project/project.cu", "map_rows", dtype, 1),
+        team_kernel("common/validate/mark.cu", "mark_unusable", dtype, 768),
+        gpu_kernel("pca/chebyshev/chebyshev.cu", "recur"),
     ):
         assert report_of(kernel, target)[1] == 0

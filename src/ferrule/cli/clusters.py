@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ferrule import search
+from ferrule.algorithms.kmeans.result import KMeans
+from ferrule.algorithms.kmeans.settings import STARTS
+from ferrule.algorithms.pca.fit import iter_transform, pca
 from ferrule.cli.job import Job
 from ferrule.cli.plot import Colors, Plot, axis_names
 from ferrule.cli.terminal import counted
+from ferrule.core.results import table_of
 from ferrule.errors import InputError, SkippedRowsWarning
-from ferrule.search.clustering.settings import STARTS
-from ferrule.search.pca import iter_transform
-from ferrule.search.results import table_of
 from ferrule.tables import Source, from_numpy, open_source
 
 _SIZES_SHOWN = 12
@@ -31,17 +31,17 @@ def open_start(job: Job, init: str) -> Any:
     return source
 
 
-def _sizes(result: search.KMeans) -> NDArray[np.intp]:
+def _sizes(result: KMeans) -> NDArray[np.intp]:
     return np.bincount(result.labels + 1, minlength=len(result.centroids) + 1)[1:]
 
 
-def centroid_table(result: search.KMeans) -> pa.Table:
+def centroid_table(result: KMeans) -> pa.Table:
     clusters, width = result.centroids.shape
     vectors = pa.FixedSizeListArray.from_arrays(from_numpy(result.centroids.reshape(-1)), width)
     return table_of({"cluster": np.arange(clusters), "size": _sizes(result), "centroid": vectors})
 
 
-def sizes_text(result: search.KMeans) -> str:
+def sizes_text(result: KMeans) -> str:
     """Every cluster's size, or for many clusters the range and the largest."""
     sizes = _sizes(result)
     if len(sizes) <= _SIZES_SHOWN:
@@ -52,11 +52,11 @@ def sizes_text(result: search.KMeans) -> str:
     return f"cluster sizes: largest {largest}; median {median:,}; smallest {smallest:,}"
 
 
-def draw(plot: Plot, job: Job, source: Source, result: search.KMeans) -> None:
+def draw(plot: Plot, job: Job, source: Source, result: KMeans) -> None:
     """The rows on their first two principal components, coloured by cluster."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SkippedRowsWarning)  # clustering has told of them
-        model = job.operation(search.pca)(source, min(2, source.width))
+        model = job.operation(pca)(source, min(2, source.width))
         points = np.vstack([piece for _, piece in job.operation(iter_transform)(model, source)])
     plot.draw(
         points,

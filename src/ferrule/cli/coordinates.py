@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from ferrule.ops.metrics import Floats
-from ferrule.search.results import table_of
+from ferrule.core.results import table_of
+from ferrule.ops.common.metrics import Floats
 from ferrule.tables import take
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from ferrule.dask import duplicates, kmeans, pca
 from ferrule.dask.cluster import Cluster, connect
-from ferrule.dask.components import iter_transform
-from ferrule.dask.nearest import iter_knn
+from ferrule.dask.knn import iter_knn
 from ferrule.dask.pairs import iter_within
+from ferrule.dask.pca import iter_transform
 
 _CALLS: tuple[Callable[..., Any], ...] = (
     duplicates, iter_knn, iter_transform, iter_within, kmeans, pca,

@@ -4,9 +4,9 @@ Every call takes a `distributed.Client`, and then the arguments of the local cal
 `memory` apply to each worker. The data is Parquet files that all of them can read.
 """
 
-from ferrule.dask.clustering import kmeans
-from ferrule.dask.components import pca
-from ferrule.dask.groups import duplicates
-from ferrule.dask.nearest import knn
+from ferrule.dask.duplicates import duplicates
+from ferrule.dask.kmeans import kmeans
+from ferrule.dask.knn import knn
+from ferrule.dask.pca import pca
 
 __all__ = ["duplicates", "kmeans", "knn", "pca"]

@@ -11,12 +11,12 @@ from itertools import count
 from typing import Any, NamedTuple, Self
 
 from ferrule import __version__
+from ferrule.core.context import Memory
+from ferrule.core.progress import Bars, Progress, Report, silent
 from ferrule.dask.shards import InvalidRow, Side
 from ferrule.dask.worker import Placement, device_name, itself
 from ferrule.errors import FerruleError, InputError, UnavailableError
 from ferrule.runtime import parse_bytes
-from ferrule.search.progress import Bars, Progress, Report, silent
-from ferrule.search.work import Memory
 from ferrule.tables import Source, open_source
 from ferrule.tables.excerpt import is_parquet
 from ferrule.tables.wording import printable

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from ferrule.core.notices import warn_of_skipped
+from ferrule.core.results import Rows
 from ferrule.dask.cluster import Cluster, Future, Step
 from ferrule.dask.shards import Queries, Shard, cut
 from ferrule.dask.worker import NO_ROWS, union
-from ferrule.ops.kernels import ceil_div
-from ferrule.search.notices import warn_of_skipped
-from ferrule.search.results import Rows
+from ferrule.ops.common.kernels import ceil_div
 
 
 class Skipped(NamedTuple):

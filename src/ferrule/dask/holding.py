@@ -4,13 +4,13 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from ferrule.core.context import Work
+from ferrule.core.devices import default_device
+from ferrule.core.loader import Chunk
 from ferrule.dask.shards import InvalidRow, Shard
 from ferrule.dask.worker import Placement, ShardFeed, taking_turn
 from ferrule.errors import InputError, OutOfMemoryError
-from ferrule.ops.lloyd.points import MOST_POINTS
-from ferrule.search.devices import default_device
-from ferrule.search.feed import Chunk
-from ferrule.search.work import Work
+from ferrule.ops.kmeans.assign.points import MOST_POINTS
 
 T = TypeVar("T")
 

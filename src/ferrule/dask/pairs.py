@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ferrule.algorithms.exact.join import Join
+from ferrule.algorithms.exact.within import PAIR_BYTES, Found, checked_radius, pairs_within
+from ferrule.core.context import check_result_fits
+from ferrule.core.loader import Mask
+from ferrule.core.results import Ids, Matches, SomeIds
 from ferrule.dask.cluster import Client, Cluster
 from ferrule.dask.crossing import Crossing, Skipped
 from ferrule.dask.shards import Shard, joined_ids
 from ferrule.dask.worker import Placement, ShardFeed, working
-from ferrule.ops.metrics import Metric, parse_metric
-from ferrule.search.feed import Mask
-from ferrule.search.join import Join
-from ferrule.search.results import Ids, Matches, SomeIds
-from ferrule.search.within import PAIR_BYTES, Found, checked_radius, pairs_within
-from ferrule.search.work import check_result_fits
+from ferrule.ops.common.metrics import Metric, parse_metric
 
 
 class Pairs(NamedTuple):

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ferrule.core.context import Work
+from ferrule.core.loader import Feed, Mask
+from ferrule.core.results import Rows, SomeIds
 from ferrule.errors import InputError
-from ferrule.ops.kernels import ceil_div
-from ferrule.search.feed import Feed, Mask
-from ferrule.search.results import Rows, SomeIds
-from ferrule.search.work import Work
+from ferrule.ops.common.kernels import ceil_div
 from ferrule.tables import Batch, Source, take
 from ferrule.tables.excerpt import excerpts, is_parquet
 from ferrule.tables.masks import is_expression

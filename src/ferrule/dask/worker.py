@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ferrule.core.context import Work
+from ferrule.core.devices import default_device
+from ferrule.core.loader import Chunk, Feed
+from ferrule.core.results import Rows
 from ferrule.dask.shards import Shard
-from ferrule.search.devices import default_device
-from ferrule.search.feed import Chunk, Feed
-from ferrule.search.results import Rows
-from ferrule.search.work import Work
 
 NO_ROWS: Rows = np.empty(0, np.int64)
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ferrule.search.work import Memory
+from ferrule.core.context import Memory
 
 Matrix = NDArray[Any]
 

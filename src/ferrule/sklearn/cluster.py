@@ -6,10 +6,11 @@ import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.utils import check_random_state
 
-from ferrule import search
+from ferrule import Neighbors, kmeans, knn, pairwise
+from ferrule.algorithms.kmeans import result
+from ferrule.core.arguments import whole_number
+from ferrule.core.context import Memory
 from ferrule.errors import InputError
-from ferrule.search.arguments import whole_number
-from ferrule.search.work import Memory
 from ferrule.sklearn.base import DenseTransformer, Matrix, typed_like
 
 _RANDOM_STARTS = 10  # what scikit-learn makes of n_init="auto"
@@ -51,9 +52,9 @@ class KMeans(ClusterMixin, DenseTransformer):
         if len(rows) < clusters:
             raise InputError(f"n_samples={len(rows)} should be >= n_clusters={clusters}.")
 
-        def run() -> search.KMeans:
+        def run() -> result.KMeans:
             init = self.init
-            return search.kmeans(
+            return kmeans(
                 rows,
                 clusters,
                 init=init(rows, clusters, random_state=random) if callable(init) else init,
@@ -73,9 +74,9 @@ class KMeans(ClusterMixin, DenseTransformer):
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def _nearest(self, X: Any) -> search.Neighbors:
+    def _nearest(self, X: Any) -> Neighbors:
         rows = self._new_rows(X)
-        return search.knn(self.cluster_centers_, rows, k=1, metric="sqeuclidean", **self._computing)
+        return knn(self.cluster_centers_, rows, k=1, metric="sqeuclidean", **self._computing)
 
     def predict(self, X: Any) -> Matrix:
         """Each row's nearest centre."""
@@ -88,4 +89,4 @@ class KMeans(ClusterMixin, DenseTransformer):
     def transform(self, X: Any) -> Matrix:
         """Each row's distance to every centre."""
         rows = self._new_rows(X)
-        return typed_like(search.pairwise(rows, self.cluster_centers_, **self._computing), rows)
+        return typed_like(pairwise(rows, self.cluster_centers_, **self._computing), rows)

@@ -6,9 +6,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from ferrule import search
+from ferrule.algorithms.pca.fit import PCA as Components
+from ferrule.algorithms.pca.fit import pca
+from ferrule.core.context import Memory
 from ferrule.errors import InputError
-from ferrule.search.work import Memory
 from ferrule.sklearn.base import STORED_TYPES, DenseTransformer, Matrix, typed_like
 
 
@@ -48,7 +49,7 @@ class PCA(DenseTransformer):
                 f"n_components={asked!r} must be None, a share between 0 and 1, or a count from 1 "
                 f"to {most} (n_samples={len(rows)}, n_features={rows.shape[1]})."
             )
-        model = search.pca(rows, count, **self._computing)
+        model = pca(rows, count, **self._computing)
         variance, ratio = model.explained_variance, model.explained_variance_ratio
         if share is not None:
             count = min(int(ratio.cumsum().searchsorted(share, side="right")) + 1, most)
@@ -64,9 +65,9 @@ class PCA(DenseTransformer):
     def _n_features_out(self) -> int:
         return len(self.components_)
 
-    def _model(self) -> search.PCA:
+    def _model(self) -> Components:
         variances = self.explained_variance_, self.explained_variance_ratio_
-        return search.PCA(self.components_, self.mean_, *variances)
+        return Components(self.components_, self.mean_, *variances)
 
     def _spread(self) -> Matrix:
         """What whitening divides by. It is never 0, even where a component has no variance."""

@@ -8,10 +8,13 @@ from sklearn import get_config
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from ferrule.algorithms.exact.knn import knn
+from ferrule.algorithms.exact.within import within
+from ferrule.algorithms.index.exact import ExactIndex
+from ferrule.core.arguments import whole_number
+from ferrule.core.context import Memory
+from ferrule.core.results import Neighbors
 from ferrule.errors import InputError, OutOfMemoryError
-from ferrule.search import ExactIndex, Neighbors, knn, within
-from ferrule.search.arguments import whole_number
-from ferrule.search.work import Memory
 from ferrule.sklearn.base import Adapter, Matrix
 
 _METRICS = ("euclidean", "l2", "sqeuclidean", "cosine")

@@ -23,10 +23,10 @@ def dedup(
     clean: Clean = None,
 ) -> None:
     """Find groups of duplicate and near-duplicate rows."""
+    from ferrule.algorithms.duplicates.find import duplicates
     from ferrule.cli.cleaning import count_groups, redundant_rows, without_rows
     from ferrule.cli.job import describe
     from ferrule.cli.keep import Kept
-    from ferrule.search import duplicates
 
     source = job.open(data)
     kept = Kept(job.options.keep, row=source)

@@ -67,9 +67,9 @@ def build(
     """Build an index of the rows, and save it with their ids."""
     from pathlib import Path
 
+    from ferrule.algorithms.index.load import KINDS
     from ferrule.cli.job import describe
     from ferrule.runtime import format_bytes
-    from ferrule.search.loading import KINDS
     from ferrule.tables.files.detect import EXTENSIONS, extension
     from ferrule.tables.writers.target import Target
 
@@ -114,9 +114,9 @@ def search(
     """Find each query's k nearest rows in a saved index."""
     from pathlib import Path
 
+    from ferrule.algorithms.index.load import KINDS, load
     from ferrule.cli.job import describe
     from ferrule.cli.keep import Kept
-    from ferrule.search.loading import KINDS, load
 
     asked = job.open_queries(queries, query_column, query_id)
     kept = Kept(job.options.keep, query=asked, prefixed=True)
@@ -140,8 +140,8 @@ def info(path: IndexPath) -> None:
     """Verify a saved index's checksums, and describe it."""
     from pathlib import Path
 
+    from ferrule.algorithms.index.storage.contents import Contents
     from ferrule.runtime import format_bytes
-    from ferrule.search.index.contents import Contents
     from ferrule.tables.wording import printable
 
     contents = Contents(Path(path).expanduser())

@@ -41,7 +41,7 @@ def kmeans(
     seed: Seed = 0,
 ) -> None:
     """Group the rows into k clusters."""
-    from ferrule import search
+    from ferrule.algorithms.kmeans import fit
     from ferrule.cli import clusters as parts
     from ferrule.cli.job import describe
     from ferrule.cli.keep import Kept
@@ -53,7 +53,7 @@ def kmeans(
     with job.output(output) as report, contextlib.ExitStack() as extras:
         centres = None if centroids is None else extras.enter_context(job.output(centroids))
         picture = extras.enter_context(open_plot(job, plot))
-        result = job.operation(search.kmeans)(
+        result = job.operation(fit.kmeans)(
             source, clusters, metric=metric, init=start, iterations=iterations,
             tolerance=tolerance, seed=seed,
         )  # fmt: skip

@@ -18,8 +18,8 @@ def knn(
     query_id: QueryId = None,
 ) -> None:
     """Find each query's k nearest rows, exactly."""
+    from ferrule.algorithms.exact.knn import iter_knn
     from ferrule.cli.pairs import Pairing
-    from ferrule.search import iter_knn
 
     pairing = Pairing(job, data, queries, query_column, query_id, where)
     pairing.run(iter_knn, output, "neighbour", k=k, metric=metric)

@@ -31,11 +31,11 @@ def pca(
     """Project the rows onto their directions of greatest variance."""
     import numpy as np
 
+    from ferrule.algorithms.pca.fit import check_components, iter_transform, pca
     from ferrule.cli.coordinates import coordinates_table
     from ferrule.cli.job import describe
     from ferrule.cli.keep import Kept
     from ferrule.cli.plot import Colors, axis_names, open_plot
-    from ferrule.search.pca import check_components, iter_transform, pca
 
     if color is not None and plot is None:
         raise InputError("--color colours a plot. Add --plot FILE, or use --keep for the table.")

@@ -23,8 +23,8 @@ def within(
     query_id: QueryId = None,
 ) -> None:
     """Find every pair that is no farther apart than a radius."""
+    from ferrule.algorithms.exact.within import iter_within
     from ferrule.cli.pairs import Pairing
-    from ferrule.search import iter_within
 
     pairing = Pairing(job, data, queries, query_column, query_id, where)
     pairing.run(iter_within, output, "pair", radius=radius, metric=metric)

@@ -2,7 +2,7 @@
 #pragma once
 #include "members.cuh"
 #include "shortlist.cuh"
-#include "team.cuh"
+#include "subwarp.cuh"
 
 // How many of a list's first `most` nodes could be among the best `k` once they are measured.
 // Usually that is a few more than k; among nodes that the codes cannot tell apart, it is all.

@@ -1,5 +1,5 @@
 // Rounds nodes and queries to int8, each with a step of its own. One team per vector.
-#include "team.cuh"
+#include "subwarp.cuh"
 #include "walker.cuh"
 
 // With steps up to this, no cost overflows float32.

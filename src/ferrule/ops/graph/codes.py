@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.ops.batch import Frame, Numbers
+from ferrule.ops.common.kernels import on_gpu, row_blocks, run_on_cpu, team_blocks, team_kernel
+from ferrule.ops.common.metrics import Floats, Metric, widened
+from ferrule.ops.exact.batch import Frame, Numbers
 from ferrule.ops.graph import plan
 from ferrule.ops.graph.parts import Codes, Rows, View
-from ferrule.ops.kernels import on_gpu, row_blocks, run_on_cpu, team_blocks, team_kernel
-from ferrule.ops.metrics import Floats, Metric, widened
 from ferrule.runtime import Stream
 
 _LARGEST_STEP = 1e12  # as in codes.cu

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ferrule.ops.common.kernels import row_blocks
 from ferrule.ops.graph.parts import View
-from ferrule.ops.kernels import row_blocks
 
 
 def prune(near: View, own: View, forward: View) -> None:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ferrule.ops.common.kernels import ceil_div, row_blocks, run_on_cpu
+from ferrule.ops.common.threads import for_each_block
 from ferrule.ops.graph.parts import Codes, View
-from ferrule.ops.kernels import ceil_div, row_blocks, run_on_cpu
-from ferrule.ops.threads import for_each_block
 from ferrule.runtime import Array, Stream
 
 CELLS_PER_TASK = 32  # few enough that an interrupt is felt quickly

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ferrule.ops.batch import Frame
-from ferrule.ops.best import Best
+from ferrule.ops.common.kernels import ceil_div, row_blocks, run_on_cpu
+from ferrule.ops.common.metrics import Floats, Metric, paired_distances, widened
+from ferrule.ops.exact.batch import Frame
+from ferrule.ops.exact.merge_topk import Best
 from ferrule.ops.graph import plan
 from ferrule.ops.graph.codes import rounded
 from ferrule.ops.graph.parts import Graph, Members, Rows, View
-from ferrule.ops.kernels import ceil_div, row_blocks, run_on_cpu
-from ferrule.ops.metrics import Floats, Metric, paired_distances, widened
 from ferrule.runtime import Array, Stream
 
 # Keys are those of walker.cuh, but signed: the cost, the node, and whether it has been followed.

@@ -8,10 +8,10 @@ at it, so that nodes which are nobody's near neighbour can be found too.
 
 import numpy as np
 
-from ferrule.ops.batch import Numbers
+from ferrule.ops.common.kernels import ceil_div, gpu_kernel, on_gpu, row_blocks, run_on_cpu
+from ferrule.ops.exact.batch import Numbers
 from ferrule.ops.graph import cpu_link
 from ferrule.ops.graph.parts import View
-from ferrule.ops.kernels import ceil_div, gpu_kernel, on_gpu, row_blocks, run_on_cpu
 from ferrule.runtime import Array, Stream
 
 

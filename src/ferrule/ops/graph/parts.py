@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.ops.batch import Frame, Numbers
-from ferrule.ops.kernels import ceil_div, gpu_kernel, on_gpu, run_on_cpu
+from ferrule.ops.common.kernels import ceil_div, gpu_kernel, on_gpu, run_on_cpu
+from ferrule.ops.exact.batch import Frame, Numbers
 from ferrule.runtime import Array, Stream
 
 View = NDArray[Any]

@@ -3,7 +3,7 @@
 import functools
 from typing import NamedTuple
 
-from ferrule.ops.kernels import ceil_div
+from ferrule.ops.common.kernels import ceil_div
 
 LEAST_DEGREE, MOST_DEGREE = 4, 128
 MOST_BEAM = 2048

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ferrule.ops.best import Best
+from ferrule.ops.common.kernels import ceil_div, gpu_kernel, on_gpu, team_blocks, team_kernel
+from ferrule.ops.exact.merge_topk import Best
 from ferrule.ops.graph import cpu_walk, plan
 from ferrule.ops.graph.parts import Graph, Rows
-from ferrule.ops.kernels import ceil_div, gpu_kernel, on_gpu, team_blocks, team_kernel
 from ferrule.runtime import Array, Stream
 
 _SEED_QUERIES, _SEED_WARPS = 64, 4  # of a block in seeds.cu

@@ -6,15 +6,15 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from ferrule.ops.best import Best
+from ferrule.ops.common.kernels import row_blocks, run_on_cpu
+from ferrule.ops.common.metrics import Metric, widened
+from ferrule.ops.common.threads import for_each_block
+from ferrule.ops.exact.merge_topk import Best
 from ferrule.ops.ivf import plan
 from ferrule.ops.ivf.encode import Decoder
 from ferrule.ops.ivf.lists import Lists
 from ferrule.ops.ivf.rerank import rerank, skip_forbidden, with_twins
 from ferrule.ops.ivf.space import Space
-from ferrule.ops.kernels import row_blocks, run_on_cpu
-from ferrule.ops.metrics import Metric, widened
-from ferrule.ops.threads import for_each_block
 from ferrule.runtime import Array, Stream
 
 View = NDArray[Any]

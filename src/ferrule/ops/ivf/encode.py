@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ferrule.ops.common.kernels import ceil_div, gpu_kernel, on_gpu, row_blocks, run_on_cpu
+from ferrule.ops.common.metrics import Metric
+from ferrule.ops.common.threads import for_each_block
 from ferrule.ops.ivf import plan
 from ferrule.ops.ivf.lists import Book, Codes
 from ferrule.ops.ivf.space import Space
-from ferrule.ops.kernels import ceil_div, gpu_kernel, on_gpu, row_blocks, run_on_cpu
-from ferrule.ops.metrics import Metric
-from ferrule.ops.threads import for_each_block
 from ferrule.runtime import Array, Stream
 
 View = NDArray[Any]

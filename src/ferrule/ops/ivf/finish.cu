@@ -1,6 +1,6 @@
 // Measures each query's most promising rows exactly, and writes the best k. One block per query.
 #include "lowest.cuh"
-#include "team.cuh"
+#include "subwarp.cuh"
 
 // Writes the `want` to `room` rows of lowest cost, or all there are, and returns how many.
 __device__ inline int shortlist_rows(const float* costs, int capacity, const void* all_probes,

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.ops.best import Best
-from ferrule.ops.gather import gather_rows
+from ferrule.ops.common.gather import gather_rows
+from ferrule.ops.common.kernels import ceil_div, gpu_kernel, padded_width, team_kernel
+from ferrule.ops.exact.merge_topk import Best
 from ferrule.ops.ivf import plan
 from ferrule.ops.ivf.lists import Codes, Lists
-from ferrule.ops.kernels import ceil_div, gpu_kernel, padded_width, team_kernel
 from ferrule.runtime import Array, Device, Stream
 
 CENTROIDS, FLAT, PRODUCT_WORDS, PRODUCT_BYTES = range(4)  # as in estimate.cu

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.ops.batch import Numbers
+from ferrule.ops.common.kernels import on_gpu
+from ferrule.ops.common.metrics import Metric
+from ferrule.ops.exact.batch import Numbers
 from ferrule.ops.ivf import plan
 from ferrule.ops.ivf.space import Space
-from ferrule.ops.kernels import on_gpu
-from ferrule.ops.metrics import Metric
 from ferrule.runtime import Array, Stream
 
 

@@ -1,5 +1,5 @@
 // Brings vectors into an index's space, as float32. One team per vector.
-#include "team.cuh"
+#include "subwarp.cuh"
 
 constexpr double LARGEST = 1e15;  // keeps sums of squares finite in float32
 

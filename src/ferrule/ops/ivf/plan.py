@@ -2,7 +2,7 @@
 
 import math
 
-from ferrule.ops.kernels import ceil_div, on_gpu, padded_width
+from ferrule.ops.common.kernels import ceil_div, on_gpu, padded_width
 from ferrule.runtime import Stream
 
 GROUP = 32  # as in probes.cuh

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.ops.kernels import row_blocks
-from ferrule.ops.metrics import Metric, paired_distances, widened
-from ferrule.ops.threads import for_each_block
+from ferrule.ops.common.kernels import row_blocks
+from ferrule.ops.common.metrics import Metric, paired_distances, widened
+from ferrule.ops.common.threads import for_each_block
 
 View = NDArray[Any]
 

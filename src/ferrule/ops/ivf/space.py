@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.ops.ivf import plan
-from ferrule.ops.kernels import (
+from ferrule.ops.common.kernels import (
     on_gpu,
     padded_width,
     row_blocks,
@@ -15,7 +14,8 @@ from ferrule.ops.kernels import (
     team_blocks,
     team_kernel,
 )
-from ferrule.ops.metrics import Floats, Metric, widened
+from ferrule.ops.common.metrics import Floats, Metric, widened
+from ferrule.ops.ivf import plan
 from ferrule.runtime import Array, Stream
 
 View = NDArray[Any]

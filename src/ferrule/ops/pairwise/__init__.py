@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.ops import metrics
-from ferrule.ops.kernels import (
+from ferrule.ops.common import metrics
+from ferrule.ops.common.kernels import (
     ceil_div,
     gpu_kernel,
     on_gpu,
@@ -16,7 +16,7 @@ from ferrule.ops.kernels import (
     team_kernel,
     team_lanes,
 )
-from ferrule.ops.metrics import Metric
+from ferrule.ops.common.metrics import Metric
 from ferrule.runtime import Array, Kernel, Stream
 
 View = NDArray[Any]

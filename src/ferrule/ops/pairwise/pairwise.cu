@@ -1,4 +1,4 @@
-// Every distance between two sets of vectors, to the bit as team.cuh's `exact_distance` gives it.
+// Every distance between two sets of vectors, to the bit as subwarp.cuh's `exact_distance` gives it.
 //
 // A block takes 64 x 64 pairs and a thread 4 x 4, so the float64 units set the pace. PRODUCT is 1
 // for inner product and 0 for the metrics of differences.

@@ -1,6 +1,6 @@
 // Writes the float64 copies that `all_distances` reads, normalised under cosine.
 #include "layout.cuh"
-#include "team.cuh"
+#include "subwarp.cuh"
 
 // One team per vector, up to a whole tile. A vector that is unusable, or that `flawed` already
 // marks, is marked there and becomes NaN, and so do its distances.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.ops.kernels import ceil_div, gpu_kernel, on_gpu, row_blocks, run_on_cpu
+from ferrule.ops.common.kernels import ceil_div, gpu_kernel, on_gpu, row_blocks, run_on_cpu
 from ferrule.ops.top_k.cpu import best_columns
 from ferrule.ops.top_k.plan import Plan, plan_for
 from ferrule.runtime import Array, Kernel, Stream

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ferrule.ops.kernels import ceil_div
+from ferrule.ops.common.kernels import ceil_div
 
 STRIP = 512
 MAX_COLUMNS = 2**32 - 1

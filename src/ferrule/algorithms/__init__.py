@@ -1,0 +1,1 @@
+"""A home for each algorithm. Each exists once, over operations that run on any device."""

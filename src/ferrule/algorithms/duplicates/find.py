@@ -1,0 +1,144 @@
+"""Groups of rows that are nearly the same."""
+
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ferrule.algorithms.duplicates.grouping import Grouping
+from ferrule.algorithms.exact.join import Join
+from ferrule.algorithms.exact.within import pairs_within
+from ferrule.core.arguments import finite_number
+from ferrule.core.context import DeviceSpec, Memory, Work
+from ferrule.core.loader import Feed, Mask
+from ferrule.core.progress import Progress
+from ferrule.core.results import Rows, RowShaped, table_of
+from ferrule.errors import InputError
+from ferrule.ops.common.identical import find_twins
+from ferrule.ops.common.metrics import Metric
+from ferrule.runtime import Stream
+from ferrule.tables import take
+
+
+def _with_nulls(values: NDArray[Any], present: NDArray[np.bool_]) -> pa.Array:
+    buffers = [pa.py_buffer(np.packbits(present, bitorder="little")), pa.py_buffer(values)]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+class Duplicates(RowShaped):
+    """One line for each row that has a duplicate, in row order."""
+
+    def __init__(
+        self,
+        grouping: Grouping,
+        skipped: Rows,
+        ids: pa.ChunkedArray | None,
+        numbers: Rows | None = None,
+    ) -> None:
+        """If only some rows were grouped, `numbers` are theirs, and `ids` only theirs."""
+
+        def numbered(places: Rows) -> Rows:
+            return places if numbers is None else numbers[places]
+
+        groups = grouping.finish()
+        groups[skipped] = skipped
+        sizes = np.bincount(groups, minlength=len(groups))[groups]
+        rows = np.flatnonzero(sizes > 1)
+        dropped = ~grouping.keep[rows]
+        self._groups = int(np.count_nonzero(groups[rows] == rows))
+        self._dropped = int(np.count_nonzero(dropped))
+        self._table = table_of(
+            {
+                "row": numbered(rows),
+                "group_row": numbered(groups[rows]),
+                "size": sizes[rows],
+                "keep": ~dropped,
+                "duplicate_of": _with_nulls(numbered(grouping.duplicate_of[rows]), dropped),
+                "similarity": _with_nulls(1 - grouping.distance[rows], dropped),
+                "id": None if ids is None else take(ids, rows),
+            }
+        )
+
+    def to_arrow(self) -> pa.Table:
+        return self._table
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Duplicates: {len(self):,} rows in {self._groups:,} groups, "
+            f"{self._dropped:,} to drop>"
+        )
+
+
+def checked_similarity(similarity: Any) -> float:
+    value = finite_number(similarity, "similarity")
+    if not -1 <= value <= 1:
+        raise InputError(f"similarity is {similarity!r}, but a cosine lies between -1 and 1")
+    return value
+
+
+def radius_for(similarity: float) -> float:
+    """The largest distance d for which 1 - d >= similarity holds in float64."""
+    low, high = 0.0, 3.0
+    while low < (middle := (low + high) / 2) < high:
+        low, high = (middle, high) if 1 - middle >= similarity else (low, middle)
+    return low
+
+
+def twins_in(feed: Feed, size: int) -> Rows:
+    """For each row, the first identical row in its chunk. Their pairs need not be searched for."""
+    twin_of = np.arange(feed.rows)
+    with closing(feed.chunks(size)) as chunks:
+        for chunk in chunks:
+            rows = chunk.chosen(None)
+            rows = np.arange(len(chunk.values), dtype=np.int32) if rows is None else rows
+            firsts, _ = find_twins(feed.work.stream, chunk.values, rows)
+            twin_of[chunk.first :][rows] = firsts + np.int64(chunk.first)
+    return twin_of
+
+
+def _link_crowd(feed: Feed, crowd: Rows, distinct: Mask, radius: float, grouping: Grouping) -> None:
+    """Adds the pairs of a crowd with the rows outside it."""
+    inside = np.zeros(feed.rows, bool)
+    inside[crowd] = True
+    join = Join(feed, feed, Metric.COSINE, distinct & ~inside)
+    with closing(pairs_within(join, radius, inside)) as found:
+        for pairs in found:
+            grouping.add(pairs)
+
+
+def duplicates(
+    data: Any,
+    *,
+    similarity: float = 0.95,
+    device: DeviceSpec = "auto",
+    memory: Memory = None,
+    progress: Progress = False,
+    stream: Stream | None = None,
+) -> Duplicates:
+    """The connected groups of rows whose cosine similarity is at least `similarity`.
+
+    Groups can be chains, so a row's `keep` is false only if an earlier kept row is itself similar
+    enough; `duplicate_of` is the nearest such row.
+    """
+    radius = radius_for(checked_similarity(similarity))
+    with Work(data, device=device, memory=memory, progress=progress, stream=stream) as work:
+        feed = Feed(work, work.sources[0])
+        ids, join = feed.source.ids(), Join(feed, feed, Metric.COSINE, None)
+        feed.twin_of = twin_of = twins_in(feed, join.division.rows)
+        grouping = Grouping(twin_of)
+        join.mask = distinct = grouping.keep.copy()
+        asked, crowds = distinct.copy(), []
+        with closing(pairs_within(join, radius, asked)) as found:
+            for pairs in found:
+                for crowd in grouping.add(pairs):
+                    crowds.append(crowd[asked[crowd]])
+                    asked[crowd] = False
+        del join, found
+        for crowd in filter(len, crowds):
+            _link_crowd(feed, crowd, distinct, radius, grouping)
+        return Duplicates(grouping, feed.skipped(), ids)

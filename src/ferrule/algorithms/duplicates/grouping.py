@@ -1,0 +1,89 @@
+"""Turns a stream of similar pairs into groups, and decides which rows to keep. Host only."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ferrule.algorithms.exact.within import Found
+from ferrule.core.results import Rows
+
+CROWD = 2048  # rows whose pairs among themselves cost more than one more search
+
+
+class Grouping:
+    """`twin_of` gives each row an earlier identical row, or itself. Only the latter have pairs."""
+
+    def __init__(self, twin_of: Rows) -> None:
+        count = len(twin_of)
+        self.twin_of = twin_of
+        self.keep = twin_of == np.arange(count)
+        self.duplicate_of = np.full(count, -1, np.int64)
+        self.distance = np.full(count, np.inf)
+        self._parent = twin_of.copy()
+        self._last_twin = np.arange(count)
+        self._last_twin[twin_of[~self.keep]] = np.flatnonzero(~self.keep)
+        # A dropped row's twins may lie behind a kept row that is nearer than the row's own match.
+        self._for_twins: list[Found] = []
+
+    def add(self, pairs: Found) -> list[Rows]:
+        """Takes all pairs (query < neighbor) of the next queries, ordered by query.
+
+        Returns the crowds: large sets of rows that one kept row has just dropped. The pairs within
+        a crowd can change nothing, and its other pairs may come at any later time.
+        """
+        query, neighbor, distance = pairs
+        self._unite(query, neighbor)
+        edges = np.flatnonzero(np.diff(query, prepend=-1, append=-1))
+        rows, keep, crowds = query[edges[:-1]].tolist(), self.keep, []
+        for row, start, stop in zip(rows, edges[:-1].tolist(), edges[1:].tolist(), strict=True):
+            if keep[row]:
+                keep[neighbor[start:stop]] = False
+                if stop - start >= CROWD:
+                    crowds.append(neighbor[start:stop].copy())
+        kept = keep[query]
+        self._offer(neighbor[kept], query[kept], distance[kept])
+        later = ~kept & keep[neighbor] & (neighbor < self._last_twin[query])
+        self._for_twins.append(Found(query[later], neighbor[later], distance[later]))
+        return crowds
+
+    def _offer(self, rows: Rows, matches: Rows, distances: NDArray[np.float64]) -> None:
+        """Gives each row its nearest match. Among equals the earliest offer, or row, stays."""
+        order = np.lexsort((matches, distances, rows))
+        order = order[np.diff(rows[order], prepend=-1) != 0]
+        order = order[distances[order] < self.distance[rows[order]]]
+        self.duplicate_of[rows[order]], self.distance[rows[order]] = (
+            matches[order],
+            distances[order],
+        )
+
+    def _roots(self, rows: Rows) -> Rows:
+        parent = self._parent
+        roots = parent[rows]
+        while ((above := parent[roots]) != roots).any():
+            parent[roots] = parent[above]  # halves the paths, so long chains take few rounds
+            roots = parent[roots]
+        parent[rows] = roots
+        return roots
+
+    def _unite(self, left: Rows, right: Rows) -> None:
+        while len(left):
+            roots = self._roots(np.concatenate([left, right]))
+            left, right = roots[: len(left)], roots[len(left) :]
+            left, right = left[left != right], right[left != right]
+            np.minimum.at(self._parent, np.maximum(left, right), np.minimum(left, right))
+
+    def finish(self) -> Rows:
+        """Settles the twins, and returns the lowest row of each row's group."""
+        twins = np.flatnonzero(self.twin_of != np.arange(len(self.twin_of)))
+        twins = twins[np.argsort(self.twin_of[twins], kind="stable")]
+        firsts = self.twin_of[twins]
+        kept = self.keep[firsts]
+        self.duplicate_of[twins] = np.where(kept, firsts, self.duplicate_of[firsts])
+        self.distance[twins] = np.where(kept, 0, self.distance[firsts])
+        pairs = Found.joined(self._for_twins)
+        nearer = self.keep[pairs.neighbor] & (pairs.value < self.distance[pairs.query])
+        for index in np.flatnonzero(nearer)[np.argsort(pairs.neighbor[nearer], kind="stable")]:
+            first, match, distance = (column[index] for column in pairs)
+            own = twins[slice(*np.searchsorted(firsts, [first, first + 1]))]
+            own = own[(own > match) & (distance < self.distance[own])]
+            self.duplicate_of[own], self.distance[own] = match, distance
+        return self._roots(np.arange(len(self.twin_of)))

@@ -1,0 +1,1 @@
+"""Exact search: the k nearest neighbours, and every pair within a radius."""

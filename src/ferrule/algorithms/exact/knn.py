@@ -1,0 +1,119 @@
+"""Exact k nearest neighbours."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from ferrule.algorithms.exact.join import Join, open_feeds
+from ferrule.core.arguments import whole_number
+from ferrule.core.context import DeviceSpec, Memory, Work, check_result_fits
+from ferrule.core.loader import Feed, Mask
+from ferrule.core.progress import Progress
+from ferrule.core.results import Ids, Neighbors
+from ferrule.ops.common.metrics import Metric, parse_metric
+from ferrule.ops.exact.batch import RoundedRows
+from ferrule.ops.exact.merge_topk import Best
+from ferrule.runtime import Stream
+
+
+def knn(
+    data: Any,
+    queries: Any = None,
+    *,
+    k: int = 10,
+    metric: str = "euclidean",
+    where: Any = None,
+    device: DeviceSpec = "auto",
+    memory: Memory = None,
+    progress: Progress = False,
+    stream: Stream | None = None,
+) -> Neighbors:
+    """The `k` rows of `data` nearest to each query, exactly as a float64 brute force finds them.
+
+    Without `queries`, every row is a query and is not its own neighbour. `where`, a boolean mask or
+    a pyarrow expression, selects the rows that may be neighbours. Ties go to the lower row.
+    """
+    k, kind = whole_number(k, "k"), parse_metric(metric)
+    inputs = [data] if queries is None else [data, queries]
+    with Work(*inputs, device=device, memory=memory, progress=progress, stream=stream) as work:
+        rows, asked = open_feeds(work)
+        return nearest(rows, asked, kind, rows.mask(where), k, ids_of(rows, asked))
+
+
+def iter_knn(
+    data: Any,
+    queries: Any = None,
+    *,
+    k: int = 10,
+    metric: str = "euclidean",
+    where: Any = None,
+    device: DeviceSpec = "auto",
+    memory: Memory = None,
+    progress: Progress = False,
+) -> Iterator[Neighbors]:
+    """`knn` for one group of queries after another, with k cut to the number of rows."""
+    k, kind = whole_number(k, "k"), parse_metric(metric)
+    inputs = [data] if queries is None else [data, queries]
+    with Work(*inputs, device=device, memory=memory, progress=progress) as work:
+        rows, asked = open_feeds(work)
+        ids, k = ids_of(rows, asked), max(1, min(k, rows.rows))
+        join = Join(rows, asked, kind, rows.mask(where), k=k, answer=k * Best.BYTES)
+        with closing(join.groups()) as groups:
+            for group in groups:
+                best = Best.cleared(work.stream, kind, len(group.values), k)
+                join.search(group, group.chosen(None), best)
+                found = work.stream.download(best.rows), work.stream.download(best.distances)
+                del best
+                yield Neighbors(*found, kind, ids, group.first)
+        if not asked.rows:
+            yield Neighbors(np.empty((0, k), np.int64), np.empty((0, k)), kind, ids)
+
+
+def ids_of(rows: Feed, queries: Feed) -> Ids:
+    of_rows = rows.source.ids()
+    return Ids(of_rows if queries is rows else queries.source.ids(), of_rows)
+
+
+def nearest(
+    rows: Feed,
+    queries: Feed,
+    metric: Metric,
+    mask: Mask | None,
+    k: int,
+    ids: Ids,
+    rounded: RoundedRows | None = None,
+) -> Neighbors:
+    """The whole answer, on the host or on the caller's stream."""
+    work, count, found = rows.work, queries.rows, max(1, min(k, rows.rows))
+    stream = work.stream
+    if work.blocking or found < k:
+        what = f"{k:,} neighbours for each of {count:,} queries"
+        advice = "Lower k, or let `ferrule knn -o FILE` stream them to a file."
+        check_result_fits(count * k * Best.BYTES, what, advice)
+        indices, distances = np.empty((count, k), np.int64), np.empty((count, k), np.float64)
+        indices[:, found:], distances[:, found:] = -1, metric.worst
+        result = None
+    else:
+        result = Best.cleared(stream, metric, count, k)
+    answer = 0 if result else found * Best.BYTES
+    join = Join(rows, queries, metric, mask, k=found, answer=answer, rounded=rounded)
+    with closing(join.groups()) as groups:
+        for group in groups:
+            size = len(group.values)
+            span = slice(group.first, group.first + size)
+            if result:
+                join.search(group, group.chosen(None), result if size == count else result[span])
+                continue
+            best = Best.cleared(stream, metric, size, found)
+            join.search(group, group.chosen(None), best)
+            for target, source in ((indices, best.rows), (distances, best.distances)):
+                if found == k:
+                    stream.copy(target[span], source)
+                else:
+                    target[span, :found] = stream.download(source)
+            del best, source
+    if result:
+        return Neighbors(result.rows, result.distances, metric, ids)
+    return Neighbors(work.deliver(indices), work.deliver(distances), metric, ids)

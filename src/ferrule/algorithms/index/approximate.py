@@ -1,0 +1,300 @@
+"""What approximate indexes share: choosing an effort, and leaning on exact search where it pays."""
+
+import hashlib
+import threading
+from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from ferrule.algorithms.exact.knn import nearest
+from ferrule.algorithms.index import recall_tuning as tuning
+from ferrule.algorithms.index.base import Index, Structure
+from ferrule.algorithms.index.recall_tuning import Answer
+from ferrule.algorithms.index.rows import StoredRows
+from ferrule.core.arguments import finite_number, whole_number
+from ferrule.core.context import Work, check_result_fits, on_host
+from ferrule.core.loader import Chunk, Feed, Mask
+from ferrule.core.results import Ids, Neighbors, Tuning
+from ferrule.errors import InputError
+from ferrule.ops.common.gather import gather_rows
+from ferrule.ops.common.validate import has_padding, vet
+from ferrule.ops.exact.merge_topk import Best
+from ferrule.runtime import Array, Stream
+from ferrule.tables.matrices import ResidentSource
+
+DEFAULT_RECALL = 0.95
+EXACT = Tuning()
+
+_FEWEST_ROWS = 4096  # exact search answers from fewer at once
+_WORKING_SHARE = 16  # a batch of queries takes at most a sixteenth of the device's memory
+_REMEMBERED_TUNINGS = 256
+_MOST_PINNED_PLACES = 256
+
+
+class Request(NamedTuple):
+    """One batch of queries for an approximate search."""
+
+    queries: Array
+    k: int
+    effort: int
+    allowed: Array | None = None  # uint8 by row: whether it may be returned
+    hidden: Array | None = None  # int32 by query: the row that it is a copy of, while calibrating
+    pinned: bool = False  # whether the answer may land in pinned memory, which is quicker for a few
+
+
+class _Filter(NamedTuple):
+    mask: Mask | None  # the usable rows that pass
+    passing: int
+    given: bool
+
+
+class ApproximateIndex(Index[Structure]):
+    """`_KNOB` names the argument that sets the effort."""
+
+    _KNOB: ClassVar[str]
+
+    def __init__(self, work: Work, rows: StoredRows, structure: Structure) -> None:
+        super().__init__(work, rows, structure)
+        usable = rows.count if rows.valid is None else int(np.count_nonzero(rows.valid))
+        self._unfiltered = _Filter(rows.valid, usable, given=False)
+        self._tunings: dict[tuple[float, int, bytes], Tuning] = {}
+        self._most_working_bytes = work.device.limits.total_memory // _WORKING_SHARE
+        self._calibrating = threading.Lock()
+
+    @abstractmethod
+    def _find(self, work: Work, rows: StoredRows, structure: Structure, request: Request) -> Best:
+        """Each query's best k by true distance, then row. An unusable query finds only padding.
+
+        Any query with too few rows is answered again by exact search, which also reports flaws.
+        """
+
+    @abstractmethod
+    def _bytes_per_query(self, structure: Structure, k: int, effort: int) -> int:
+        """The most device memory that `_find` allocates for each query, its result included."""
+
+    @abstractmethod
+    def _efforts(self, stream: Stream, structure: Structure, k: int, passing: int) -> Sequence[int]:
+        """The rising efforts that are cheaper than an exact search of `passing` rows."""
+
+    @abstractmethod
+    def _largest_k(self, structure: Structure) -> int:
+        """The most neighbours that `_find` can return. Exact search answers above that."""
+
+    def _fixed_bytes(self, structure: Structure, filtered: bool) -> int:
+        """The most device memory that `_find` allocates whatever the number of queries."""
+        return 0
+
+    def _search(
+        self, queries: Any, k: Any, where: Any, effort: Any, recall: Any, **computing: Any
+    ) -> Neighbors:
+        k = whole_number(k, "k")
+        if effort is not None and recall is not None:
+            raise InputError(f"search: give {self._KNOB} or recall, not both")
+        effort = None if effort is None else whole_number(effort, self._KNOB)
+        recall = DEFAULT_RECALL if recall is None else _checked_recall(recall)
+        if computing["memory"] is None:
+            computing["memory"] = self._spare_memory
+        short_way = where is None and computing["memory"] is None
+        while (
+            result := self._try(queries, k, where, effort, recall, computing, short_way)
+        ) is None:
+            short_way = False
+        return result
+
+    def _try(
+        self,
+        queries: Any,
+        k: int,
+        where: Any,
+        effort: int | None,
+        recall: float,
+        computing: dict[str, Any],
+        short_way: bool,
+    ) -> Neighbors | None:
+        """The answer. On the `short_way` it is None if a query is unusable or found too few."""
+        rows, structure = self._open("search")
+        with Work(queries, home=self._device, like=self._like, **computing) as work:
+            asked = rows.queries(work)
+            ids, chosen = Ids(asked.source.ids(), rows.ids), self._filter(rows, where)
+            due = min(k, chosen.passing)
+            if not due or not asked.rows or due > self._largest_k(structure):
+                tuned = EXACT
+            elif effort is not None:
+                tuned = Tuning(self._KNOB, effort, None)
+            elif chosen.given and asked.rows < tuning.SAMPLE_QUERIES:
+                tuned = EXACT  # calibrating for this filter would cost more than the exact answer
+            else:
+                tuned = self._tuned(work, rows, structure, chosen, due, recall)
+            result: Neighbors | None
+            few = short_way and due == k and asked.rows * k <= _MOST_PINNED_PLACES
+            if tuned.value is None:
+                result = nearest(rows.feed(work), asked, rows.metric, chosen.mask, k, ids)
+            elif not few or work.stream.budget is not None or len(asked.load().broken):
+                answer = self._answer(asked, rows, structure, chosen, k, tuned.value)
+                result = Neighbors(*answer, rows.metric, ids)
+            else:
+                request = Request(asked.load().values, k, tuned.value, pinned=work.blocking)
+                best, result = self._find(work, rows, structure, request), None
+        if result is None:  # The call was cleaned up while the card worked.
+            fetch = Array.read if best.pinned else work.stream.download
+            if (found := fetch(best.rows))[:, -1].min() < 0:
+                return None
+            if work.blocking:
+                result = Neighbors(found, fetch(best.distances), rows.metric, ids)
+            else:
+                result = Neighbors(best.rows, best.distances, rows.metric, ids)
+        result.tuning = tuned
+        return result
+
+    def _filter(self, rows: StoredRows, where: Any) -> _Filter:
+        if where is None:
+            return self._unfiltered
+        mask = rows.passing(where)
+        return _Filter(mask, int(np.count_nonzero(mask)), given=True)
+
+    def _answer(
+        self,
+        asked: Feed,
+        rows: StoredRows,
+        structure: Structure,
+        chosen: _Filter,
+        k: int,
+        effort: int,
+        hidden: Array | None = None,
+    ) -> tuple[Any, Any]:
+        work, stream, count, due = asked.work, asked.work.stream, asked.rows, min(k, chosen.passing)
+        fixed = rows.count * chosen.given + self._fixed_bytes(structure, chosen.given) + (1 << 16)
+        each = self._bytes_per_query(structure, due, effort) + 2 * asked.bytes_per_row
+        wanted = fixed + min(count * each, max(each, self._most_working_bytes))
+        available = min(work.available(wanted), wanted)
+        if available < fixed + each:
+            raise work.too_little_memory("search this index", available, fixed + each)
+        size = (available - fixed) // each
+        allowed = None
+        if chosen.given and chosen.mask is not None:
+            allowed = stream.upload(chosen.mask.view(np.uint8))
+
+        check_result_fits(count * k * Best.BYTES, f"{count:,} x {k:,} neighbours", "Lower k.")
+        answers, pinned = [], work.blocking and count * k <= _MOST_PINNED_PLACES
+        may_stay = not work.blocking and size >= count and due == k  # on the device, as it is
+        with closing(asked.chunks(size)) as groups:
+            for group in groups:
+                stop = group.first + len(group.values)
+                own = None if hidden is None else hidden[group.first : stop]
+                request = Request(group.values, due, effort, allowed, own, pinned)
+                best = self._find(work, rows, structure, request)
+                work.report("Searching", stop, count)
+                if may_stay and not len(group.broken) and not has_padding(stream, best.rows):
+                    return best.rows, best.distances
+                fetch = Array.read if best.pinned else stream.download
+                answers.append((fetch(best.rows), fetch(best.distances)))
+                del best
+                if answers[-1][0][:, -1].min() < 0 or len(group.broken):
+                    _complete(asked, group, rows, chosen.mask, answers[-1])
+        asked.warn_of_skipped()
+        indices, distances = (
+            answers[0] if size >= count else map(np.vstack, zip(*answers, strict=True))
+        )
+        if due < k:
+            indices = np.pad(indices, [(0, 0), (0, k - due)], constant_values=-1)
+            distances = np.pad(distances, [(0, 0), (0, k - due)], constant_values=rows.metric.worst)
+        return work.deliver(indices), work.deliver(distances)
+
+    def _tuned(
+        self,
+        work: Work,
+        rows: StoredRows,
+        structure: Structure,
+        chosen: _Filter,
+        k: int,
+        recall: float,
+    ) -> Tuning:
+        digest = b""
+        if chosen.given and chosen.mask is not None:
+            digest = hashlib.blake2b(np.packbits(chosen.mask).data).digest()
+        key = recall, k, digest
+        if (tuned := self._tunings.get(key)) is None:
+            with self._calibrating:
+                if (tuned := self._tunings.get(key)) is None:
+                    tuned = self._calibrate(work, rows, structure, chosen, k, recall)
+                    if len(self._tunings) >= _REMEMBERED_TUNINGS:
+                        self._tunings.clear()
+                    self._tunings[key] = tuned
+        return tuned
+
+    def _calibrate(
+        self,
+        work: Work,
+        rows: StoredRows,
+        structure: Structure,
+        chosen: _Filter,
+        k: int,
+        recall: float,
+    ) -> Tuning:
+        """Searches for sample rows as if the index did not hold them."""
+        if (
+            recall == 1
+            or chosen.passing < max(_FEWEST_ROWS, 2 * k)
+            or k >= self._largest_k(structure)
+        ):
+            return EXACT
+        if not (efforts := self._efforts(work.stream, structure, k, chosen.passing)):
+            return EXACT
+        work.report("Calibrating", 0, 1)
+        sample = tuning.sample_of(rows.usable(), k)
+        with _quietly(work) as inner:
+            hidden = inner.stream.upload(sample)
+            asked = _feed_of(inner, gather_rows(inner.stream, rows.values, sample))
+            exact = _exactly(asked, rows, chosen.mask, k + 1)
+            trial = tuning.Trial(rows.metric, sample, exact)
+
+            def measure(effort: int) -> tuple[float, float]:
+                found = self._answer(asked, rows, structure, chosen, k + 1, effort, hidden)
+                return trial.recall((on_host(found[0]), on_host(found[1])))
+
+            reached = tuning.least_effort(efforts, measure, recall)
+        work.report("Calibrating", 1, 1)
+        return EXACT if reached is None else Tuning(self._KNOB, *reached)
+
+
+def _checked_recall(recall: Any) -> float:
+    if not 0 < (share := finite_number(recall, "recall")) <= 1:
+        raise InputError(f"recall is {recall!r}, but must be above 0 and at most 1, such as 0.95")
+    return share
+
+
+def _quietly(work: Work) -> Work:
+    """The same stream and memory, for a step that blocks and reports no progress."""
+    inner = Work(memory=work.limit, stream=work.stream)
+    inner.blocking = True
+    return inner
+
+
+def _feed_of(work: Work, values: Array) -> Feed:
+    return Feed(work, ResidentSource(values, "the queries"), Chunk(0, values))
+
+
+def _exactly(asked: Feed, rows: StoredRows, mask: Mask | None, k: int) -> Answer:
+    result = nearest(rows.feed(asked.work), asked, rows.metric, mask, k, Ids())
+    return result.indices, result.distances
+
+
+def _complete(
+    asked: Feed, group: Chunk, rows: StoredRows, mask: Mask | None, answer: Answer
+) -> None:
+    """Refuses or skips a group's unusable queries, and answers exactly where too few were found."""
+    found, distances = answer
+    flawed = vet(asked.work.stream, group.values, rows.metric)[1]
+    asked.account_for(group, flawed)
+    short = found[:, -1] < 0
+    for invalid in (flawed, group.broken):
+        found[invalid], distances[invalid], short[invalid] = -1, rows.metric.worst, False
+    if short.any():
+        with _quietly(asked.work) as inner:
+            again = gather_rows(inner.stream, group.values, np.flatnonzero(short).astype(np.int32))
+            found[short], distances[short] = _exactly(
+                _feed_of(inner, again), rows, mask, found.shape[1]
+            )

@@ -1,0 +1,134 @@
+"""An approximate index that walks a graph of near neighbours."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from ferrule.algorithms.index import recall_tuning as tuning
+from ferrule.algorithms.index.approximate import ApproximateIndex, Request
+from ferrule.algorithms.index.base import Sections
+from ferrule.algorithms.index.graph.build import assemble, build_graph, graph_bytes
+from ferrule.algorithms.index.rows import StoredRows, check_row_count, own_rows
+from ferrule.algorithms.index.storage.contents import Contents
+from ferrule.core.arguments import whole_number
+from ferrule.core.context import DeviceSpec, Memory, Work
+from ferrule.core.loader import Feed
+from ferrule.core.progress import Progress
+from ferrule.core.results import Neighbors
+from ferrule.errors import InputError
+from ferrule.ops.common.metrics import parse_metric
+from ferrule.ops.exact.merge_topk import Best
+from ferrule.ops.graph import plan
+from ferrule.ops.graph.parts import Graph, Rows
+from ferrule.ops.graph.walk import walk, widest_useful_beam
+from ferrule.runtime import Stream
+
+
+class GraphIndex(ApproximateIndex[Graph]):
+    """Links each row to its near neighbours, and searches by following the links. See `build`."""
+
+    _KIND = "graph"
+    _KNOB = "beam"
+
+    @classmethod
+    def build(
+        cls,
+        data: Any,
+        *,
+        metric: str = "euclidean",
+        degree: int = 32,
+        seed: int = 0,
+        device: DeviceSpec = "auto",
+        memory: Memory = None,
+        progress: Progress = False,
+        stream: Stream | None = None,
+    ) -> Self:
+        """Copies `data` to the device, and gives each distinct row `degree` links (4 to 128).
+
+        On a GPU the links come from an exact search among the rows, so the time to build grows
+        with the square of their number. `memory` limits the index and its searches together.
+        """
+        kind, seed = parse_metric(metric), whole_number(seed, "seed", least=0)
+        degree = whole_number(degree, "degree")
+        if not plan.LEAST_DEGREE <= degree <= plan.MOST_DEGREE:
+            raise InputError(
+                f"degree is {degree}, but must be from {plan.LEAST_DEGREE} to {plan.MOST_DEGREE}. "
+                "The default, 32, suits most data."
+            )
+        with Work(data, device=device, memory=memory, progress=progress, stream=stream) as work:
+            feed = Feed(work, work.sources[0])
+            check_row_count(feed)
+            extra = graph_bytes(work.stream, feed.rows, feed.width, degree, building=True)
+            rows = own_rows(feed, kind, extra)
+            return cls(work, rows, build_graph(work, rows, degree, seed))
+
+    def search(
+        self,
+        queries: Any,
+        k: int = 10,
+        *,
+        where: Any = None,
+        beam: int | None = None,
+        recall: float | None = None,
+        device: DeviceSpec = "auto",
+        memory: Memory = None,
+        progress: Progress = False,
+        stream: Stream | None = None,
+    ) -> Neighbors:
+        """About the `k` nearest rows to each query, with their true distances.
+
+        Give the `recall` to reach (0.95 if neither is given), or the `beam`: how many of the best
+        nodes a search keeps exploring, from `k` to 2,048. `where` is a boolean mask over the rows.
+        """
+        return self._search(
+            queries, k, where, beam, recall,
+            device=device, memory=memory, progress=progress, stream=stream,
+        )  # fmt: skip
+
+    def _find(self, work: Work, rows: StoredRows, structure: Graph, request: Request) -> Best:
+        return walk(work.stream, structure, Rows(rows.on_device, rows.lengths), *request)
+
+    def _bytes_per_query(self, structure: Graph, k: int, effort: int) -> int:
+        return plan.walker_bytes(self.width) + k * Best.BYTES
+
+    def _fixed_bytes(self, structure: Graph, filtered: bool) -> int:
+        return filtered * sum(part.nbytes for part in structure.members)
+
+    def _efforts(self, stream: Stream, structure: Graph, k: int, passing: int) -> Sequence[int]:
+        widest = widest_useful_beam(stream, passing, structure.degree)
+        return tuning.ladder(k + 1, widest) if k < widest else []
+
+    def _largest_k(self, structure: Graph) -> int:
+        return plan.MOST_K
+
+    def _structure_bytes(self, structure: Graph) -> int:
+        return structure.nbytes
+
+    def _details(self, structure: Graph) -> list[str]:
+        return [f"degree {structure.degree}"]
+
+    def _export(self, stream: Stream, structure: Graph) -> tuple[dict[str, int], Sections]:
+        return {"degree": structure.degree}, {
+            "node_of": structure.node_of,
+            "edges": structure.edges,
+            "entries": structure.entries,
+        }
+
+    @classmethod
+    def _restore(cls, work: Work, contents: Contents) -> Self:
+        degree = contents.setting("degree", plan.LEAST_DEGREE, plan.MOST_DEGREE)
+        node_of = contents.array("node_of", np.int32, (contents.count,), (-1, contents.count))
+        valid, sizes = contents.host_rows.valid, np.bincount(node_of[node_of >= 0])
+        if ((node_of >= 0) != (True if valid is None else valid)).any() or not sizes.all():
+            raise contents.damaged("section node_of does not pair the usable rows with the nodes")
+        nodes = len(sizes)
+        edges = contents.array("edges", np.int32, (nodes, degree), (-1, nodes))
+        entries = contents.array("entries", np.int32, (None,), (0, nodes))
+        if not min(nodes, 1) <= len(entries) <= nodes:
+            raise contents.damaged(f"it has {len(entries):,} entries for {nodes:,} nodes")
+        extra = graph_bytes(work.stream, contents.count, contents.width, degree, building=False)
+        rows = contents.rows(work, extra)
+        return cls(
+            work, rows, assemble(work.stream, rows, node_of, work.stream.upload(edges), entries)
+        )

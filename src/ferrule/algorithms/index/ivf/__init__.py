@@ -1,0 +1,1 @@
+"""The inverted-file index, flat or product-quantized."""

@@ -1,0 +1,137 @@
+"""An inverted-file index, flat or product-quantized."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from ferrule.algorithms.index.approximate import ApproximateIndex, Request
+from ferrule.algorithms.index.base import Sections
+from ferrule.algorithms.index.ivf import build as building
+from ferrule.algorithms.index.ivf import sections as storing
+from ferrule.algorithms.index.recall_tuning import ladder
+from ferrule.algorithms.index.rows import StoredRows, check_row_count
+from ferrule.algorithms.index.storage.contents import Contents
+from ferrule.core.arguments import whole_number
+from ferrule.core.context import DeviceSpec, Memory, Work
+from ferrule.core.loader import Feed
+from ferrule.core.progress import Progress
+from ferrule.core.results import Neighbors
+from ferrule.errors import InputError
+from ferrule.ops import ivf
+from ferrule.ops.common.metrics import parse_metric
+from ferrule.ops.exact.merge_topk import Best
+from ferrule.ops.ivf import plan
+from ferrule.ops.ivf.lists import Lists
+from ferrule.runtime import Stream
+
+
+class IVFIndex(ApproximateIndex[Lists]):
+    """Sorts the rows into lists by k-means, and searches the lists nearest a query. See `build`."""
+
+    _KIND, _KNOB = "ivf", "probes"
+
+    @classmethod
+    def build(
+        cls,
+        data: Any,
+        *,
+        metric: str = "euclidean",
+        lists: int | None = None,
+        code_bytes: int | None = None,
+        seed: int = 0,
+        device: DeviceSpec = "auto",
+        memory: Memory = None,
+        progress: Progress = False,
+        stream: Stream | None = None,
+    ) -> Self:
+        """Indexes a copy of `data` in up to `lists` lists: by default, 4 x the root of its rows.
+
+        With `code_bytes`, the device holds only a code of that size for each row, and the rows stay
+        on the host. `memory` limits the index and its searches together.
+        """
+        kind, seed = parse_metric(metric), whole_number(seed, "seed", 0)
+        lists = None if lists is None else whole_number(lists, "lists")
+        parts = 0 if code_bytes is None else whole_number(code_bytes, "code_bytes")
+        with Work(data, device=device, memory=memory, progress=progress, stream=stream) as work:
+            feed = Feed(work, work.sources[0])
+            check_row_count(feed)
+            if lists is not None and lists > (most := min(feed.rows, plan.MOST_LISTS)):
+                raise InputError(
+                    f"lists is {lists:,}, but {feed.rows:,} rows can have at most {most:,}. "
+                    "Leave it out to let ferrule choose."
+                )
+            if parts > feed.width:
+                raise InputError(
+                    f"code_bytes is {parts}, but rows of width {feed.width} can have at most "
+                    f"{feed.width}. An eighth of the width is a good start."
+                )
+            if feed.width > plan.MOST_WIDTH:
+                raise InputError(
+                    f"{feed.source.name} has width {feed.width:,}, but an IVFIndex takes at most "
+                    f"{plan.MOST_WIDTH:,}. Use ExactIndex, or shorten the rows with pca."
+                )
+            return cls(work, *building.build(feed, kind, lists, parts, seed))
+
+    def search(
+        self,
+        queries: Any,
+        k: int = 10,
+        *,
+        where: Any = None,
+        probes: int | None = None,
+        recall: float | None = None,
+        device: DeviceSpec = "auto",
+        memory: Memory = None,
+        progress: Progress = False,
+        stream: Stream | None = None,
+    ) -> Neighbors:
+        """Most of the `k` nearest rows to each query, with their true distances.
+
+        Give the share of true neighbours to find (`recall`, 0.95 by default) or the number of lists
+        to visit (`probes`). The result's `tuning` tells what was used. `where` is a boolean mask.
+        """
+        return self._search(
+            queries, k, where, probes, recall,
+            device=device, memory=memory, progress=progress, stream=stream,
+        )  # fmt: skip
+
+    @property
+    def lists(self) -> int:
+        """The number of lists. Empty ones are dropped, so it can be lower than was asked for."""
+        return self._open("lists")[1].count
+
+    def _find(self, work: Work, rows: StoredRows, structure: Lists, request: Request) -> Best:
+        return ivf.search(
+            work.stream, structure, rows.values, rows.lengths, request.queries, request.k,
+            min(request.effort, structure.count), request.allowed, request.pinned,
+        )  # fmt: skip
+
+    def _bytes_per_query(self, structure: Lists, k: int, effort: int) -> int:
+        probes = min(effort, structure.count)
+        capacity, candidates = structure.capacity(probes), structure.candidates(k, probes)
+        fetched = candidates * self._row_bytes if structure.parts else 0
+        return plan.bytes_per_query(self.width, k, probes, capacity, candidates) + fetched
+
+    def _fixed_bytes(self, structure: Lists, filtered: bool) -> int:
+        return 24 * structure.count + filtered * structure.residuals.terms.nbytes
+
+    def _efforts(self, stream: Stream, structure: Lists, k: int, passing: int) -> Sequence[int]:
+        scanned = plan.most_scanned(stream, passing, structure.parts)
+        most = min(int(scanned / structure.typical_size), structure.count)
+        return ladder(1, most) if most else []
+
+    def _largest_k(self, structure: Lists) -> int:
+        return plan.MOST_K
+
+    def _structure_bytes(self, structure: Lists) -> int:
+        return structure.nbytes
+
+    def _details(self, structure: Lists) -> list[str]:
+        codes = [f"{structure.parts} code bytes"] if structure.parts else []
+        return [f"{structure.count:,} list{'s' * (structure.count != 1)}", *codes]
+
+    def _export(self, stream: Stream, structure: Lists) -> tuple[dict[str, int], Sections]:
+        return storing.export(stream, structure, len(self))
+
+    @classmethod
+    def _restore(cls, work: Work, contents: Contents) -> Self:
+        return cls(work, *storing.restore(work, contents))

@@ -1,0 +1,69 @@
+"""Finds the least effort that reaches a recall, by measuring against exact search."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ferrule.ops.common.metrics import Metric
+from ferrule.ops.exact.batch import Numbers
+
+SAMPLE_QUERIES = 2048
+_SAMPLE_NEIGHBOURS = 1 << 19
+# The measured recall, less this many standard errors, may fall short of the target by _GRACE.
+_STANDARD_ERRORS = 2.5
+_GRACE = 0.002
+
+Answer = tuple[NDArray[np.int64], NDArray[np.float64]]
+
+
+def ladder(least: int, most: int, ratio: float = 1.15) -> list[int]:
+    """Efforts from `least` to `most`, each about `ratio` times the one before."""
+    steps = [least]
+    while steps[-1] < most:
+        steps.append(min(most, max(steps[-1] + 1, round(steps[-1] * ratio))))
+    return steps
+
+
+def sample_of(usable: Numbers, k: int = 1) -> Numbers:
+    """The rows that stand in for queries, in order. A large `k` gets a part of the same rows."""
+    rows = np.random.default_rng(0).choice(usable, min(len(usable), SAMPLE_QUERIES), replace=False)
+    return np.sort(rows[: max(256, _SAMPLE_NEIGHBOURS // k)])
+
+
+class Trial:
+    """Sample rows and their exact neighbours. Answers have a spare column for the row itself."""
+
+    def __init__(self, metric: Metric, sample: Numbers, exact: Answer) -> None:
+        self._sign, self._sample = metric.sign, sample
+        costs = self._costs(exact)
+        self._due = np.isfinite(costs).sum(axis=1)
+        self._bar = costs[np.arange(len(costs)), self._due - 1]
+
+    def _costs(self, answer: Answer) -> NDArray[Any]:
+        rows, distances = answer
+        costs = np.where(rows == self._sample[:, None], np.inf, self._sign * distances)
+        return np.sort(costs, axis=1)[:, :-1]
+
+    def recall(self, answer: Answer) -> tuple[float, float]:
+        """The share of neighbours no farther than the true k-th, and its standard error."""
+        bar = self._bar + np.abs(self._bar) * 1e-12  # rows on the host are summed in another order
+        shares = (self._costs(answer) <= bar[:, None]).sum(axis=1) / self._due
+        return float(shares.mean()), float(shares.std()) / math.sqrt(len(shares))
+
+
+def least_effort(
+    efforts: Sequence[int], measure: Callable[[int], tuple[float, float]], target: float
+) -> tuple[int, float] | None:
+    """The first of `efforts` that reaches `target`, and its recall. Dear ones are tried last."""
+    found, low, high, step = None, 0, len(efforts), 4
+    while low < high:
+        at = min(low + step, high - 1) if found is None else (low + high) // 2
+        recall, error = measure(efforts[at])
+        if recall >= target and recall - _STANDARD_ERRORS * error >= target - _GRACE:
+            found, high = (efforts[at], recall), at
+        else:
+            low = at + 1
+    return found

@@ -1,0 +1,166 @@
+"""The rows that an index owns: on its device, or on the host if the device holds only codes."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ferrule.core.context import Work
+from ferrule.core.loader import Chunk, Feed, Mask
+from ferrule.errors import InputError
+from ferrule.ops.common import identical
+from ferrule.ops.common.metrics import Metric
+from ferrule.ops.common.validate import vet
+from ferrule.ops.exact.batch import Numbers
+from ferrule.runtime import Array, Stream
+from ferrule.tables.masks import boolean_mask, is_expression
+from ferrule.tables.matrices import MatrixSource, ResidentSource
+
+NAME = "the index"
+MOST_APPROXIMATE_ROWS = 2**31 - 2**20  # kernels number rows in 32 bits, and pad them
+
+
+@dataclass(frozen=True, slots=True)
+class StoredRows:
+    """Every row as it was given, in its order. Skipped rows keep their place."""
+
+    values: Array | NDArray[Any]
+    metric: Metric
+    valid: Mask | None  # None if no row was skipped
+    ids: pa.ChunkedArray | None
+    columns: tuple[str, ...]  # the names of the dimensions, or of the one column of vectors
+    lengths: Array | None = None  # by row, under cosine on a GPU
+
+    @property
+    def count(self) -> int:
+        return self.values.shape[0]
+
+    @property
+    def width(self) -> int:
+        return self.values.shape[1]
+
+    @property
+    def on_device(self) -> Array:
+        if not isinstance(self.values, Array):
+            raise TypeError("these rows are on the host")
+        return self.values
+
+    @property
+    def device_bytes(self) -> int:
+        return sum(part.nbytes for part in (self.values, self.lengths) if isinstance(part, Array))
+
+    def usable(self) -> Numbers:
+        """The numbers of the rows that were not skipped."""
+        rows = np.arange(self.count, dtype=np.int32)
+        return rows if self.valid is None else rows[self.valid]
+
+    def passing(self, where: Any) -> Mask:
+        """The usable rows that a caller's mask passes."""
+        if is_expression(where):
+            raise InputError(
+                "where: an index keeps no columns for an expression to test. "
+                "Pass a boolean mask with one entry for each of its rows."
+            )
+        mask = np.ascontiguousarray(boolean_mask(where, self.count, NAME))
+        return mask if self.valid is None else mask & self.valid
+
+    def outline(self) -> MatrixSource:
+        """What queries are opened like: it orders named dimensions, and gives `[]` its width."""
+        source = MatrixSource(np.empty((0, self.width), self.values.dtype), NAME)
+        source.columns_used = self.columns
+        return source
+
+    def queries(self, work: Work) -> Feed:
+        """The call's input as queries for these rows."""
+        asked = Feed(work, work.sources[0])
+        asked.check_width(self.width, NAME)
+        return asked
+
+    def feed(self, work: Work) -> Feed:
+        if isinstance(self.values, Array):
+            return Feed(work, ResidentSource(self.values, NAME), Chunk(0, self.values))
+        return Feed(work, MatrixSource(self.values, NAME))
+
+    def distinct(self, stream: Stream) -> tuple[Numbers, Numbers]:
+        """The lowest of each set of identical usable rows, and each row's next twin or -1."""
+        usable = self.usable()
+        firsts, _ = identical.find_twins(stream, self.on_device, usable)
+        return usable[firsts == usable], chain_twins(self.count, usable, firsts)
+
+
+def chain_twins(count: int, rows: Numbers, firsts: Numbers) -> Numbers:
+    """For each of `count` rows, the next of `rows` (in order) with the same first twin, or -1."""
+    later = firsts != rows
+    pairs = np.sort(firsts[later].astype(np.int64) << 32 | rows[later])
+    first, row = pairs >> 32, pairs & 0xFFFFFFFF
+    next_twin = np.full(count, -1, np.int32)
+    next_twin[np.where(np.diff(first, prepend=-1) != 0, first, np.roll(row, 1))] = row
+    return next_twin
+
+
+def packed_ids(ids: pa.ChunkedArray) -> pa.Buffer:
+    """An Arrow IPC stream of one column. It shares no memory with `ids`, whatever their type."""
+    table, sink = pa.Table.from_arrays([ids], ["id"]), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue()
+
+
+def require_memory(work: Work, feed: Feed, size: int, wanted: int = 0) -> int:
+    """The memory for an index that needs `size` bytes and could use `wanted`, or a refusal."""
+    if (available := work.available(max(size, wanted))) < size:
+        action = f"index {feed.rows:,} rows of width {feed.width} (knn streams them instead)"
+        raise work.too_little_memory(action, available, size)
+    return available
+
+
+def check_row_count(feed: Feed) -> None:
+    if feed.rows > MOST_APPROXIMATE_ROWS:
+        raise InputError(
+            f"{feed.source.name} has {feed.rows:,} rows, but an approximate index holds at most "
+            f"{MOST_APPROXIMATE_ROWS:,}. Split them over several indexes."
+        )
+
+
+def own_rows(feed: Feed, metric: Metric, extra: int = 0) -> StoredRows:
+    """Copies a feed's rows to its device, if they fit beside `extra` bytes, and vets them."""
+    stream = feed.work.stream
+    require_memory(feed.work, feed, feed.rows * (feed.width * feed.dtype.itemsize + 8) + extra)
+    borrowed, chunk = feed.whole is not None, feed.load()
+    if borrowed:
+        chunk = Chunk(0, stream.empty(chunk.values.shape, feed.dtype))
+        stream.copy(chunk.values, feed.load().values)
+    lengths = None
+    for start in range(0, feed.rows, MOST_APPROXIMATE_ROWS):
+        part = chunk.part(start, start + MOST_APPROXIMATE_ROWS)
+        lengths, flawed = vet(stream, part.values, metric)
+        feed.account_for(part, flawed)
+    stream.synchronize()  # the caller may now change the source
+    return _stored(feed, chunk.values, metric, lengths)
+
+
+def own_rows_on_host(feed: Feed, metric: Metric, values: NDArray[Any], at_once: int) -> StoredRows:
+    """Copies a feed's rows into `values`, vetting them on the device `at_once` at a time."""
+    stream = feed.work.stream
+    with closing(feed.chunks(at_once)) as chunks:
+        for chunk in chunks:
+            feed.account_for(chunk, vet(stream, chunk.values, metric)[1])
+            stream.copy(values[chunk.first : chunk.first + len(chunk.values)], chunk.values)
+            feed.work.report("Reading", chunk.first + len(chunk.values), feed.rows)
+    return _stored(feed, values, metric, None)
+
+
+def _stored(
+    feed: Feed, values: Array | NDArray[Any], metric: Metric, lengths: Array | None
+) -> StoredRows:
+    feed.warn_of_skipped()
+    valid = None
+    if len(skipped := feed.skipped()):
+        valid = np.ones(feed.rows, bool)
+        valid[skipped] = False
+    if (ids := feed.source.ids()) is not None:  # they may be a view of the caller's frame
+        ids = pa.ipc.open_stream(packed_ids(ids)).read_all().column(0)
+    return StoredRows(values, metric, valid, ids, feed.source.columns_used, lengths)

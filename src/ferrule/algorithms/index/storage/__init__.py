@@ -1,0 +1,1 @@
+"""Saved indexes: the file format, and the checks of what a file holds."""

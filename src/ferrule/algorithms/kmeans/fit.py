@@ -1,0 +1,122 @@
+"""K-means from any source, or on an array of the device."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ferrule.algorithms.kmeans import plan
+from ferrule.algorithms.kmeans.iterate import iterate
+from ferrule.algorithms.kmeans.passes import StreamedRows
+from ferrule.algorithms.kmeans.result import KMeans
+from ferrule.algorithms.kmeans.rows import ResidentRows, Rows, to_host
+from ferrule.algorithms.kmeans.settings import Settings
+from ferrule.core.context import DeviceSpec, Memory, Work
+from ferrule.core.loader import NONE, Chunk, Feed
+from ferrule.core.notices import warn
+from ferrule.core.progress import Progress, silent
+from ferrule.errors import EmptyClustersWarning
+from ferrule.ops.common.metrics import Floats, Metric
+from ferrule.ops.kmeans import assign as lloyd
+from ferrule.ops.kmeans.assign.centroids import count_empty, download_centroids, upload_centroids
+from ferrule.runtime import Array, Stream
+from ferrule.tables import Source
+
+View = NDArray[Any]
+
+
+def kmeans(
+    data: Any,
+    clusters: int,
+    *,
+    metric: str = "euclidean",
+    init: Any = "k-means++",
+    iterations: int = 100,
+    tolerance: float = 1e-4,
+    seed: int = 0,
+    device: DeviceSpec = "auto",
+    memory: Memory = None,
+    progress: Progress = False,
+    stream: Stream | None = None,
+) -> KMeans:
+    """Groups the rows of `data` as Lloyd's algorithm does in float64, using every row.
+
+    `metric` is euclidean or cosine. `init` is "k-means++", "random" or a matrix of centroids. It
+    stops after `iterations`, when inertia falls by less than the fraction `tolerance`, or when no
+    label changes. Ties go to the lower cluster, and an empty cluster takes the farthest row.
+    """
+    settings = Settings.checked(clusters, metric, init, iterations, tolerance, seed)
+    with Work(data, device=device, memory=memory, progress=progress, stream=stream) as work:
+        feed = Feed(work, work.sources[0])
+        name = feed.source.name
+        settings.check_rows(feed.rows, feed.rows, name)
+        settings.check_width(feed.width, name)
+        settings = settings.aligned(feed.source.columns_used)
+        ids = feed.source.ids()
+        rows = _rows_of(feed, settings)
+        feed.warn_of_skipped()
+        return fit_rows(work, rows, settings, ids, feed.source)
+
+
+def _rows_of(feed: Feed, settings: Settings) -> Rows:
+    if not plan.fits_whole(feed, settings):
+        held = plan.held_bytes(feed, settings)
+        return StreamedRows(feed, settings.metric, settings.clusters, held)
+    chunk = feed.load()
+    rows = ResidentRows(feed.work.stream, chunk, settings.metric)
+    feed.account_for(chunk, rows.points.flawed)
+    return rows
+
+
+def fit_rows(
+    work: Work, rows: Rows, settings: Settings, ids: pa.ChunkedArray | None, source: Source
+) -> KMeans:
+    """Clusters `rows`, which are those of `source`, and gives the result in the form asked for."""
+    name = source.name
+    settings.check_rows(rows.count - len(rows.invalid), rows.count, name)
+    stream, clusters = work.stream, settings.clusters
+    centroids, iterations = iterate(rows, settings, work.report)
+    labels, costs, inertia = rows.labels(), rows.costs(), rows.inertia()
+    if empty := count_empty(stream, labels, clusters):
+        cause = f"{name} has too few distinct rows. Ask for fewer clusters."
+        if iterations == settings.iterations and inertia:
+            cause = "the iterations ended before they were filled. Allow more iterations."
+        count = f"{empty:,} of {clusters:,} clusters {'is' if empty == 1 else 'are'} empty"
+        warn(f"{count}: {cause}", EmptyClustersWarning)
+    if work.blocking:
+        labels, costs = to_host(stream, labels), to_host(stream, costs)
+    elif not isinstance(labels, Array):
+        labels = stream.upload(labels)
+    if work.blocking or centroids.shape[1] != rows.width:
+        centroids = work.deliver(download_centroids(stream, centroids, rows.width))
+    return KMeans(
+        labels, centroids, inertia, iterations, costs, settings.metric, ids, source.columns_used
+    )
+
+
+def train(
+    stream: Stream,
+    values: Array,
+    clusters: int,
+    metric: Metric = Metric.EUCLIDEAN,
+    *,
+    iterations: int = 10,
+    init: str | Floats = "random",
+    seed: int = 0,
+) -> Floats:
+    """The centroids of the valid rows of `values`, with no memory planning and no warnings."""
+    settings = Settings(clusters, metric, init, iterations, 0, seed)
+    rows = ResidentRows(stream, Chunk(0, values), metric)
+    settings.check_rows(rows.count - len(rows.invalid), rows.count, "the training sample")
+    return download_centroids(stream, iterate(rows, settings, silent).centroids, rows.width)
+
+
+def assign(
+    stream: Stream, values: Array, centroids: Floats, metric: Metric = Metric.EUCLIDEAN
+) -> Array:
+    """Each row's nearest centroid as int32, or -1 for an invalid row."""
+    if not len(values):
+        return stream.empty((0,), np.int32)
+    given = upload_centroids(stream, np.asarray(centroids, np.float64))
+    return lloyd.points_for(stream, values, metric, NONE).assign(given)

@@ -1,0 +1,131 @@
+"""K-means over rows that are read again for every step: in chunks, or by several workers."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ferrule.algorithms.kmeans.plan import Chunking
+from ferrule.algorithms.kmeans.rows import download_rows, total_of
+from ferrule.core.loader import Feed
+from ferrule.ops.common.metrics import Floats, Metric
+from ferrule.ops.kmeans import assign as lloyd
+from ferrule.ops.kmeans.assign.centroids import download_centroids, upload_centroids
+from ferrule.ops.kmeans.assign.points import Extent, subtotals
+from ferrule.ops.kmeans.update import Sums
+from ferrule.ops.kmeans.update.grid import MOST_LIMBS, Grid
+from ferrule.runtime import Array
+
+View = NDArray[Any]
+
+
+class Request(NamedTuple):
+    """Without centroids, a pass only checks the rows. With a grid, it also sums the clusters."""
+
+    metric: Metric
+    centroids: Floats | None = None
+    grid: Grid | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Pass:
+    """What one pass found in a range of rows. An invalid row has the label -1."""
+
+    labels: NDArray[np.int32]
+    costs: Floats
+    extent: Extent
+    digits: NDArray[np.int64] | None
+
+
+def one_pass(feed: Feed, request: Request, size: int = 0, stage: str | None = None) -> Pass:
+    """Reads all of `feed`, `size` rows at a time or as many as fit. Progress goes to `stage`."""
+    stream, (metric, given, grid) = feed.work.stream, request
+    clusters = 0 if given is None else len(given)
+    size = size or Chunking(feed, clusters).rows(0 if grid is None else grid.limbs)
+    labels, costs, extent = np.zeros(feed.rows, np.int32), np.zeros(feed.rows), Extent()
+    centroids = None if given is None else upload_centroids(stream, given)
+    sums = None if grid is None else Sums.zeros(stream, metric, grid, clusters, feed.width)
+    with closing(feed.chunks(size)) as chunks:
+        for chunk in chunks:
+            span = slice(chunk.first, chunk.first + len(chunk.values))
+            points = lloyd.points_for(stream, chunk.values, metric, chunk.broken)
+            feed.account_for(chunk, points.flawed)
+            extent = extent.merged(points.extent)
+            if centroids is None:
+                labels[span][chunk.broken] = labels[span][points.flawed] = -1
+            else:
+                found = points.assign(centroids)
+                if sums is not None:
+                    sums.move(chunk.values, points.lengths, None, found)
+                stream.copy(costs[span], points.measure(centroids, found)[0])
+                stream.copy(labels[span], found)
+                del found
+            del points  # before the next chunk is rounded
+            if stage is not None:
+                feed.work.report(stage, span.stop, feed.rows)
+    digits = None if sums is None else stream.download(sums.digits)
+    return Pass(labels, costs, extent, digits)
+
+
+def fetch_rows(feed: Feed, rows: View) -> View:
+    """The stored values of some rows, whose numbers are in order."""
+    if feed.whole is not None:
+        return download_rows(feed.work.stream, feed.whole.values, rows)
+    if feed.source.matrix is not None:
+        return feed.source.matrix[rows]
+    found = np.empty((len(rows), feed.width), feed.dtype)
+    if len(rows):
+        for batch in feed.source.batches(1 << 26, int(rows[0]), int(rows[-1]) + 1):
+            low, high = np.searchsorted(rows, [batch.start, batch.start + len(batch.values)])
+            found[low:high] = batch.values[rows[low:high] - batch.start]
+    return found
+
+
+class StreamedRows:
+    """`Rows` that pass through the device in chunks, beside `held` bytes of other arrays."""
+
+    def __init__(self, feed: Feed, metric: Metric, clusters: int, held: int) -> None:
+        self.stream, self.width = feed.work.stream, feed.width
+        self._feed, self._metric = feed, metric
+        chunking = Chunking(feed, clusters, held)
+        self._last = survey = one_pass(
+            feed, Request(metric), chunking.rows(1, MOST_LIMBS), "Reading"
+        )
+        self.count = len(survey.labels)
+        self.invalid: View = np.flatnonzero(survey.labels < 0)
+        self.grid = Grid.covering(survey.extent, self.count, feed.dtype, metric)
+        self._size = chunking.rows(self.grid.limbs)
+        self._summed = np.full(self.count, -1, np.int32)
+
+    def _pass(self, centroids: Array, grid: Grid | None) -> None:
+        given = download_centroids(self.stream, centroids, self.width)
+        self._last = one_pass(self._feed, Request(self._metric, given, grid), self._size)
+
+    def assign(self, centroids: Array) -> None:
+        self._pass(centroids, None)
+
+    def expect(self, centroids: Array) -> None:
+        """A pass is too dear to make on a guess."""
+
+    def assign_and_sum(self, centroids: Array) -> Sums:
+        self._pass(centroids, self.grid)
+        stream, labels, digits = self.stream, self._last.labels, self._last.digits
+        assert digits is not None
+        sizes = np.bincount(labels + 1, minlength=len(centroids) + 2)[1:]
+        sizes[-1], self._summed = np.count_nonzero(labels != self._summed), labels
+        return Sums(stream, self._metric, self.grid, stream.upload(digits), stream.upload(sizes))
+
+    def labels(self) -> View:
+        return self._last.labels
+
+    def costs(self) -> View:
+        return self._last.costs
+
+    def inertia(self) -> float:
+        return total_of(subtotals(self._last.costs))
+
+    def fetch(self, rows: View, on_device: bool = False) -> Array | View:
+        values = fetch_rows(self._feed, rows)
+        return self.stream.upload(values) if on_device else values

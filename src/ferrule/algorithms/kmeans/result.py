@@ -1,0 +1,85 @@
+"""The result of k-means."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ferrule.algorithms.kmeans.passes import Request, one_pass
+from ferrule.core.context import DeviceSpec, Memory, Work, on_host
+from ferrule.core.loader import Feed
+from ferrule.core.progress import Progress
+from ferrule.core.results import RowShaped, table_of
+from ferrule.errors import InputError
+from ferrule.ops.common.metrics import Metric
+from ferrule.runtime import Stream
+from ferrule.tables import take
+
+
+class KMeans(RowShaped):
+    """Centroids, and each row's truly nearest one.
+
+    `labels` (int32, -1 for a skipped row) and `centroids` (float64, unit length under cosine) are
+    NumPy arrays, or `ferrule.Array`s if the call was given a stream. `inertia` is the sum of the
+    rows' squared distances to their centroids, or under cosine the sum of 1 - cos. `iterations` is
+    how often the centroids moved.
+    """
+
+    def __init__(
+        self,
+        labels: Any,
+        centroids: Any,
+        inertia: float,
+        iterations: int,
+        costs: Any,
+        metric: Metric,
+        ids: pa.ChunkedArray | None,
+        columns: Sequence[str],
+    ) -> None:
+        self.labels, self.centroids = labels, centroids
+        self.inertia, self.iterations = inertia, iterations
+        self._costs, self._metric, self._ids, self._columns = costs, metric, ids, columns
+
+    def predict(
+        self,
+        x: Any,
+        *,
+        device: DeviceSpec = "auto",
+        memory: Memory = None,
+        progress: Progress = False,
+        stream: Stream | None = None,
+    ) -> Any:
+        """The nearest centroid to each row of `x`, or -1 for a skipped row."""
+        centroids = np.asarray(on_host(self.centroids), np.float64)
+        with Work(x, device=device, memory=memory, progress=progress, stream=stream) as work:
+            work.sources[0].align(self._columns)
+            feed = Feed(work, work.sources[0])
+            if feed.width != centroids.shape[1]:
+                raise InputError(
+                    f"predict: the rows of {feed.source.name} have width {feed.width}, but the "
+                    f"centroids have width {centroids.shape[1]}"
+                )
+            labels = one_pass(feed, Request(self._metric, centroids), stage="Labelling").labels
+            feed.warn_of_skipped()
+            return work.deliver(labels)
+
+    def to_arrow(self) -> pa.Table:
+        """Each row's `cluster` and its `distance` to the centroid. Skipped rows are left out."""
+        labels, costs = on_host(self.labels), on_host(self._costs)
+        rows = np.flatnonzero(labels >= 0)
+        distances = np.sqrt(costs[rows]) if self._metric is Metric.EUCLIDEAN else costs[rows]
+        return table_of(
+            {
+                "row": rows,
+                "cluster": labels[rows],
+                "distance": distances,
+                "id": None if self._ids is None else take(self._ids, rows),
+            }
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"<KMeans: {len(self.labels):,} rows in {len(self.centroids):,} clusters, "
+            f"{self._metric.label}, inertia {self.inertia:.6g} after {self.iterations} iterations>"
+        )

@@ -1,0 +1,117 @@
+"""What k-means needs of its rows, and the kind that stays on the device."""
+
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ferrule.core.loader import Chunk
+from ferrule.ops.common.gather import gather_rows
+from ferrule.ops.common.metrics import Metric
+from ferrule.ops.kmeans import assign as lloyd
+from ferrule.ops.kmeans.update import Sums
+from ferrule.ops.kmeans.update.grid import Grid
+from ferrule.runtime import Array, Stream
+
+View = NDArray[Any]
+
+FETCH_ROWS = 64  # the fewest that are gathered on the device at a time
+
+
+class Rows(Protocol):
+    """Labels, costs and inertia belong to the centroids that were assigned last."""
+
+    stream: Stream
+    count: int
+    width: int
+    invalid: View  # row numbers, in order
+
+    def assign(self, centroids: Array) -> None: ...
+
+    def expect(self, centroids: Array) -> None:
+        """A hint that these will probably be assigned next."""
+
+    def assign_and_sum(self, centroids: Array) -> Sums:
+        """Also gives the clusters' sums. Their count of moves is against the last such call."""
+
+    def labels(self) -> Array | View: ...
+
+    def costs(self) -> Array | View: ...
+
+    def inertia(self) -> float: ...
+
+    def fetch(self, rows: View, on_device: bool = False) -> Array | View:
+        """The stored values of some rows, whose numbers are in order."""
+
+
+def to_host(stream: Stream, values: Array | View) -> View:
+    return stream.download(values) if isinstance(values, Array) else values
+
+
+def download_rows(stream: Stream, values: Array, rows: View, step: int = FETCH_ROWS) -> View:
+    found = np.empty((len(rows), values.shape[1]), values.dtype)
+    for start in range(0, len(rows), step):
+        part = rows[start : start + step].astype(np.int32)
+        stream.copy(found[start : start + step], gather_rows(stream, values, part))
+    return found
+
+
+class ResidentRows:
+    """Rows that are rounded once. Only those that change cluster are read to update the sums."""
+
+    def __init__(self, stream: Stream, chunk: Chunk, metric: Metric) -> None:
+        self.stream, (self.count, self.width) = stream, chunk.values.shape
+        self.points = lloyd.points_for(stream, chunk.values, metric, chunk.broken)
+        self.invalid: View = np.union1d(chunk.broken, self.points.flawed)
+        self._sums: Sums | None = None
+        self._summed: Array | None = None
+        self._measured: tuple[Array, Array] | None = None
+        self._ahead: tuple[Array, Array] | None = None
+
+    def assign(self, centroids: Array) -> None:
+        ahead, self._ahead = self._ahead, None
+        self._centroids, self._measured = centroids, None
+        if ahead is not None and ahead[0] is centroids:
+            self._labels = ahead[1]
+        else:
+            self._labels = self.points.assign(centroids)
+
+    def expect(self, centroids: Array) -> None:
+        if self.points.is_quick(len(centroids)):
+            self._ahead = centroids, self.points.assign(centroids)
+
+    def assign_and_sum(self, centroids: Array) -> Sums:
+        self.assign(centroids)
+        points = self.points
+        if self._sums is None:
+            grid = Grid.covering(points.extent, self.count, points.values.dtype, points.metric)
+            self._sums = Sums.zeros(self.stream, points.metric, grid, len(centroids), self.width)
+        self._sums.move(points.values, points.lengths, self._summed, self._labels)
+        self._summed = self._labels
+        return self._sums
+
+    def labels(self) -> Array:
+        return self._labels
+
+    def _measure(self) -> tuple[Array, Array]:
+        if self._measured is None:
+            self._measured = self.points.measure(self._centroids, self._labels)
+        return self._measured
+
+    def costs(self) -> Array:
+        return self._measure()[0]
+
+    def inertia(self) -> float:
+        return total_of(self.stream.download(self._measure()[1]))
+
+    def fetch(self, rows: View, on_device: bool = False) -> Array | View:
+        if on_device:
+            return gather_rows(self.stream, self.points.values, rows.astype(np.int32))
+        # As many rows as there are clusters fit wherever centroids do.
+        step = max(FETCH_ROWS, 0 if self._sums is None else len(self._centroids))
+        return download_rows(self.stream, self.points.values, rows, step)
+
+
+def total_of(subtotals: View) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.ascontiguousarray(subtotals).sum())

@@ -1,0 +1,71 @@
+"""Maps every row of a source through a matrix, a piece at a time."""
+
+from collections.abc import Generator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from ferrule.algorithms.pca.covariance import checked
+from ferrule.core.context import Work
+from ferrule.core.loader import Chunk, Feed
+from ferrule.core.sizing import new_results, rows_at_a_time
+from ferrule.errors import InputError
+from ferrule.ops.common.metrics import Floats
+from ferrule.ops.pca.project import Affine, map_rows
+from ferrule.runtime import Array
+
+_PIECE_VALUES = 1 << 27
+_RESULT_VALUES = 1 << 24
+
+
+class Projection:
+    """(row - before) @ matrix + after, for the one source of `work`. `action` is for messages."""
+
+    def __init__(
+        self, work: Work, action: str, before: Floats, matrix: Floats, after: Floats
+    ) -> None:
+        self.work, self.action, self.parts = work, action, (before, matrix, after)
+        self.feed = feed = Feed(work, work.sources[0])
+        width, self.columns = matrix.shape
+        if feed.width != width:
+            raise InputError(
+                f"{action}: the rows of {feed.source.name} have width {feed.width:,}, but this PCA "
+                f"takes width {width:,} to {self.columns:,}. Pass rows of width {width:,}."
+            )
+
+    def whole(self) -> Any:
+        """The result, on the host or on the caller's stream."""
+        shape = self.feed.rows, self.columns
+        what = f"{self.action}: {shape[0]:,} x {shape[1]:,} values"
+        [result] = new_results(self.work, shape, [np.float64], what, "Pass fewer rows at a time.")
+        for _ in self.pieces(result):
+            pass
+        return result
+
+    def pieces(self, result: Any = None) -> Generator[tuple[int, Any], None, None]:
+        """Each piece's first row number and values, which lie in `result` if that is given."""
+        work, feed, columns = self.work, self.feed, self.columns
+        fixed, per_row = sum(part.nbytes for part in self.parts), 1 + work.blocking * 8 * columns
+        size = rows_at_a_time(
+            work,
+            min(feed.rows, _PIECE_VALUES // feed.width, _RESULT_VALUES // columns),
+            lambda size: fixed + feed.chunk_bytes(size) + size * per_row,
+            f"{self.action} rows of width {feed.width:,}",
+        )
+        affine = Affine(*(work.stream.upload(np.ascontiguousarray(part)) for part in self.parts))
+        with closing(feed.chunks(size)) as chunks:
+            for chunk in chunks:
+                first, count = chunk.first, len(chunk.values)
+                target = np.empty((count, columns)) if result is None else result[first:][:count]
+                self._fill(target, chunk, affine)
+                work.report("Projecting", first + count, feed.rows)
+                yield first, target
+        feed.warn_of_skipped()
+
+    def _fill(self, target: Any, chunk: Chunk, affine: Affine) -> None:
+        stream = self.work.stream
+        mapped = target if isinstance(target, Array) else stream.empty(target.shape, np.float64)
+        map_rows(stream, chunk.values, checked(self.feed, chunk), affine, mapped)
+        if mapped is not target:
+            stream.copy(target, mapped)

@@ -1,0 +1,123 @@
+"""The best k values of each row of a matrix."""
+
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ferrule.core.arguments import whole_number
+from ferrule.core.context import DeviceSpec, Memory, Work, on_host
+from ferrule.core.loader import NONE, Chunk, Feed
+from ferrule.core.progress import Progress
+from ferrule.core.results import RowShaped, table_of
+from ferrule.core.sizing import new_results, rows_at_a_time
+from ferrule.errors import InputError
+from ferrule.ops.top_k import Selection
+from ferrule.ops.top_k.plan import MAX_COLUMNS
+from ferrule.runtime import Array, Stream
+from ferrule.tables import open_source, take
+
+# Scores that have to be uploaded or worked through on the CPU go in pieces of about this size.
+_PIECE_BYTES = 256 << 20
+_MOST_WORKING_BYTES = 2 << 30
+
+
+class TopK(RowShaped):
+    """The best values of each row, best first.
+
+    `indices` (int64) and `values` (of the scores' type) are rows x k: NumPy arrays, or
+    `ferrule.Array`s if the call was given a stream. Past the end of a row, they are padded with -1
+    and with the type's worst value.
+    """
+
+    def __init__(self, indices: Any, values: Any, ids: pa.ChunkedArray | None) -> None:
+        self.indices, self.values, self._ids = indices, values, ids
+
+    def to_arrow(self) -> pa.Table:
+        """One line for each row and rank. Padding is left out."""
+        indices, values = on_host(self.indices), on_host(self.values)
+        row, place = np.nonzero(indices >= 0)
+        value = values[row, place]
+        return table_of(
+            {
+                "row": np.ascontiguousarray(row),
+                "rank": place + 1,
+                "index": indices[row, place],
+                "value": value.astype(np.float32) if value.dtype.name == "bfloat16" else value,
+                "id": None if self._ids is None else take(self._ids, np.ascontiguousarray(row)),
+            }
+        )
+
+    def __repr__(self) -> str:
+        rows, k = self.indices.shape
+        return f"<TopK: {rows:,} rows x {k:,}, {self.values.dtype}>"
+
+
+def top_k(
+    scores: Any,
+    k: int,
+    *,
+    largest: bool = True,
+    device: DeviceSpec = "auto",
+    memory: Memory = None,
+    progress: Progress = False,
+    stream: Stream | None = None,
+) -> TopK:
+    """The `k` largest (or smallest) values of each row and their columns, as a stable sort gives.
+
+    Ties go to the lower column. Infinities are ordinary values; a NaN is refused.
+    """
+    k = whole_number(k, "k")
+    if not isinstance(largest, bool | np.bool_):
+        raise InputError(f"largest is {largest!r}, but must be True or False")
+    with (
+        open_source(scores, any_width=True) as source,
+        Work(source, device=device, memory=memory, progress=progress, stream=stream) as work,
+    ):
+        feed = Feed(work, source, any_width=True)
+        if feed.width > MAX_COLUMNS:
+            raise InputError(
+                f"top_k: the rows of {source.name} have {feed.width:,} values, and the limit is "
+                f"{MAX_COLUMNS:,}. Take the best of each part of a row, then the best of those."
+            )
+        what = f"the best {k:,} of each of {feed.rows:,} rows"
+        results = new_results(work, (feed.rows, k), [np.int64, feed.dtype], what, "Lower k.")
+        _select(feed, k, bool(largest), results)
+        feed.warn_of_skipped()
+        indices, values = results
+        return TopK(indices, values, source.ids())
+
+
+def _select(feed: Feed, k: int, largest: bool, results: list[Any]) -> None:
+    work, stream = feed.work, feed.work.stream
+    rows = min(feed.rows, max(1, _PIECE_BYTES // max(feed.bytes_per_row, 1)))
+    selection = Selection(stream, rows, feed.width, feed.dtype, k, largest)
+    per_row = selection.bytes_per_row + 1 + work.blocking * k * (8 + feed.dtype.itemsize)
+    size = rows_at_a_time(
+        work,
+        min(rows, _MOST_WORKING_BYTES // per_row, selection.most_rows),
+        lambda size: size * per_row + feed.chunk_bytes(size),
+        f"select {k:,} from rows of {feed.width:,} values",
+    )
+    with closing(feed.chunks(size)) as chunks:
+        for chunk in chunks:
+            span = slice(chunk.first, chunk.first + len(chunk.values))
+            _select_chunk(feed, selection, chunk, [result[span] for result in results])
+            work.report("Selecting", span.stop, feed.rows)
+
+
+def _select_chunk(feed: Feed, selection: Selection, chunk: Chunk, targets: list[Any]) -> None:
+    stream = feed.work.stream
+    parts = [t if isinstance(t, Array) else stream.empty(t.shape, t.dtype) for t in targets]
+    broken = stream.upload(chunk.broken_flags()) if len(chunk.broken) else None
+    flawed = NONE
+    if (first_nans := selection.run(chunk.values, broken, *parts)) is not None:
+        flawed = np.flatnonzero(first_nans >= 0).astype(np.int32)
+        if not feed.source.skip_invalid and not (chunk.broken < flawed[0]).any():
+            cause = f"holds a NaN in column {first_nans[flawed[0]]}, which has no rank"
+            raise feed.source.invalid_row(chunk.first + int(flawed[0]), cause)
+    feed.account_for(chunk, flawed)
+    if feed.work.blocking:
+        for target, part in zip(targets, parts, strict=True):
+            stream.copy(target, part)

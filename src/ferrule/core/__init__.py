@@ -1,0 +1,1 @@
+"""What every call shares: its context, loading, filters, sizing, progress and results."""

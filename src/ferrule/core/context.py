@@ -1,0 +1,127 @@
+"""The setting of one call: its device, stream, memory limit and progress, and their clean-up."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ferrule.core.arguments import size_text
+from ferrule.core.devices import choose_device, default_device
+from ferrule.core.progress import Bars, Progress, Report, silent
+from ferrule.errors import InputError, OutOfMemoryError
+from ferrule.runtime import Array, Budget, Device, Stream, parse_bytes
+from ferrule.tables import Source, open_source
+
+DeviceSpec = str | Device
+Memory = int | str | None
+
+# Asking the driver what is free takes longer than a small search, which is simply tried.
+_SMALL_BYTES = 128 << 20
+
+
+class Work:
+    """Opens the `inputs` as `sources`. `home` is the device of an index that the call uses.
+
+    `like` stands for that index's rows when the inputs are opened.
+    If the call fails, its work is finished before the error goes on.
+    """
+
+    def __init__(
+        self,
+        *inputs: object,
+        device: DeviceSpec = "auto",
+        memory: Memory = None,
+        progress: Progress = False,
+        stream: Stream | None = None,
+        home: Device | None = None,
+        like: Source | None = None,
+    ) -> None:
+        self.limit = None if memory is None else parse_bytes(memory)
+        self.blocking = stream is None
+        self.report: Report = progress if callable(progress) else silent
+        self._closers: list[Callable[[], object]] = []
+        self.sources: list[Source] = []
+        try:
+            for given in inputs:
+                self.sources.append(open_source(given, like=next(iter(self.sources), like)))
+                self.on_close(self.sources[-1].close)
+            self.device = choose_device(device, stream, home, self.sources)
+            if stream is None and self.limit is not None:
+                stream = self.device.stream(budget=Budget(self.limit))
+                self.on_close(stream.close)
+            self.stream = self.device.streams[0] if stream is None else stream
+            if progress is True:
+                self.report = bars = Bars()
+                self.on_close(bars.close)
+        except BaseException:
+            self._close()
+            raise
+
+    def on_close(self, close: Callable[[], object]) -> None:
+        self._closers.append(close)
+
+    def _close(self) -> None:
+        if self._closers:
+            close = self._closers.pop()
+            try:
+                close()
+            finally:
+                self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if error is not None:
+                self.stream.synchronize()
+        except Exception as failure:
+            if error is not None and failure is not error:
+                error.add_note(f"Waiting for the stream failed too: {failure}")
+        finally:
+            self._close()
+
+    def available(self, wanted: int) -> int:
+        """The device memory that this call may plan with, if it could use `wanted` bytes."""
+        limits = [] if self.limit is None else [self.limit]
+        if (budget := self.stream.budget) is not None:
+            self.stream.synchronize()  # so that pending frees count as free
+            limits.append(budget.limit - budget.used)
+        if min([wanted, *limits]) > _SMALL_BYTES:
+            limits.append(self.device.free_memory() * 7 // 8)
+        return min(limits, default=wanted)
+
+    def too_little_memory(self, action: str, available: int, least: int) -> Exception:
+        """The refusal of a plan that needs `least` bytes."""
+        if available == self.limit:
+            rounded = size_text(available)
+            given = rounded if parse_bytes(rounded) == available else available
+            return InputError(
+                f"memory={given} is too little to {action}. "
+                f"The least that works is {size_text(least)}."
+            )
+        return OutOfMemoryError(
+            f"{size_text(max(available, 0))} is free on {self.device.name}, too little to "
+            f"{action}. Free some or raise the stream's budget: {size_text(least)} is needed."
+        )
+
+    def deliver(self, values: NDArray[Any]) -> Any:
+        """A result in the form the caller asked for: as it is, or on the caller's stream."""
+        return values if self.blocking else self.stream.upload(values)
+
+
+def check_result_fits(size: int, what: str, way_out: str) -> None:
+    """Refuses a result of `size` bytes that host memory cannot hold."""
+    if size > _SMALL_BYTES and size > (free := default_device("cpu").free_memory()):
+        raise OutOfMemoryError(
+            f"{what} would take {size_text(size)}, but {size_text(free)} of host memory is free. "
+            f"{way_out}"
+        )
+
+
+def on_host(values: Array | NDArray[Any]) -> NDArray[Any]:
+    """A result's array in host memory."""
+    if isinstance(values, np.ndarray):
+        return values
+    return values.device.streams[0].download(values)

@@ -1,0 +1,252 @@
+"""Brings a source's rows to the device, whole or in chunks, and deals with its invalid rows."""
+
+import threading
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ferrule.core.context import Work
+from ferrule.core.notices import warn_of_skipped
+from ferrule.errors import InputError
+from ferrule.ops.common.kernels import on_gpu, row_blocks
+from ferrule.ops.common.metrics import flaw_of
+from ferrule.ops.exact.batch import Numbers
+from ferrule.runtime import Array, Stream
+from ferrule.runtime.interop import device_matrix
+from ferrule.tables import Batch, Source
+from ferrule.tables.limits import check_width
+
+Mask = NDArray[np.bool_]
+
+NONE: Numbers = np.empty(0, np.int32)
+_BATCH_BYTES = 128 << 20
+_VIEW_BYTES = 512 << 20
+
+
+class Chunk(NamedTuple):
+    """Consecutive rows on the device. `broken` ones could not be read, the first for `cause`."""
+
+    first: int
+    values: Array
+    broken: Numbers = NONE
+    cause: str | None = None
+
+    def chosen(self, mask: Mask | None) -> Numbers | None:
+        """The rows that were read and that a mask over the whole source passes. None is all."""
+        if mask is None and not len(self.broken):
+            return None
+        count = len(self.values)
+        passed = np.ones(count, bool) if mask is None else mask[self.first :][:count].copy()
+        passed[self.broken] = False
+        return np.flatnonzero(passed).astype(np.int32)
+
+    def broken_flags(self) -> NDArray[np.uint8]:
+        flags = np.zeros(len(self.values), np.uint8)
+        flags[self.broken] = 1
+        return flags
+
+    def part(self, start: int, stop: int) -> "Chunk":
+        """Rows `start` to `stop` of the whole source, which this chunk holds."""
+        if start == 0 and stop >= len(self.values):
+            return self
+        low, high = np.searchsorted(self.broken, [start, stop])
+        broken = self.broken[low:high] - np.int32(start)
+        return Chunk(start, self.values[start:stop], broken, self.cause if low == 0 else None)
+
+
+class Feed:
+    """One source for the length of one call. `whole` is set once all its rows are on the device."""
+
+    def __init__(
+        self, work: Work, source: Source, whole: Chunk | None = None, *, any_width: bool = False
+    ) -> None:
+        self.work, self.source, self.whole = work, source, whole
+        # Where a search visits only the first of identical rows: that row, for each row.
+        self.twin_of: NDArray[np.int64] | None = None
+        self._skipped: list[NDArray[np.int64]] = []
+        self._warned = False
+        if whole is None and (values := self._borrow()) is not None:
+            work.on_close(values.close)
+            self.whole = Chunk(0, values)
+        if self.whole is None:
+            self.rows, self.width, self.dtype = source.count_rows(), source.width, source.dtype
+        else:
+            (self.rows, self.width), self.dtype = self.whole.values.shape, self.whole.values.dtype
+            check_width(min(self.width, 1) if any_width else self.width, source.name)
+
+    def _borrow(self) -> Array | None:
+        stream, source = self.work.stream, self.source
+        if source.resident is not None:
+            return device_matrix(source.resident, stream=stream, column=source.columns_used or None)
+        matrix = None if on_gpu(stream) else source.matrix
+        return None if matrix is None else stream.borrow(matrix)
+
+    @property
+    def bytes_per_row(self) -> int:
+        """What a row costs on the device. Rows that are there already cost nothing."""
+        return self.width * self.dtype.itemsize if self.whole is None else 0
+
+    def chunk_bytes(self, size: int) -> int:
+        """The device memory that `chunks(size)` takes."""
+        return self.bytes_per_row * (self.rows if size >= self.rows else 2 * size)
+
+    def mask(self, where: Any) -> Mask | None:
+        mask = None if where is None else self.source.mask(where)
+        if mask is not None and len(mask) != self.rows:
+            raise InputError(
+                f"where has {len(mask)} values, but {self.source.name} has {self.rows} rows"
+            )
+        return mask
+
+    def check_width(self, width: int, other: str) -> None:
+        """Refuses these rows as queries for `other`, if its width differs."""
+        if self.width != width:
+            raise InputError(
+                f"the queries ({self.source.name}) have width {self.width}, but the rows of "
+                f"{other} have width {width}. Both must come from the same model."
+            )
+
+    def load(self) -> Chunk:
+        """All rows, which stay on the device for the rest of the call."""
+        if self.whole is None:
+            stream, done = self.work.stream, 0
+            values = stream.empty((self.rows, self.width), self.dtype)
+            broken: list[tuple[int, Numbers, str | None]] = []
+            with closing(self._batches(in_order=False)) as batches:
+                for batch in batches:
+                    count = len(batch.values)
+                    part = values if count == self.rows else values[batch.start :][:count]
+                    stream.copy(part, batch.values)
+                    if len(batch.broken):
+                        rows = (batch.start + batch.broken).astype(np.int32)
+                        broken.append((batch.start, rows, batch.cause))
+                    done += count
+                    self.work.report("Reading", done, self.rows)
+            if done < self.rows:
+                raise _ended_early(done)
+            self.whole = Chunk(0, values)
+            if broken:
+                _, parts, causes = zip(*sorted(broken), strict=True)
+                self.whole = Chunk(0, values, np.concatenate(parts), causes[0])
+        return self.whole
+
+    def chunks(self, size: int) -> Generator[Chunk, None, None]:
+        """All rows, `size` at a time. A chunk is valid until the next is asked for.
+
+        Rows that do not fit in one chunk take two buffers: one fills while the other is used.
+        """
+        if self.whole is not None or size >= self.rows:
+            whole = self.load()
+            for start in range(0, self.rows, size):
+                yield whole.part(start, start + size)
+            return
+        buffers = [self.work.stream.empty((size, self.width), self.dtype) for _ in range(2)]
+        starts, matrix = range(0, self.rows, size), self.source.matrix
+        with (
+            self.work.stream.sibling() as stream,
+            closing(self._batches(in_order=True)) as batches,
+            # A matrix fills both buffers at once, so the copying threads never run dry.
+            ThreadPoolExecutor(1 if matrix is None else 2, "ferrule-upload") as uploader,
+        ):
+            filler = _Filler(stream, batches, matrix)
+
+            def fill(turn: int) -> Future[Chunk]:
+                buffer = buffers[turn % 2][: self.rows - starts[turn]]
+                return uploader.submit(filler.fill, starts[turn], buffer)
+
+            try:
+                coming = deque([fill(0), fill(1)])
+                for turn in range(len(starts)):
+                    yield coming.popleft().result()
+                    if turn + 2 < len(starts):
+                        coming.append(fill(turn + 2))
+            finally:
+                filler.cancelled.set()
+
+    def _batches(self, in_order: bool) -> Generator[Batch, None, None]:
+        source = self.source
+        if (matrix := source.matrix) is not None:
+            yield from (Batch(part.start, matrix[part]) for part in _views_of(matrix))
+        else:
+            yield from (source.batches if in_order else source.unordered_batches)(_BATCH_BYTES)
+
+    def account_for(self, chunk: Chunk, flawed: Numbers, mask: Mask | None = None) -> None:
+        """Refuses or skips the chunk's broken rows that `mask` passes, and its `flawed` ones."""
+        broken = chunk.broken
+        if mask is not None:
+            broken = broken[mask[chunk.first :][broken]]
+        if not len(broken) and not len(flawed):
+            return
+        invalid = np.union1d(broken, flawed).astype(np.int64)
+        if self.source.skip_invalid:
+            self._skipped.append(chunk.first + invalid)
+            return
+        row = int(invalid[0])
+        if row not in broken:
+            cause = flaw_of(self.work.stream.download(chunk.values[row : row + 1]))
+        elif row == chunk.broken[0] and chunk.cause:
+            cause = chunk.cause
+        else:
+            cause = "is null, holds a null or has another length"
+        raise self.source.invalid_row(chunk.first + row, cause)
+
+    def skipped(self) -> NDArray[np.int64]:
+        rows = np.unique(np.concatenate([np.empty(0, np.int64), *self._skipped]))
+        return rows if self.twin_of is None else np.flatnonzero(np.isin(self.twin_of, rows))
+
+    def warn_of_skipped(self) -> None:
+        if self._skipped and not self._warned:
+            self._warned = True
+            warn_of_skipped(self.skipped(), self.source.name)
+
+
+def _views_of(matrix: NDArray[Any]) -> list[slice]:
+    """Views cost no memory, and long copies keep more threads busy."""
+    return row_blocks(len(matrix), matrix.shape[1] * matrix.itemsize, _VIEW_BYTES)
+
+
+def _ended_early(rows: int) -> InputError:
+    return InputError(
+        f"the source ended after {rows:,} rows, sooner than it first said. "
+        "Is another program writing to it?"
+    )
+
+
+class _Filler:
+    """Copies a matrix, or else batches, into chunks whose edges need not match theirs."""
+
+    def __init__(
+        self, stream: Stream, batches: Iterator[Batch], matrix: NDArray[Any] | None
+    ) -> None:
+        self.stream, self.batches, self.matrix = stream, batches, matrix
+        self.batch: Batch | None = None
+        self.cancelled = threading.Event()
+
+    def fill(self, first: int, values: Array) -> Chunk:
+        if self.matrix is not None:
+            rows = self.matrix[first:][: len(values)]
+            for part in takewhile(lambda _: not self.cancelled.is_set(), _views_of(rows)):
+                self.stream.copy(values[part], rows[part])
+            return Chunk(first, values)
+        row, stop, broken, cause = first, first + len(values), [NONE], None
+        while row < stop and not self.cancelled.is_set():
+            batch = self.batch
+            if batch is None or row == batch.start + len(batch.values):
+                batch = self.batch = next(self.batches, None)
+            if batch is None:
+                raise _ended_early(row)
+            low, high = row - batch.start, min(len(batch.values), stop - batch.start)
+            self.stream.copy(values[row - first : row - first + high - low], batch.values[low:high])
+            if len(batch.broken):
+                own = batch.broken[(batch.broken >= low) & (batch.broken < high)]
+                if len(own) and len(broken) == 1 and own[0] == batch.broken[0]:
+                    cause = batch.cause
+                broken += [(own + (batch.start - first)).astype(np.int32)] * (len(own) > 0)
+            row += high - low
+        return Chunk(first, values, np.concatenate(broken) if broken[1:] else NONE, cause)

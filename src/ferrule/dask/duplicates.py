@@ -1,0 +1,125 @@
+"""Duplicates: workers find the similar pairs, and the client groups the rows that have any."""
+
+import math
+from contextlib import closing
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ferrule.algorithms.duplicates.find import Duplicates, checked_similarity, radius_for, twins_in
+from ferrule.algorithms.duplicates.grouping import Grouping
+from ferrule.algorithms.exact.join import Join
+from ferrule.algorithms.exact.within import Found
+from ferrule.core.context import Memory
+from ferrule.core.notices import warn_of_skipped
+from ferrule.core.progress import Progress
+from ferrule.core.results import Rows
+from ferrule.dask.cluster import Client, Cluster, Step
+from ferrule.dask.crossing import Skipped
+from ferrule.dask.pairs import Pairs, find_pairs, merge_pairs
+from ferrule.dask.shards import Shard, cut, joined_ids
+from ferrule.dask.worker import NO_ROWS, Placement, ShardFeed, union, working
+from ferrule.ops.common.metrics import Metric
+from ferrule.tables import from_numpy
+from ferrule.tables.buffers import to_numpy
+from ferrule.tables.parts import Chunk, Spill
+
+
+class _Twins(NamedTuple):
+    """Rows that equal an earlier row of their shard, and that row. They need no search."""
+
+    rows: Rows
+    firsts: Rows
+
+
+def _find_twins(placement: Placement, shard: Shard) -> _Twins:
+    with working(placement) as work:
+        feed = ShardFeed(work, shard)
+        twin_of = twins_in(feed, Join(feed, feed, Metric.COSINE, None).division.rows)
+    rows = np.flatnonzero(twin_of != np.arange(len(twin_of)))
+    return _Twins(rows + shard.start, twin_of[rows] + shard.start)
+
+
+def _compare_shards(placement: Placement, earlier: Shard, later: Shard, radius: float) -> Pairs:
+    with working(placement) as work:
+        rows = ShardFeed(work, later)
+        asked = rows if earlier.start == later.start else ShardFeed(work, earlier)
+        join = Join(rows, asked, Metric.COSINE, later.passing())
+        found = find_pairs(join, radius, earlier.passing(), (earlier.start, later.start))
+    return Pairs(found, None, Skipped(rows.left_out()))
+
+
+def _find_all_twins(cluster: Cluster, shards: list[Shard]) -> _Twins:
+    """Also takes the twins out of the shards.
+
+    They pass through the client because they depend on the memory at hand: were they found again
+    after a worker's death, tasks could disagree about them.
+    """
+    tasks = (cluster.deal(_find_twins, cluster.placement, shard) for shard in shards)
+    found = list(cluster.each(tasks, "Reading", len(shards)))
+    for shard, twins in zip(shards, found, strict=True):
+        if len(twins.rows):
+            distinct = np.ones(shard.count_rows(), bool)
+            distinct[twins.rows - shard.start] = False
+            shard.restrict(distinct)
+    return _Twins(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _collect_pairs(
+    cluster: Cluster, shards: list[Shard], radius: float, spill: Spill
+) -> tuple[list[Chunk], Rows, Rows]:
+    """The pairs by query, the rows that are in any, and the rows that were skipped."""
+
+    def step(index: int) -> Step:
+        parts = [
+            cluster.deal(_compare_shards, cluster.placement, shards[index], later, radius)
+            for later in shards[index:]
+        ]
+        return Step(parts, cluster.merged(partial(merge_pairs, metric=Metric.COSINE), parts))
+
+    chunks, paired, skipped = [], NO_ROWS, NO_ROWS
+    total = len(shards) * (len(shards) + 1) // 2
+    for found, _, left_out in cluster.results(map(step, range(len(shards))), "Searching", total):
+        paired = union([paired, found.query, found.neighbor])
+        skipped = union([skipped, left_out.rows])
+        chunks.append(spill.keep(pa.record_batch([*map(from_numpy, found)], Found._fields)))
+    return chunks, paired, skipped
+
+
+def duplicates(
+    client: Client,
+    data: Any,
+    *,
+    similarity: float = 0.95,
+    device: str = "auto",
+    memory: Memory = None,
+    progress: Progress = False,
+) -> Duplicates:
+    """`ferrule.duplicates` on a cluster, with the same answer."""
+    radius = radius_for(checked_similarity(similarity))
+    with (
+        Cluster(client, data, device=device, memory=memory, progress=progress) as cluster,
+        closing(Spill()) as spill,
+    ):
+        # Each pair of shards is a task.
+        shards = cut(cluster.sources[0], math.ceil(2 * math.sqrt(cluster.tasks_wanted)))
+        twins = _find_all_twins(cluster, shards)
+        chunks, paired, skipped = _collect_pairs(cluster, shards, radius, spill)
+        invalid = np.isin(twins.firsts, skipped)
+        warn_of_skipped(union([skipped, twins.rows[invalid]]), cluster.sources[0].name)
+        twins = _Twins(twins.rows[~invalid], twins.firsts[~invalid])
+
+        # Rows are grouped by their places among those that have a duplicate.
+        rows = union([paired, *twins])
+        twin_of = np.arange(len(rows))
+        twin_of[rows.searchsorted(twins.rows)] = rows.searchsorted(twins.firsts)
+        grouping = Grouping(twin_of)
+        for chunk in chunks:
+            query, neighbor, value = map(to_numpy, chunk().columns)
+            grouping.add(Found(rows.searchsorted(query), rows.searchsorted(neighbor), value))
+
+        tasks = (cluster.deal(Shard.ids_at, shard, shard.own(rows)) for shard in shards)
+        ids = joined_ids(list(cluster.each(tasks)))
+        return Duplicates(grouping, NO_ROWS, None if ids is None else ids.values, rows)

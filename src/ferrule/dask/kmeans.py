@@ -1,0 +1,157 @@
+"""K-means: workers label their rows and sum their clusters, and the client moves the centroids."""
+
+import hashlib
+from functools import reduce
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ferrule.algorithms.kmeans import KMeans, Pass, Request, Settings, fetch_rows, one_pass
+from ferrule.algorithms.kmeans.fit import fit_rows
+from ferrule.algorithms.kmeans.rows import total_of
+from ferrule.core.context import Memory, Work
+from ferrule.core.notices import warn_of_skipped
+from ferrule.core.progress import Progress
+from ferrule.dask.cluster import Client, Cluster, Step
+from ferrule.dask.holding import Held
+from ferrule.dask.shards import cut
+from ferrule.ops.common.metrics import Metric
+from ferrule.ops.kmeans.assign.centroids import download_centroids
+from ferrule.ops.kmeans.assign.points import Extent, subtotals
+from ferrule.ops.kmeans.update import Sums
+from ferrule.ops.kmeans.update.grid import Grid
+from ferrule.runtime import Array, Stream
+
+View = NDArray[Any]
+
+
+class _Survey(NamedTuple):
+    extent: Extent
+    invalid: View
+
+
+class _Totals(NamedTuple):
+    """Exact sums and sizes of the clusters. `digest` tells whether any label has changed."""
+
+    digits: View
+    sizes: View
+    digest: bytes
+
+
+def _survey(found: Pass) -> _Survey:
+    return _Survey(found.extent, np.flatnonzero(found.labels < 0))
+
+
+def _totals(found: Pass, clusters: int) -> _Totals:
+    assert found.digits is not None
+    sizes = np.bincount(found.labels + 1, minlength=clusters + 1)[1:]
+    return _Totals(found.digits, sizes, hashlib.sha256(found.labels.data).digest())
+
+
+def _add(*parts: _Totals) -> _Totals:
+    digits, sizes, digests = zip(*parts, strict=True)
+    digest = hashlib.sha256(b"".join(digests)).digest()
+    return _Totals(reduce(np.add, digits), reduce(np.add, sizes), digest)
+
+
+class _RemoteRows:
+    """K-means' `Rows`. Labels and costs stay on the workers until they are asked for."""
+
+    def __init__(self, cluster: Cluster, stream: Stream, metric: Metric) -> None:
+        source = cluster.sources[0]
+        self.stream, self.count, self.width = stream, source.count_rows(), source.width
+        self._cluster, self._metric, self._digest = cluster, metric, b""
+        # A task that moves to an idle worker must read its rows again, so all get equal shares.
+        self._shards = cut(source, cluster.workers, multiple=cluster.workers)
+        self._held = [cluster.deal(Held, shard, turn=n) for n, shard in enumerate(self._shards)]
+        self._start_pass(Request(metric))
+        tasks = (cluster.submit(_survey, found) for found in self._passes)
+        surveys = list(cluster.each(tasks, "Reading", len(self._shards)))
+        self.invalid: View = np.concatenate(
+            [
+                found.invalid + shard.start
+                for found, shard in zip(surveys, self._shards, strict=True)
+            ]
+        )
+        extent = reduce(Extent.merged, (found.extent for found in surveys))
+        self._grid = Grid.covering(extent, self.count, source.dtype, metric)
+
+    def _apply(self, index: int, *call: Any) -> Any:
+        cluster = self._cluster
+        return cluster.deal(Held.apply, self._held[index], cluster.placement, *call, turn=index)
+
+    def _start_pass(self, request: Request) -> None:
+        sent = self._cluster.send(request)
+        self._passes = [self._apply(index, one_pass, sent) for index in range(len(self._held))]
+        self._gathered: dict[str, View] = {}
+
+    def _request(self, centroids: Array, grid: Grid | None) -> Request:
+        return Request(self._metric, download_centroids(self.stream, centroids, self.width), grid)
+
+    def assign(self, centroids: Array) -> None:
+        self._start_pass(self._request(centroids, None))
+
+    def expect(self, centroids: Array) -> None:
+        """A pass is too dear to make on a guess."""
+
+    def assign_and_sum(self, centroids: Array) -> Sums:
+        cluster, stream = self._cluster, self.stream
+        self._start_pass(self._request(centroids, self._grid))
+        parts = [cluster.submit(_totals, found, len(centroids)) for found in self._passes]
+        digits, sizes, digest = cluster.result(Step(parts, cluster.merged(_add, parts)))
+        moved, self._digest = digest != self._digest, digest
+        sizes = stream.upload(np.append(sizes, moved))
+        return Sums(stream, self._metric, self._grid, stream.upload(digits), sizes)
+
+    def _gather(self, name: str) -> View:
+        if name not in self._gathered:
+            tasks = (self._cluster.submit(attrgetter(name), found) for found in self._passes)
+            self._gathered[name] = np.concatenate(list(self._cluster.each(tasks)))
+        return self._gathered[name]
+
+    def labels(self) -> View:
+        return self._gather("labels")
+
+    def costs(self) -> View:
+        return self._gather("costs")
+
+    def inertia(self) -> float:
+        return total_of(subtotals(self.costs()))
+
+    def fetch(self, rows: View, on_device: bool = False) -> Array | View:
+        wanted = [shard.own(rows.astype(np.int64)) - shard.start for shard in self._shards]
+        tasks = (self._apply(n, fetch_rows, own) for n, own in enumerate(wanted) if len(own))
+        values: View = np.concatenate(list(self._cluster.each(tasks)))
+        return self.stream.upload(values) if on_device else values
+
+
+def kmeans(
+    client: Client,
+    data: Any,
+    clusters: int,
+    *,
+    metric: str = "euclidean",
+    init: Any = "k-means++",
+    iterations: int = 100,
+    tolerance: float = 1e-4,
+    seed: int = 0,
+    device: str = "auto",
+    memory: Memory = None,
+    progress: Progress = False,
+) -> KMeans:
+    """`ferrule.kmeans` on a cluster, with the same labels from the same start."""
+    settings = Settings.checked(clusters, metric, init, iterations, tolerance, seed)
+    with (
+        Cluster(client, data, device=device, memory=memory, progress=progress) as cluster,
+        # The client takes the means, and need not have the workers' GPU for that.
+        Work(device="cpu" if device == "cpu" else "auto", progress=cluster.report) as work,
+    ):
+        source = cluster.sources[0]
+        settings.check_rows(source.count_rows(), source.count_rows(), source.name)
+        settings.check_width(source.width, source.name)
+        settings = settings.aligned(source.columns_used)
+        ids, rows = source.ids(), _RemoteRows(cluster, work.stream, settings.metric)
+        warn_of_skipped(rows.invalid, source.name)
+        return fit_rows(work, rows, settings, ids, source)

@@ -1,0 +1,115 @@
+"""Turns this package's .cu files, and its NumPy functions, into work on a stream."""
+
+import functools
+import itertools
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ferrule.errors import FerruleError
+from ferrule.runtime import Array, Event, Kernel, Stream
+
+ELEMENTS_PER_TASK = 1 << 26  # on the CPU: few enough that an interrupt is felt quickly
+
+_FOLDER = Path(__file__).parent
+_INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
+_ELEMENTS = {
+    "int8": "int8",
+    "uint8": "u8",
+    "int16": "short",
+    "uint16": "u16",
+    "int32": "int",
+    "uint32": "unsigned",
+    "int64": "i64",
+    "uint64": "u64",
+    "float16": "Float16",
+    "bfloat16": "BFloat16",
+    "float32": "float",
+    "float64": "double",
+}
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def on_gpu(stream: Stream) -> bool:
+    return stream.device.kind == "cuda"
+
+
+def _gather_headers(source: str, folder: Path, found: dict[str, str]) -> dict[str, str]:
+    for name in _INCLUDE.findall(source):
+        if name not in found:
+            path = folder / name if (folder / name).exists() else _FOLDER / "include" / name
+            found[name] = path.read_text(encoding="utf-8")
+            _gather_headers(found[name], folder, found)
+    return found
+
+
+@functools.cache
+def gpu_kernel(file: str, name: str, **defines: int | str) -> Kernel:
+    """Kernel `name` of a file such as "exact/scan/scan.cu". Headers come from its folder or include/."""
+    path = _FOLDER / file
+    source = path.read_text(encoding="utf-8")
+    options = tuple(f"-D{key}={value}" for key, value in sorted(defines.items()))
+    return Kernel(source, name, options=options, headers=_gather_headers(source, path.parent, {}))
+
+
+def team_lanes(width: int) -> int:
+    """How many threads share one vector in subwarp.cuh."""
+    return 8 if width <= 256 else 32
+
+
+@functools.cache
+def team_kernel(file: str, name: str, dtype: np.dtype[Any], width: int, **defines: int) -> Kernel:
+    """A kernel that reads vectors of this type and width through subwarp.cuh."""
+    return gpu_kernel(file, name, ELEMENT=_ELEMENTS[dtype.name], LANES=team_lanes(width), **defines)
+
+
+def team_blocks(teams: int, width: int, threads: int = 256) -> int:
+    """The thread blocks that give `teams` teams."""
+    return ceil_div(teams * team_lanes(width), threads)
+
+
+def padded_width(width: int) -> int:
+    """The length of the float64 vectors that kernels keep for themselves."""
+    return ceil_div(width, 128) * 128
+
+
+# A device remembers its kernels, so a kernel per closure would keep the closure's arrays alive.
+_tasks: dict[int, Callable[..., object]] = {}
+_task_numbers = itertools.count()
+
+
+@functools.cache
+def _task_kernel(name: str, reads: int, writes: int) -> Kernel:
+    signature = ", ".join(["long long"] + ["const void*"] * reads + ["void*"] * writes)
+    return Kernel(
+        None, name, signature=signature, cpu=lambda number, *views: _tasks.pop(number)(*views)
+    )
+
+
+def run_on_cpu(
+    stream: Stream,
+    function: Callable[..., object],
+    *,
+    reads: Sequence[Array | None] = (),
+    writes: Sequence[Array | None] = (),
+) -> Event:
+    """Queues `function(*reads, *writes)`, which gets NumPy views, on a stream of the CPU device."""
+    kernel, number = _task_kernel(function.__name__, len(reads), len(writes)), next(_task_numbers)
+    _tasks[number] = function
+    try:
+        return stream.launch(kernel, 1, 1, number, *reads, *writes)
+    except FerruleError:
+        _tasks.pop(number, None)
+        raise
+
+
+def row_blocks(count: int, width: int, elements: int = 1 << 16) -> list[slice]:
+    """Slices of `count` rows whose float64 temporaries stay in a core's cache."""
+    step = max(1, elements // width)
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]

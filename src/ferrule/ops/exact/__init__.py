@@ -1,0 +1,1 @@
+"""The steps of an exact search: quantize, scan, refine and merge."""

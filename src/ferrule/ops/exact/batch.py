@@ -1,0 +1,116 @@
+"""What the steps of an exact search hand to each other."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ferrule.ops.common.metrics import Metric
+from ferrule.runtime import Array, Stream
+
+TILE_ROWS = 256
+TILE_QUERIES = 128
+LINE_BYTES = 128
+
+Precision = Literal["int8", "float16", "float32"]
+Numbers = NDArray[np.int32]
+
+
+def code_bytes(width: int, precision: Precision) -> int:
+    """The size of one rounded vector."""
+    if precision == "float32":
+        return 4 * (width + 2)
+    size = width * (1 if precision == "int8" else 2)
+    return -(-size // LINE_BYTES) * LINE_BYTES
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """Vectors are rounded as (vector - centre) * scale, after normalising under cosine."""
+
+    metric: Metric
+    centre: Array
+    scale: float
+    precision: Precision
+
+
+@dataclass(frozen=True, slots=True)
+class RoundedRows:
+    """Some of the rows of `values`, ready to be scanned. Row numbers count within `values`."""
+
+    values: Array
+    frame: Frame
+    count: int  # positions in the rounded copy
+    flawed: Numbers  # rows left out as unusable, in order
+    codes: Array
+    terms: Array  # by position: the error terms on a GPU, and the row's number
+    tile_terms: Array | None = None
+    lengths: Array | None = None  # by row number, under cosine on a GPU
+    # The arrays of the last search for few queries, which the next one need not allocate again.
+    spare: deque[tuple["RoundedQueries", Array]] = field(default_factory=lambda: deque(maxlen=1))
+
+    @property
+    def width(self) -> int:
+        return self.values.shape[1]
+
+    @property
+    def tiles(self) -> int:
+        return -(-self.count // TILE_ROWS)
+
+
+@dataclass(frozen=True, slots=True)
+class RoundedQueries:
+    """A batch of queries: all of a matrix, or its rows `slots`."""
+
+    count: int
+    slots: Array | None
+    exact: Array  # float64, normalised under cosine
+    codes: Array
+    terms: Array | None
+    cost_lines: Array
+    limits: Array  # the highest cost that can still be in the answer; -inf for a flawed query
+    tally: Array  # the batch's counters: see Tally
+
+
+class Tally(NamedTuple):
+    """A batch's counters, in the order of tally.cuh."""
+
+    pairs: int  # asked for since the last merge; those past the capacity were not taken
+    unfinished: int  # queries with rows left for another round
+    deferred: int  # queries with too many rows for their list
+    flawed: int  # queries that are not searched
+
+    @classmethod
+    def read(cls, stream: Stream, queries: RoundedQueries) -> "Tally":
+        return cls(*stream.download(queries.tally).tolist())
+
+    @classmethod
+    def reset(cls, stream: Stream, queries: RoundedQueries) -> None:
+        stream.copy(queries.tally, np.zeros(len(cls._fields), np.uint64))
+
+
+PAIRS, UNFINISHED, DEFERRED, FLAWED = range(len(Tally._fields))
+
+
+class OwnRows(IntEnum):
+    """What a query that is also a row may not be paired with. Numbered as in take.cu."""
+
+    KEEP_ALL = 0
+    DROP_OWN = 1
+    DROP_UP_TO_OWN = 2
+
+
+class Pairs:
+    """Pairs of a query and a row that await their exact distance, grouped by query."""
+
+    BYTES = 16
+
+    def __init__(self, stream: Stream, queries: int, capacity: int) -> None:
+        self.capacity = capacity
+        self.queries = stream.empty((capacity,), np.int32)
+        self.rows = stream.empty((capacity,), np.int32)
+        self.distances = stream.empty((capacity,), np.float64)
+        self.spans = stream.empty((queries, 2), np.int32)  # each query's first pair, and how many

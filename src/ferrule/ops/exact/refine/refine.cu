@@ -1,0 +1,18 @@
+// The exact value of the metric for a list of pairs, one team per pair.
+#include "tally.cuh"
+#include "subwarp.cuh"
+
+extern "C" __global__ void __launch_bounds__(256, 4)
+measure(int metric, const double* queries, const void* rows, const double* lengths, int width,
+        const int* pair_queries, const int* pair_rows, int capacity, const u64* tally,
+        double* distances) {
+  i64 count = min(i64(tally[PAIRS]), i64(capacity));
+  for (i64 pair = team_index(); pair < count; pair += team_count()) {
+    i64 row = pair_rows[pair];
+    double distance =
+        exact_distance(metric, queries + i64(pair_queries[pair]) * padded_width(width),
+                       static_cast<const Element*>(rows) + row * width, width,
+                       metric == COSINE ? lengths[row] : 1);
+    if (team_lane() == 0) distances[pair] = distance;
+  }
+}

@@ -1,0 +1,147 @@
+"""Pure planning for the scan: which rows to visit when, and how large a batch's lists may be."""
+
+import functools
+from typing import NamedTuple
+
+from ferrule.ops.common.kernels import ceil_div, padded_width
+from ferrule.ops.exact.batch import TILE_QUERIES, TILE_ROWS, Pairs, Precision, code_bytes
+from ferrule.ops.exact.merge_topk.plan import scratch_bytes
+
+# In the worst case a tile adds this many entries to each of a split's four segments.
+_ENTRIES_PER_TILE = 8
+# Above this many queries the scan is long enough to pay for more stages.
+_FEW_QUERIES = 512
+
+
+class Stage(NamedTuple):
+    """Every `stride`-th of the tiles from `first` to `stop`; on the CPU, of their rows.
+
+    With `skip`, every fourth of those is left out, because the stages before covered it, and the
+    lists are continued. Otherwise they start afresh. With `sample`, only good rows are kept, at
+    least about that many, to get a first limit.
+    """
+
+    first: int
+    stop: int
+    stride: int = 1
+    skip: bool = False
+    sample: int = 0
+
+    @property
+    def tiles(self) -> int:
+        steps = ceil_div(self.stop - self.first, self.stride)
+        return steps - ceil_div(steps, 4) if self.skip else steps
+
+
+class Shape(NamedTuple):
+    """What a plan depends on. `blocks` is how many thread blocks run at once: 0 on the CPU."""
+
+    blocks: int
+    tiles: int
+    width: int
+    precision: Precision
+    k: int
+
+
+class Lists(NamedTuple):
+    """The sizes of one batch's lists."""
+
+    queries: int
+    splits: int
+    capacity: int  # entries in a segment
+    pairs: int
+    safe_tiles: int  # a stage of this many tiles cannot overflow
+
+
+@functools.lru_cache(256)
+def stages_for(shape: Shape, queries: int) -> tuple[Stage, ...]:
+    """Stages spread evenly over all rows, so that no order of the rows can mislead the limit.
+
+    A stage that multiplies the rows seen by g finds about g * k rows within the limit before it.
+    """
+    tiles, k = shape.tiles, shape.k
+    if not shape.blocks:
+        stride = min(max(1, tiles * TILE_ROWS // max(4 * k, 256)), max(8, min(64, 640 // k)))
+        sampled = tiles * TILE_ROWS > 2 * k
+        return (Stage(0, tiles, stride, sample=k + 1),) * sampled + (Stage(0, tiles),)
+    enough = max(k // 2 + 1, min(24, tiles // 16))  # a sampled tile gives four rows
+    if tiles < enough:
+        return (Stage(0, tiles),)
+    if queries <= _FEW_QUERIES:
+        stride = min(tiles // enough, max(4, min(32, 320 // k)))
+        return Stage(0, tiles, stride, sample=k + 1), Stage(0, tiles)
+    stride = 1
+    while tiles // (4 * stride) >= enough:
+        stride *= 4
+    stages = [Stage(0, tiles, stride, sample=k + 1), Stage(0, tiles, max(1, stride // 4))]
+    while stages[-1].stride > 1:
+        stages.append(Stage(0, tiles, stages[-1].stride // 4, skip=True))
+    return tuple(stages)
+
+
+def _splits_for(queries: int, blocks: int, most: int) -> int:
+    """The number of parts to deal the rows into that leaves the fewest multiprocessors idle."""
+    query_tiles = ceil_div(queries, TILE_QUERIES)
+
+    def duration(splits: int) -> float:
+        waves = ceil_div(query_tiles * splits, blocks)
+        return waves / splits * (1 + 0.005 * waves)
+
+    return min(range(1, max(1, min(blocks, most)) + 1), key=duration)
+
+
+class _Costs(NamedTuple):
+    """In bytes. The CPU's include NumPy's temporaries."""
+
+    batch: int
+    query: int
+    entry: int
+    pair: int
+
+
+def _costs(shape: Shape) -> _Costs:
+    codes = code_bytes(shape.width, shape.precision)
+    query = 8 * padded_width(shape.width) + codes + 80
+    if shape.blocks:
+        return _Costs(TILE_QUERIES * codes + 8192, query + scratch_bytes(shape.k), 13, Pairs.BYTES)
+    return _Costs(8192, query + 96 * shape.k, 40, 6 * Pairs.BYTES)
+
+
+def _usual_sizes(shape: Shape) -> tuple[int, int, int]:
+    """Per query: the most entries there can be, and the entries and pairs that nearly always do."""
+    worst = shape.tiles * (4 * _ENTRIES_PER_TILE if shape.blocks else TILE_ROWS)
+    usual = 3072 + 64 * shape.k if shape.blocks else 1280 + 16 * shape.k
+    return worst, min(worst, usual), min(shape.tiles * TILE_ROWS, 256 + 10 * shape.k)
+
+
+def bytes_for(shape: Shape, queries: int) -> int:
+    """The working memory in which this many queries make one batch."""
+    costs, (_, entries, pairs) = _costs(shape), _usual_sizes(shape)
+    return costs.batch + queries * (costs.query + entries * costs.entry + pairs * costs.pair)
+
+
+def batch_size(shape: Shape, memory: int) -> int:
+    """The most queries to search at once."""
+    fitting = (memory - bytes_for(shape, 0)) // (bytes_for(shape, 1) - bytes_for(shape, 0))
+    size = max(1, min(fitting, shape.blocks * TILE_QUERIES if shape.blocks else 2048))
+    return size - size % TILE_QUERIES if size > TILE_QUERIES else size
+
+
+@functools.lru_cache(256)
+def lists_for(shape: Shape, queries: int, memory: int, exhaustive: bool = False) -> Lists:
+    """Lists for a batch of at most `batch_size`. Exhaustive ones use all the memory they can."""
+    costs, (worst, entries, pairs) = _costs(shape), _usual_sizes(shape)
+    spare = max(0, memory - bytes_for(shape, queries)) // queries
+    every_row = shape.tiles * TILE_ROWS
+    more_pairs = min(every_row if exhaustive else 65536 // queries, spare // 4 // costs.pair)
+    pairs = queries * min(every_row, pairs + more_pairs)
+    most_entries = entries + spare * 3 // 4 // costs.entry
+    if not shape.blocks:
+        capacity = min(worst, most_entries) if exhaustive else entries
+        return Lists(queries, 1, capacity, pairs, capacity // TILE_ROWS)
+    # With many segments, each needs room to spare: rows do not spread evenly over them.
+    splits = _splits_for(queries, shape.blocks, min(shape.tiles, most_entries // 256))
+    wanted = worst if exhaustive else max(entries // (4 * splits), 64)
+    full = ceil_div(shape.tiles, splits) * _ENTRIES_PER_TILE
+    capacity = min(wanted, full, most_entries // (4 * splits))
+    return Lists(queries, splits, capacity, pairs, capacity // _ENTRIES_PER_TILE * splits)

@@ -1,0 +1,54 @@
+// Makes one query ready for a scan.
+#pragma once
+#include "quantizer.cuh"
+
+struct QueryArrays {  // as in RoundedQueries
+  double* exact;
+  u8* codes;
+  Terms* terms;
+  CostLine* cost_lines;
+  float* limits;
+};
+
+// A whole team writes query `index`, with the limit for the value `bar`. A flawed query only gets
+// the limit -infinity, and the result is false.
+__device__ inline bool round_query(int metric, const Element* query, int width,
+                                   const double* centre, double scale, double bar, int blocks,
+                                   const QueryArrays& out, int index) {
+  double squared = squared_length(query, width);
+  if (!is_usable(metric, squared)) {
+    if (team_lane() == 0) out.limits[index] = -infinity();
+    return false;
+  }
+
+  // Under inner product the query is not centred, and its product with the centre is the offset.
+  bool product = metric == INNER_PRODUCT;
+  Normaliser normalise(metric == COSINE, sqrt(squared));
+  double* own = out.exact + i64(index) * padded_width(width);
+  double peak = 0, offset = 0, magnitude = 0;
+  for_each_quad(query, width, [&](int at, Quad<double> stored) {
+    Quad<double> q = normalise(stored), c = quad_at(centre, at);
+    *reinterpret_cast<Quad<double>*>(own + at) = q;
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      double y = product ? q.at[j] : q.at[j] - c.at[j], term = product ? y * c.at[j] : -y * y;
+      peak = fmax(peak, fabs(y)), offset += term, magnitude += fabs(term);
+    }
+  });
+  peak = team_max(peak);
+  double own_scale = product ? ldexp(1.0, -ilogb(fmax(peak, 0x1p-400))) : scale;
+  CostLine line{team_sum(offset) + team_sum(magnitude) * SLACK,
+                product ? scale * own_scale : scale * scale / 2};
+
+  Encoder encoder(out.codes, index, TILE_QUERIES, blocks, multiplier_for(float(peak * own_scale)));
+  for_each_quad(query, width, [&](int at, Quad<double> stored) {
+    encoder.add(at, product ? stored : centred(normalise(stored), centre, at), own_scale);
+  });
+  Terms terms = encoder.finish();
+  terms.error = __fmaf_ru(terms.norm, accumulation_error(blocks), terms.error);
+  if (team_lane() == 0) {
+    out.terms[index] = terms, out.cost_lines[index] = line;
+    out.limits[index] = limit_for(metric, bar, line);
+  }
+  return true;
+}

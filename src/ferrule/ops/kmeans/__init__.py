@@ -1,0 +1,1 @@
+"""The steps of k-means: init, assign and update."""

@@ -1,0 +1,44 @@
+"""The fixed-point form in which sums of points are kept."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ferrule.ops.common.kernels import ceil_div
+from ferrule.ops.common.metrics import Metric
+from ferrule.ops.kmeans.assign.points import Extent
+
+MOST_LIMBS = 8
+_FLOAT_BITS = {2: 11, 4: 24, 8: 53}  # by size in bytes
+
+
+class Grid(NamedTuple):
+    """A value below 2^top is cut into `limbs` signed digits of `bits` bits, which are added apart.
+
+    Each limb is an int64 with room for every row's digit, so sums need no carries, never overflow
+    and do not depend on their order. The limbs reach down to the last bit of the smallest value,
+    or at least 240 bits below the largest, and most values have just one digit that is not zero.
+    """
+
+    top: int
+    bits: int
+    limbs: int
+
+    @classmethod
+    def covering(cls, extent: Extent, rows: int, dtype: np.dtype[Any], metric: Metric) -> Self:
+        bits = min(50, 62 - rows.bit_length())
+        if metric is Metric.COSINE:
+            return cls(1, bits, 2)
+        top = max(extent.highest, -960)
+        last = 0 if dtype.kind in "iu" else extent.lowest - _FLOAT_BITS[dtype.itemsize]
+        return cls(top, bits, min(max(ceil_div(top - last, bits), 1), MOST_LIMBS))
+
+    @property
+    def scale(self) -> float:
+        """Turns a value into units of the first limb."""
+        return math.ldexp(1.0, self.bits - self.top)
+
+    @property
+    def radix(self) -> float:
+        return math.ldexp(1.0, self.bits)

@@ -1,0 +1,1 @@
+"""The steps of PCA: covariance, eigenvectors and projection."""

@@ -1,1 +1,0 @@
-"""What all indexes share: their rows, their tuning and their file format."""

@@ -1,0 +1,29 @@
+"""The fixture `scanner`: a device for every way that the scan can run."""
+
+import pytest
+
+from ferrule.core.devices import default_device
+
+_GPU_SCANS = [
+    (sweep, precision)
+    for sweep in ("", "portable", "portable-turing")
+    for precision in ("int8", "float16")
+]
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(None, id="cpu"),
+        *(
+            pytest.param(scan, id=f"{scan[0] or 'native'}-{scan[1]}", marks=pytest.mark.gpu)
+            for scan in _GPU_SCANS
+        ),
+    ],
+    name="scanner",
+)
+def scanner_fixture(request, monkeypatch):
+    if request.param is None:
+        return default_device("cpu")
+    monkeypatch.setenv("FERRULE_SCAN", request.param[0])
+    monkeypatch.setenv("FERRULE_SCAN_PRECISION", request.param[1])
+    return default_device("cuda")

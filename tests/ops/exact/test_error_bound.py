@@ -1,0 +1,103 @@
+"""The error bound itself, against the scores that the scan really produces."""
+
+import numpy as np
+import pytest
+
+from ferrule.ops.common.metrics import parse_metric
+from ferrule.ops.exact import quantize as rounding
+from ferrule.ops.exact import scan
+from ferrule.ops.exact.scan import plan
+from tests.algorithms.exact.test_properties import random_rows
+from tests.algorithms.reference import gaussian
+
+
+def scan_everything(stream, data, queries, metric):
+    """A scan with no limit, which lists every pair."""
+    kind = parse_metric(metric)
+    rows = rounding.round_rows(stream, stream.upload(data), kind)
+    asked = rounding.round_queries(stream, stream.upload(queries), None, rows, kind.worst)
+    shape = scan.shape_for(stream, rows.tiles, rows.width, rows.frame.precision, 1)
+    lists = plan.lists_for(shape, len(queries), 1 << 28, True)
+    candidates = scan.candidates_for(stream)(stream, rows, asked, lists)
+    candidates.scan(plan.Stage(0, rows.tiles))
+    return candidates
+
+
+def true_products(stream, candidates, data, queries, metric):
+    """The products and biases that scores stand for, in extended precision."""
+    frame = candidates.rows.frame
+    x, q = data.astype(np.longdouble), queries.astype(np.longdouble)
+    if metric == "cosine":
+        x, q = (v / np.sqrt((v * v).sum(axis=1, keepdims=True)) for v in (x, q))
+    centre = stream.download(frame.centre)[: data.shape[1]]
+    x = (x - centre) * frame.scale
+    if metric == "inner_product":
+        gains = stream.download(candidates.queries.cost_lines)[:, 1:]
+        return (q * (gains / frame.scale)) @ x.T, np.zeros(len(x))
+    return ((q - centre) * frame.scale) @ x.T, (x * x).sum(axis=1) / 2
+
+
+def share_of_gpu_bound(stream, candidates, products, biases):
+    """The largest error over its bound. An entry holds the best score of eight rows."""
+    rows, terms = candidates.rows, stream.download(candidates.rows.terms)
+    numbers, tiles = terms.view(np.int32)[:, 3], stream.download(rows.tile_terms)
+    assert sorted(numbers) == list(range(rows.count))
+    assert (terms[:, 0] <= biases[numbers]).all()
+    own_tile = tiles[np.arange(rows.count) // 256]
+    assert (own_tile[:, 0] <= terms[:, 0]).all() and (own_tile[:, 1:3] >= terms[:, 1:3]).all()
+    worst, counts = 0, stream.download(candidates.counts)
+    queries = stream.download(candidates.queries.terms).astype(np.float64)
+    for query, entries in enumerate(stream.download(candidates.entries)):
+        entries = entries[np.arange(len(entries))[:, None] < counts[query]]
+        assert len(entries) * 8 == rows.count
+        chunk, bit = entries[:, 1:] >> 8, np.arange(8)
+        positions = chunk // 4 * 32 + bit // 2 * 8 + chunk % 4 * 2 + bit % 2
+        scores = entries[:, :1].view(np.int32 if rows.frame.precision == "int8" else np.float32)
+        _, norm, error, multiplier = queries[query]
+        found = scores / multiplier / own_tile[positions, 3]
+        bound = norm * terms[positions, 2].astype(float) + error * terms[positions, 1].astype(float)
+        excess = (products[query, numbers[positions]] - found) / bound
+        # No row is above its score by more than the bound, and the best is not that far below.
+        worst = max(worst, np.abs(excess.max(axis=1)).max())
+    return worst
+
+
+def share_of_cpu_bound(stream, candidates, products, biases):
+    """Scores include the margin, so they lie above minus the true cost by at most twice it."""
+    count, width = candidates.rows.count, candidates.rows.width
+    scores = stream.download(candidates.scores)[:, :count]
+    assert (stream.download(candidates.numbers)[:, :count] == np.arange(count)).all()
+    rows, queries = (stream.download(v.codes) for v in (candidates.rows, candidates.queries))
+    margin = np.outer(queries[:, -1], rows[:, -1]) + (width + 8) * 2.0**-23 * biases
+    return np.abs((scores - (products - biases)) / margin - 1).max()
+
+
+def share_of_bound(device, data, queries, metric):
+    with device.stream() as stream:
+        candidates = scan_everything(stream, data, queries, metric)
+        share = share_of_gpu_bound if device.kind == "cuda" else share_of_cpu_bound
+        return share(stream, candidates, *true_products(stream, candidates, data, queries, metric))
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_scores_stay_within_the_bound(scanner, seed):
+    rng = np.random.default_rng(seed)
+    rows = random_rows(rng, 512 + 9, int(2 ** rng.uniform(1, 10)))
+    metric = ["euclidean", "cosine", "inner_product"][seed % 3]
+    assert share_of_bound(scanner, rows[9:], rows[:9], metric) <= 1
+
+
+def test_the_bound_is_not_idle(scanner):
+    """In two dimensions errors do line up with vectors, so a much smaller bound would be wrong."""
+    share = share_of_bound(scanner, gaussian(512, 2), gaussian(64, 2, seed=1), "euclidean")
+    assert 0.05 < share <= 1
+
+
+def test_long_sums_of_one_sign_stay_within_the_bound(scanner):
+    """These values are exact in float16, which leaves only the accumulator's own rounding."""
+    rng = np.random.default_rng(0)
+    magnitudes = rng.integers(512, 1025, (128, 8192)) / 1024
+    magnitudes[:, 0] = 1
+    data = np.concatenate([magnitudes, -magnitudes])
+    data[::3] = 0  # so that the centre is zero
+    assert share_of_bound(scanner, data, magnitudes[:3], "inner_product") <= 1

@@ -1,1 +1,0 @@
-from tests.search.scans import scanner_fixture  # noqa: F401

@@ -6,6 +6,7 @@ Names load on first use, so that `import ferrule` and `ferrule --help` cost almo
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ferrule import moved  # noqa: F401
 from ferrule.errors import (
     BudgetError,
     ClosedError,

@@ -44,4 +44,4 @@ class _Importer:
         vars(module)["__getattr__"] = import_module(_MOVED[module.__name__]).__getattribute__
 
 
-sys.meta_path.append(_Importer())  # type: ignore[arg-type]
+sys.meta_path.append(_Importer())

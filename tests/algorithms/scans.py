@@ -5,8 +5,8 @@ import pytest
 from ferrule.core.devices import default_device
 
 _GPU_SCANS = [
-    (sweep, precision)
-    for sweep in ("", "portable", "portable-turing")
+    (mainloop, precision)
+    for mainloop in ("", "portable", "portable-turing")
     for precision in ("int8", "float16")
 ]
 

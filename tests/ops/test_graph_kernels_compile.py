@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ferrule.ops.common.kernels import gpu_kernel, team_kernel
+from ferrule.ops.common.kernels import gpu_kernel, subwarp_kernel
 from ferrule.ops.graph import plan
 from tests.ops.compiling import report_of
 
@@ -12,11 +12,11 @@ from tests.ops.compiling import report_of
 def test_the_graph_kernels(target, width):
     floats, lines = np.dtype(np.float32), plan.lines(width)
     for kernel in (
-        team_kernel("graph/codes.cu", "round_walkers", floats, width, LINES=lines),
-        gpu_kernel("graph/seeds.cu", "choose_seeds", LINES=lines),
-        team_kernel("graph/walk.cu", "walk", floats, width, LINES=lines),
-        gpu_kernel("graph/members.cu", "filter_members"),
-        gpu_kernel("graph/link.cu", "prune"),
+        subwarp_kernel("round_walkers", floats, width, LINES=lines),
+        gpu_kernel("choose_seeds", LINES=lines),
+        subwarp_kernel("walk", floats, width, LINES=lines),
+        gpu_kernel("filter_members"),
+        gpu_kernel("prune"),
     ):
         assert report_of(kernel, target)[1] == 0, kernel
 

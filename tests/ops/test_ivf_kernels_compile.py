@@ -3,19 +3,19 @@
 import numpy as np
 import pytest
 
-from ferrule.ops.common.kernels import gpu_kernel, team_kernel
+from ferrule.ops.common.kernels import gpu_kernel, subwarp_kernel
 from tests.ops.compiling import report_of
 
 FLOATS = np.dtype(np.float32)
 KERNELS = {
-    **{f"estimate {n}": gpu_kernel("ivf/estimate.cu", "estimate", CODES=n) for n in range(4)},
-    "pick": gpu_kernel("ivf/probes.cu", "pick"),
-    "encode": gpu_kernel("ivf/encode.cu", "nearest_entries"),
-    "gather": gpu_kernel("common/gather/gather.cu", "gather"),
-    "padding": gpu_kernel("common/validate/padding.cu", "find_padding"),
-    "finish": team_kernel("ivf/finish.cu", "finish", FLOATS, 384),
-    "place": team_kernel("ivf/place.cu", "place", FLOATS, 100),
-    "vet": team_kernel("common/validate/validate.cu", "vet", FLOATS, 384),
+    **{f"estimate {n}": gpu_kernel("estimate", CODES=n) for n in range(4)},
+    "pick": gpu_kernel("pick"),
+    "encode": gpu_kernel("nearest_entries"),
+    "gather": gpu_kernel("gather"),
+    "padding": gpu_kernel("find_padding"),
+    "finish": subwarp_kernel("finish", FLOATS, 384),
+    "place": subwarp_kernel("place", FLOATS, 100),
+    "validate": subwarp_kernel("validate", FLOATS, 384),
 }
 
 

@@ -4,20 +4,18 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from ferrule.ops.common.kernels import gpu_kernel, team_kernel
-from ferrule.ops.exact.scan.gpu import SWEEPS
+from ferrule.ops.common.kernels import gpu_kernel, subwarp_kernel
+from ferrule.ops.exact.scan.gpu import MAINLOOPS
 from tests.ops.compiling import report_of
 
 
 @pytest.mark.parametrize("precision", ["int8", "float16"])
 @pytest.mark.parametrize("few", [False, True])
 def test_the_hopper_scan_keeps_its_products_in_flight(few, precision):
-    kernel = SWEEPS["hopper"].kernel("exact/scan/scan.cu", "scan", precision)
+    kernel = MAINLOOPS["hopper"].kernel("scan", precision)
     if few:
         defines = {"HOPPER": 1, "INT8": int(precision == "int8")}
-        kernel = team_kernel(
-            "exact/small_batch/scan.cu", "scan_few", np.dtype(np.float32), 768, **defines
-        )
+        kernel = subwarp_kernel("scan_few", np.dtype(np.float32), 768, **defines)
     registers, local, log = report_of(kernel, "sm_90a")
     # Its warpgroups share out 3 x 168 registers; with fewer, they would wait for them for ever.
     assert (registers, local) == (168, 0)
@@ -26,7 +24,7 @@ def test_the_hopper_scan_keeps_its_products_in_flight(few, precision):
 
 @pytest.mark.parametrize("precision", ["int8", "float16"])
 @pytest.mark.parametrize(
-    ("sweep", "target"),
+    ("mainloop", "target"),
     [
         ("portable-small", "sm_75"),
         ("portable", "sm_80"),
@@ -34,8 +32,8 @@ def test_the_hopper_scan_keeps_its_products_in_flight(few, precision):
         ("portable", "sm_90a"),
     ],
 )
-def test_the_portable_scan(sweep, target, precision):
-    local = report_of(SWEEPS[sweep].kernel("exact/scan/scan.cu", "scan", precision), target)[1]
+def test_the_portable_scan(mainloop, target, precision):
+    local = report_of(MAINLOOPS[mainloop].kernel("scan", precision), target)[1]
     assert local <= (8 if target == "sm_75" else 0)  # Turing's copies pass through registers
 
 
@@ -43,17 +41,17 @@ def test_the_portable_scan(sweep, target, precision):
 def test_the_other_kernels(target, width, int8):
     floats = np.dtype(np.float32)
     for kernel in (
-        gpu_kernel("exact/scan/take.cu", "take", INT8=int8),
-        gpu_kernel("exact/merge_topk/merge_topk.cu", "merge"),
-        team_kernel("exact/refine/refine.cu", "measure", floats, width),
-        team_kernel("common/identical/identical.cu", "fingerprint", floats, width),
-        team_kernel("exact/quantize/params.cu", "probe", floats, width),
-        team_kernel("exact/quantize/sort_by_norm.cu", "survey", floats, width),
-        team_kernel("exact/quantize/quantize.cu", "round_rows", floats, width, INT8=int8),
+        gpu_kernel("take", INT8=int8),
+        gpu_kernel("merge"),
+        subwarp_kernel("measure", floats, width),
+        subwarp_kernel("fingerprint", floats, width),
+        subwarp_kernel("probe", floats, width),
+        subwarp_kernel("survey", floats, width),
+        subwarp_kernel("quantize_rows", floats, width, INT8=int8),
     ):
         assert report_of(kernel, target)[1] == 0, kernel
     # This one runs once per query in 64 registers. Some compilers park a few words between phases.
-    decide = team_kernel("exact/small_batch/decide.cu", "decide_few", floats, width, INT8=int8)
+    decide = subwarp_kernel("decide_few", floats, width, INT8=int8)
     assert report_of(decide, target)[1] <= 32
 
 
@@ -61,5 +59,5 @@ def test_the_other_kernels(target, width, int8):
     "dtype", [*"bBhHiIqQed", ml_dtypes.bfloat16], ids=lambda dtype: np.dtype(dtype).name
 )
 def test_every_element_type_can_be_read(dtype):
-    kernel = team_kernel("exact/refine/refine.cu", "measure", np.dtype(dtype), 768)
+    kernel = subwarp_kernel("measure", np.dtype(dtype), 768)
     assert report_of(kernel, "sm_90a")[1] == 0

@@ -3,21 +3,23 @@
 import numpy as np
 import pytest
 
-from ferrule.ops.common.kernels import team_kernel
-from ferrule.ops.exact.scan.gpu import SWEEPS
+from ferrule.ops.common.kernels import subwarp_kernel
+from ferrule.ops.exact.scan.gpu import MAINLOOPS
 from tests.ops.compiling import report_of
 
 
 def test_the_hopper_sweep_keeps_its_products_in_flight():
-    kernel = SWEEPS["hopper"].kernel("kmeans/assign/nearest.cu", "nearest", "float16")
+    kernel = MAINLOOPS["hopper"].kernel("nearest", "float16")
     registers, local, log = report_of(kernel, "sm_90a")
     assert (registers, local) == (168, 0)
     assert "Performance Loss" not in log and "ignored" not in log
 
 
-@pytest.mark.parametrize(("sweep", "target"), [("portable-small", "sm_75"), ("portable", "sm_80")])
-def test_the_portable_sweep(sweep, target):
-    kernel = SWEEPS[sweep].kernel("kmeans/assign/nearest.cu", "nearest", "float16")
+@pytest.mark.parametrize(
+    ("mainloop", "target"), [("portable-small", "sm_75"), ("portable", "sm_80")]
+)
+def test_the_portable_sweep(mainloop, target):
+    kernel = MAINLOOPS[mainloop].kernel("nearest", "float16")
     assert report_of(kernel, target)[1] <= (128 if target == "sm_75" else 0)
 
 
@@ -25,10 +27,10 @@ def test_the_portable_sweep(sweep, target):
 def test_the_other_kernels(target, width):
     floats = np.dtype(np.float32)
     for kernel in (
-        team_kernel("kmeans/assign/encode.cu", "encode_points", floats, width, INT8=0),
-        team_kernel("kmeans/assign/decide.cu", "decide", floats, width),
-        team_kernel("kmeans/assign/centroids.cu", "widen_centroids", floats, width),
-        team_kernel("kmeans/update/update.cu", "move_points", floats, 1),
-        team_kernel("kmeans/init/plus_plus.cu", "choose_centres", floats, 1),
+        subwarp_kernel("encode_points", floats, width, INT8=0),
+        subwarp_kernel("decide", floats, width),
+        subwarp_kernel("widen_centroids", floats, width),
+        subwarp_kernel("move_points", floats, 1),
+        subwarp_kernel("choose_centres", floats, 1),
     ):
         assert report_of(kernel, target)[1] == 0, kernel

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ferrule.ops import pairwise, top_k
-from ferrule.ops.common.kernels import gpu_kernel, team_kernel
+from ferrule.ops.common.kernels import gpu_kernel, subwarp_kernel
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.pca.covariance.gpu import kernel_for
 from tests.ops.compiling import report_of
@@ -22,7 +22,7 @@ def test_pairwise(target, width):
     for kernel in (
         pairwise.distance_kernel(width, Metric.EUCLIDEAN),
         pairwise.distance_kernel(width, Metric.INNER_PRODUCT),
-        team_kernel("pairwise/widen.cu", "widen", np.dtype(np.float32), width),
+        subwarp_kernel("widen", np.dtype(np.float32), width),
     ):
         assert report_of(kernel, target)[1] == 0
 
@@ -32,11 +32,11 @@ def test_pca(target, name):
     dtype = np.dtype(name)
     # Turing converts to float16 one value at a time, and float64 rows wait in twice the registers.
     allowed = 16 * (target == "sm_75") + 16 * (name == "float64")
-    assert report_of(kernel_for("scatter.cu", "multiply_columns", dtype), target)[1] <= allowed
+    assert report_of(kernel_for("multiply_columns", dtype), target)[1] <= allowed
     for kernel in (
-        kernel_for("summary.cu", "summarise_shares", dtype),
-        team_kernel("pca/project/project.cu", "map_rows", dtype, 1),
-        team_kernel("common/validate/mark.cu", "mark_unusable", dtype, 768),
-        gpu_kernel("pca/chebyshev/chebyshev.cu", "recur"),
+        kernel_for("summarise_shares", dtype),
+        subwarp_kernel("map_rows", dtype, 1),
+        subwarp_kernel("mark_unusable", dtype, 768),
+        gpu_kernel("recur"),
     ):
         assert report_of(kernel, target)[1] == 0

@@ -15,12 +15,12 @@ def command(*arguments):
 
 
 def test_the_record_covers_kernels_and_what_drives_them(tmp_path):
-    for name in ("ops/a/k.cu", "ops/h.cuh", "driver/d.py", "search/s.py", "cli/c.py", "ops/x.pyc"):
+    for name in ("ops/a/k.cu", "ops/h.cuh", "driver/d.py", "core/s.py", "cli/c.py", "ops/x.pyc"):
         path = tmp_path / "src" / "ferrule" / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(name)
     names = [name.removeprefix("src/ferrule/") for name in gpu_tests.digests(tmp_path)]
-    assert names == ["driver/d.py", "ops/a/k.cu", "ops/h.cuh", "search/s.py"]
+    assert names == ["core/s.py", "driver/d.py", "ops/a/k.cu", "ops/h.cuh"]
 
 
 def test_edited_new_and_removed_files_are_listed_without_failing(tmp_path):

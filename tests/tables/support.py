@@ -11,7 +11,7 @@ ROWS = np.random.default_rng(0).normal(size=(7, 5)).astype(np.float32)
 
 class Loaded(NamedTuple):
     values: np.ndarray
-    broken: list
+    unreadable: list
     causes: list
     ids: list | None
     columns: tuple
@@ -27,15 +27,15 @@ def load(data, max_bytes=1 << 20, start=0, stop=None, **options):
             assert values.dtype == source.dtype and values.dtype.isnative
             assert values.flags.c_contiguous and values.shape[1] == source.width
             assert values.nbytes <= max_bytes or len(values) == 1
-            assert not values[batch.broken].any()
-            assert (batch.cause is None) == (len(batch.broken) == 0)
+            assert not values[batch.unreadable].any()
+            assert (batch.cause is None) == (len(batch.unreadable) == 0)
             row += len(values)
         assert row == (source.count_rows() if stop is None else stop)
         ids = source.ids()
         empty = np.empty((0, source.width), source.dtype)
         return Loaded(
             np.concatenate([empty, *(batch.values for batch in batches)]),
-            [batch.start + int(offset) for batch in batches for offset in batch.broken],
+            [batch.start + int(offset) for batch in batches for offset in batch.unreadable],
             [batch.cause for batch in batches if batch.cause],
             None if ids is None else ids.to_pylist(),
             source.columns_used,

@@ -95,7 +95,7 @@ def test_a_null_row_of_a_fixed_size_list_in_parquet(tmp_path, row, tensor):
     written = pa.table({"kind": TABLE["id"].dictionary_encode(), "e": column})
     pq.write_table(written, tmp_path / "a.parquet", row_group_size=3)
     found = load(tmp_path / "a.parquet", max_bytes=40)
-    assert (found.broken, found.causes) == ([row], ["is null"])
+    assert (found.unreadable, found.causes) == ([row], ["is null"])
     same(np.delete(found.values, row, 0), np.delete(ROWS, row, 0))
     again = pa.Table.from_batches(open_source(tmp_path / "a.parquet").table_batches())
     assert again.to_pylist() == written.to_pylist() and again["e"].type == column.type

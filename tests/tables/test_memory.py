@@ -52,7 +52,7 @@ def test_nulls_are_named_and_shift_no_row(kind, row, cell, cause):
     rows[row] = cell
     array = column([None, [None] * 5, *rows], kind)[2:]
     found = load(array)
-    assert (found.broken, found.causes) == ([row], [cause])
+    assert (found.unreadable, found.causes) == ([row], [cause])
     same(np.delete(found.values, row, 0), np.delete(ROWS, row, 0))
     assert open_source(array).matrix is None
 
@@ -62,12 +62,15 @@ def test_the_short_row_is_blamed_even_if_it_is_first(row):
     rows = ROWS.tolist()
     rows[row] = [1.0, 2.0]
     found = load(pa.array(rows))
-    assert (found.broken, found.causes) == ([row], ["has length 2, where the other rows have 5"])
+    assert (found.unreadable, found.causes) == (
+        [row],
+        ["has length 2, where the other rows have 5"],
+    )
 
 
 def test_width_is_found_after_many_null_rows():
     found = load(pa.array([None] * 500 + [[1, 2]]), max_bytes=800)
-    assert found.broken == list(range(500)) and found.values[-1].tolist() == [1, 2]
+    assert found.unreadable == list(range(500)) and found.values[-1].tolist() == [1, 2]
 
 
 def test_list_views_may_overlap_and_run_backwards_in_a_sliced_child():
@@ -114,8 +117,8 @@ def test_other_shapes_of_numpy_and_python_input(tmp_path):
     same(load(pa.array(ROWS[0])).values, ROWS[:1])
     same(load(list(ROWS)).values, ROWS)
     same(load({"id": list("abcdefg"), "e": ROWS}).values, ROWS)
-    assert load([[1, 2], [3], [4, 5]]).broken == [1]
-    assert load(np.ma.masked_equal([[1, 2], [3, 4]], 4)).broken == [1]
+    assert load([[1, 2], [3], [4, 5]]).unreadable == [1]
+    assert load(np.ma.masked_equal([[1, 2], [3, 4]], 4)).unreadable == [1]
 
 
 @pytest.mark.parametrize(
@@ -155,7 +158,7 @@ def test_wide_tables():
     table = pa.table({"id": [1, 2], "x1": pa.array([1, 2], pa.int8()), "x2": [0.5, None]})
     found = load(table, id="ID")
     assert (found.columns, found.ids) == (("x1", "x2"), [1, 2])
-    assert (found.broken, found.causes) == ([1], ["holds a null in column 'x2'"])
+    assert (found.unreadable, found.causes) == ([1], ["holds a null in column 'x2'"])
     for wanted in ("x*", "X1,x2", ["x1", "x2"]):
         same(load(table, column=wanted).values[0], [1, 0.5])
     same(load(table, column=["x2", "x1"]).values[0], [0.5, 1])
@@ -247,7 +250,7 @@ def test_pandas():
     same(load(wide).values, ROWS[::-1])
     same(load(wide, column=[3, 1]).values, ROWS[::-1, [3, 1]])
     same(load(wide.iloc[0]).values, ROWS[-1:])
-    assert load(pd.Series([ROWS[0], np.nan, ROWS[1]])).broken == [1]
+    assert load(pd.Series([ROWS[0], np.nan, ROWS[1]])).unreadable == [1]
     same(load(pd.DataFrame({"e": ["[1, 2]", "[3, 4]"]})).values, [[1, 2], [3, 4]])
 
 

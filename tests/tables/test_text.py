@@ -66,7 +66,7 @@ SAVED_AS = {
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_each_form_gives_the_clean_result(tmp_path, form):
     found = load(saved(tmp_path, SAVED_AS[form]), id="id")
-    assert (found.values.tolist(), found.ids, found.broken) == (VALUES, IDS, [])
+    assert (found.values.tolist(), found.ids, found.unreadable) == (VALUES, IDS, [])
 
 
 @pytest.mark.parametrize(
@@ -131,19 +131,19 @@ def test_invalid_cells_are_named_and_shift_no_row(tmp_path, row, cell, cause):
     cells = ["[1, 2]"] * 3
     cells[row] = cell
     found = load(saved(tmp_path, "id,e\n" + "".join(f'a,"{cell}"\n' for cell in cells)))
-    assert found.broken == [row] and cause in found.causes[0] and len(found.values) == 3
+    assert found.unreadable == [row] and cause in found.causes[0] and len(found.values) == 3
 
 
 @pytest.mark.parametrize("header", ["", "x,y\n"])
 @pytest.mark.parametrize("row", ["1.5,", "1.5,n/a", "#DIV/0!,1.5", "1.5", '1.5,"1,234.5"'])
 def test_an_invalid_first_row_is_not_taken_for_a_header(tmp_path, header, row):
     found = load(saved(tmp_path, f"{header}{row}\n2.5,3.5\n4.5,5.5\n6.5,7.5\n"))
-    assert found.broken == [0] and len(found.values) == 4
+    assert found.unreadable == [0] and len(found.values) == 4
 
 
 def test_a_point_among_decimal_commas_is_not_guessed(tmp_path):
     found = load(saved(tmp_path, "x;y\n1,5;2,5\n1.234;2,5\n3,5;4\n"))
-    assert found.broken == [1] and "'1.234'" in found.causes[0]
+    assert found.unreadable == [1] and "'1.234'" in found.causes[0]
 
 
 def test_a_row_called_total_stays_unless_it_is_the_sum(tmp_path):
@@ -228,7 +228,7 @@ def test_json_rows_that_change_late(tmp_path):
     rows += [{"id": "x", "e": [0.5, 2], "late": 1}, {"e": "oops"}, None, {"id": 5, "e": [3, 4]}]
     path = saved(tmp_path, "\n".join(map(json.dumps, rows)), "a.jsonl")
     found = load(path, id="id")
-    assert found.broken == [301, 302] and found.ids[299:] == ["299", "x", None, None, "5"]
+    assert found.unreadable == [301, 302] and found.ids[299:] == ["299", "x", None, None, "5"]
     same(found.values[[299, 300, 303]], [[299, 1], [0.5, 2], [3, 4]])
     assert open_source(path).column("late").to_pylist()[299:302] == [None, 1, None]
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.algorithms.exact.join import open_feeds
-from ferrule.core.context import DeviceSpec, Memory, Work
-from ferrule.core.loader import Feed
+from ferrule.algorithms.exact.join import open_loaders
+from ferrule.core.context import CallContext, DeviceSpec, Memory
+from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
 from ferrule.core.sizing import new_results, rows_at_a_time
 from ferrule.ops import pairwise as op
@@ -37,10 +37,12 @@ def pairwise(
     """
     kind = parse_metric(metric)
     inputs = [a] if b is None else [a, b]
-    with Work(*inputs, device=device, memory=memory, progress=progress, stream=stream) as work:
-        left, right = open_feeds(work)
+    with CallContext(
+        *inputs, device=device, memory=memory, progress=progress, stream=stream
+    ) as call:
+        left, right = open_loaders(call)
         [result] = new_results(
-            work,
+            call,
             (left.rows, right.rows),
             [np.float64],
             f"{left.rows:,} x {right.rows:,} distances",
@@ -48,17 +50,17 @@ def pairwise(
         )
         if left.rows and right.rows:
             _fill(result, left, right, kind)
-        for feed in dict.fromkeys([left, right]):
-            feed.warn_of_skipped()
+        for loader in dict.fromkeys([left, right]):
+            loader.warn_of_skipped()
         return result
 
 
-def _block_shape(left: Feed, right: Feed) -> tuple[int, int]:
+def _block_shape(left: ChunkLoader, right: ChunkLoader) -> tuple[int, int]:
     """The rows and columns of the result that are computed at a time."""
-    work, width = left.work, left.width
-    widened = op.bytes_per_row(work.stream, width)
-    pairs = op.most_pairs(work.stream, width)
-    if work.blocking:
+    call, width = left.call, left.width
+    widened = op.bytes_per_row(call.stream, width)
+    pairs = op.most_pairs(call.stream, width)
+    if call.blocking:
         pairs = min(pairs, _MOST_BLOCK_BYTES // 8)
     most_rows = max(op.TILE, _MOST_WIDENED_BYTES // widened)
     most_columns = min(right.rows, most_rows, pairs // min(left.rows, op.TILE))
@@ -71,40 +73,42 @@ def _block_shape(left: Feed, right: Feed) -> tuple[int, int]:
         rows, columns = shape(size)
         tiles = ceil_div(rows, op.TILE) + ceil_div(columns, op.TILE)
         stored = left.chunk_bytes(rows) + right.chunk_bytes(columns)
-        return stored + tiles * op.TILE * (widened + 1) + work.blocking * rows * columns * 8
+        return stored + tiles * op.TILE * (widened + 1) + call.blocking * rows * columns * 8
 
     action = f"measure rows of width {width}"
-    return shape(rows_at_a_time(work, max(most_rows, most_columns), needs, action))
+    return shape(rows_at_a_time(call, max(most_rows, most_columns), needs, action))
 
 
 def _widened(
-    feed: Feed, size: int, metric: Metric, check: bool
+    loader: ChunkLoader, size: int, metric: Metric, check: bool
 ) -> Generator[tuple[slice, op.Widened], None, None]:
     """The feed's rows in float64. Each piece is valid until the next is asked for."""
-    stream = feed.work.stream
-    with closing(feed.chunks(size)) as chunks:
+    stream = loader.call.stream
+    with closing(loader.chunks(size)) as chunks:
         for chunk in chunks:
-            with stream.upload(chunk.broken_flags()) as flags:
+            with stream.upload(chunk.unreadable_flags()) as flags:
                 wide = op.widen(stream, chunk.values, metric, flags)
                 if check:
-                    feed.account_for(chunk, np.flatnonzero(stream.download(flags)).astype(np.int32))
+                    loader.account_for(
+                        chunk, np.flatnonzero(stream.download(flags)).astype(np.int32)
+                    )
             with wide.values:
                 yield slice(chunk.first, chunk.first + wide.rows), wide
 
 
-def _fill(result: Any, left: Feed, right: Feed, metric: Metric) -> None:
-    work = left.work
+def _fill(result: Any, left: ChunkLoader, right: ChunkLoader, metric: Metric) -> None:
+    call = left.call
     height, length = _block_shape(left, right)
     with closing(_widened(right, length, metric, check=True)) as strips:
         for columns, b in strips:
             with closing(_widened(left, height, metric, check=columns.start == 0)) as blocks:
                 for rows, a in blocks:
-                    if work.blocking:
-                        _to_host(work.stream, a, b, result[rows, columns])
+                    if call.blocking:
+                        _to_host(call.stream, a, b, result[rows, columns])
                     else:
-                        op.all_distances(work.stream, a, b, result[rows], columns.start)
+                        op.all_distances(call.stream, a, b, result[rows], columns.start)
                     done = columns.start * left.rows + rows.stop * b.rows
-                    work.report("Measuring", done // right.rows, left.rows)
+                    call.report("Measuring", done // right.rows, left.rows)
 
 
 def _to_host(stream: Stream, a: op.Widened, b: op.Widened, target: Any) -> None:

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from ferrule.core.arguments import whole_number
-from ferrule.core.context import DeviceSpec, Memory, Work, on_host
-from ferrule.core.loader import NONE, Chunk, Feed
+from ferrule.core.context import CallContext, DeviceSpec, Memory, on_host
+from ferrule.core.loader import NONE, Chunk, ChunkLoader
 from ferrule.core.progress import Progress
 from ferrule.core.results import RowShaped, table_of
 from ferrule.core.sizing import new_results, rows_at_a_time
@@ -73,51 +73,53 @@ def top_k(
         raise InputError(f"largest is {largest!r}, but must be True or False")
     with (
         open_source(scores, any_width=True) as source,
-        Work(source, device=device, memory=memory, progress=progress, stream=stream) as work,
+        CallContext(source, device=device, memory=memory, progress=progress, stream=stream) as call,
     ):
-        feed = Feed(work, source, any_width=True)
-        if feed.width > MAX_COLUMNS:
+        loader = ChunkLoader(call, source, any_width=True)
+        if loader.width > MAX_COLUMNS:
             raise InputError(
-                f"top_k: the rows of {source.name} have {feed.width:,} values, and the limit is "
+                f"top_k: the rows of {source.name} have {loader.width:,} values, and the limit is "
                 f"{MAX_COLUMNS:,}. Take the best of each part of a row, then the best of those."
             )
-        what = f"the best {k:,} of each of {feed.rows:,} rows"
-        results = new_results(work, (feed.rows, k), [np.int64, feed.dtype], what, "Lower k.")
-        _select(feed, k, bool(largest), results)
-        feed.warn_of_skipped()
+        what = f"the best {k:,} of each of {loader.rows:,} rows"
+        results = new_results(call, (loader.rows, k), [np.int64, loader.dtype], what, "Lower k.")
+        _select(loader, k, bool(largest), results)
+        loader.warn_of_skipped()
         indices, values = results
         return TopK(indices, values, source.ids())
 
 
-def _select(feed: Feed, k: int, largest: bool, results: list[Any]) -> None:
-    work, stream = feed.work, feed.work.stream
-    rows = min(feed.rows, max(1, _PIECE_BYTES // max(feed.bytes_per_row, 1)))
-    selection = Selection(stream, rows, feed.width, feed.dtype, k, largest)
-    per_row = selection.bytes_per_row + 1 + work.blocking * k * (8 + feed.dtype.itemsize)
+def _select(loader: ChunkLoader, k: int, largest: bool, results: list[Any]) -> None:
+    call, stream = loader.call, loader.call.stream
+    rows = min(loader.rows, max(1, _PIECE_BYTES // max(loader.bytes_per_row, 1)))
+    selection = Selection(stream, rows, loader.width, loader.dtype, k, largest)
+    per_row = selection.bytes_per_row + 1 + call.blocking * k * (8 + loader.dtype.itemsize)
     size = rows_at_a_time(
-        work,
+        call,
         min(rows, _MOST_WORKING_BYTES // per_row, selection.most_rows),
-        lambda size: size * per_row + feed.chunk_bytes(size),
-        f"select {k:,} from rows of {feed.width:,} values",
+        lambda size: size * per_row + loader.chunk_bytes(size),
+        f"select {k:,} from rows of {loader.width:,} values",
     )
-    with closing(feed.chunks(size)) as chunks:
+    with closing(loader.chunks(size)) as chunks:
         for chunk in chunks:
             span = slice(chunk.first, chunk.first + len(chunk.values))
-            _select_chunk(feed, selection, chunk, [result[span] for result in results])
-            work.report("Selecting", span.stop, feed.rows)
+            _select_chunk(loader, selection, chunk, [result[span] for result in results])
+            call.report("Selecting", span.stop, loader.rows)
 
 
-def _select_chunk(feed: Feed, selection: Selection, chunk: Chunk, targets: list[Any]) -> None:
-    stream = feed.work.stream
+def _select_chunk(
+    loader: ChunkLoader, selection: Selection, chunk: Chunk, targets: list[Any]
+) -> None:
+    stream = loader.call.stream
     parts = [t if isinstance(t, Array) else stream.empty(t.shape, t.dtype) for t in targets]
-    broken = stream.upload(chunk.broken_flags()) if len(chunk.broken) else None
-    flawed = NONE
-    if (first_nans := selection.run(chunk.values, broken, *parts)) is not None:
-        flawed = np.flatnonzero(first_nans >= 0).astype(np.int32)
-        if not feed.source.skip_invalid and not (chunk.broken < flawed[0]).any():
-            cause = f"holds a NaN in column {first_nans[flawed[0]]}, which has no rank"
-            raise feed.source.invalid_row(chunk.first + int(flawed[0]), cause)
-    feed.account_for(chunk, flawed)
-    if feed.work.blocking:
+    unreadable = stream.upload(chunk.unreadable_flags()) if len(chunk.unreadable) else None
+    invalid = NONE
+    if (first_nans := selection.run(chunk.values, unreadable, *parts)) is not None:
+        invalid = np.flatnonzero(first_nans >= 0).astype(np.int32)
+        if not loader.source.skip_invalid and not (chunk.unreadable < invalid[0]).any():
+            cause = f"holds a NaN in column {first_nans[invalid[0]]}, which has no rank"
+            raise loader.source.invalid_row(chunk.first + int(invalid[0]), cause)
+    loader.account_for(chunk, invalid)
+    if loader.call.blocking:
         for target, part in zip(targets, parts, strict=True):
             stream.copy(target, part)

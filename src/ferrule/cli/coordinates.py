@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from ferrule.core.results import table_of
-from ferrule.ops.common.metrics import Floats
+from ferrule.ops.common.arrays import Floats
 from ferrule.tables import take
 
 

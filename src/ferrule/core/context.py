@@ -20,7 +20,7 @@ Memory = int | str | None
 _SMALL_BYTES = 128 << 20
 
 
-class Work:
+class CallContext:
     """Opens the `inputs` as `sources`. `home` is the device of an index that the call uses.
 
     `like` stands for that index's rows when the inputs are opened.

@@ -11,68 +11,71 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.core.context import Work
+from ferrule.core.context import CallContext
 from ferrule.core.notices import warn_of_skipped
 from ferrule.errors import InputError
+from ferrule.ops.common.arrays import HostArray, Mask, RowIds
 from ferrule.ops.common.kernels import on_gpu, row_blocks
-from ferrule.ops.common.metrics import flaw_of
-from ferrule.ops.exact.batch import Numbers
+from ferrule.ops.common.metrics import why_invalid
 from ferrule.runtime import Array, Stream
 from ferrule.runtime.interop import device_matrix
 from ferrule.tables import Batch, Source
 from ferrule.tables.limits import check_width
 
-Mask = NDArray[np.bool_]
-
-NONE: Numbers = np.empty(0, np.int32)
+NONE: RowIds = np.empty(0, np.int32)
 _BATCH_BYTES = 128 << 20
 _VIEW_BYTES = 512 << 20
 
 
 class Chunk(NamedTuple):
-    """Consecutive rows on the device. `broken` ones could not be read, the first for `cause`."""
+    """Consecutive rows on the device. `unreadable` ones could not be read, the first for `cause`."""
 
     first: int
     values: Array
-    broken: Numbers = NONE
+    unreadable: RowIds = NONE
     cause: str | None = None
 
-    def chosen(self, mask: Mask | None) -> Numbers | None:
+    def chosen(self, mask: Mask | None) -> RowIds | None:
         """The rows that were read and that a mask over the whole source passes. None is all."""
-        if mask is None and not len(self.broken):
+        if mask is None and not len(self.unreadable):
             return None
         count = len(self.values)
         passed = np.ones(count, bool) if mask is None else mask[self.first :][:count].copy()
-        passed[self.broken] = False
+        passed[self.unreadable] = False
         return np.flatnonzero(passed).astype(np.int32)
 
-    def broken_flags(self) -> NDArray[np.uint8]:
+    def unreadable_flags(self) -> NDArray[np.uint8]:
         flags = np.zeros(len(self.values), np.uint8)
-        flags[self.broken] = 1
+        flags[self.unreadable] = 1
         return flags
 
     def part(self, start: int, stop: int) -> "Chunk":
         """Rows `start` to `stop` of the whole source, which this chunk holds."""
         if start == 0 and stop >= len(self.values):
             return self
-        low, high = np.searchsorted(self.broken, [start, stop])
-        broken = self.broken[low:high] - np.int32(start)
-        return Chunk(start, self.values[start:stop], broken, self.cause if low == 0 else None)
+        low, high = np.searchsorted(self.unreadable, [start, stop])
+        unreadable = self.unreadable[low:high] - np.int32(start)
+        return Chunk(start, self.values[start:stop], unreadable, self.cause if low == 0 else None)
 
 
-class Feed:
+class ChunkLoader:
     """One source for the length of one call. `whole` is set once all its rows are on the device."""
 
     def __init__(
-        self, work: Work, source: Source, whole: Chunk | None = None, *, any_width: bool = False
+        self,
+        call: CallContext,
+        source: Source,
+        whole: Chunk | None = None,
+        *,
+        any_width: bool = False,
     ) -> None:
-        self.work, self.source, self.whole = work, source, whole
+        self.call, self.source, self.whole = call, source, whole
         # Where a search visits only the first of identical rows: that row, for each row.
         self.twin_of: NDArray[np.int64] | None = None
         self._skipped: list[NDArray[np.int64]] = []
         self._warned = False
         if whole is None and (values := self._borrow()) is not None:
-            work.on_close(values.close)
+            call.on_close(values.close)
             self.whole = Chunk(0, values)
         if self.whole is None:
             self.rows, self.width, self.dtype = source.count_rows(), source.width, source.dtype
@@ -81,7 +84,7 @@ class Feed:
             check_width(min(self.width, 1) if any_width else self.width, source.name)
 
     def _borrow(self) -> Array | None:
-        stream, source = self.work.stream, self.source
+        stream, source = self.call.stream, self.source
         if source.resident is not None:
             return device_matrix(source.resident, stream=stream, column=source.columns_used or None)
         matrix = None if on_gpu(stream) else source.matrix
@@ -115,24 +118,24 @@ class Feed:
     def load(self) -> Chunk:
         """All rows, which stay on the device for the rest of the call."""
         if self.whole is None:
-            stream, done = self.work.stream, 0
+            stream, done = self.call.stream, 0
             values = stream.empty((self.rows, self.width), self.dtype)
-            broken: list[tuple[int, Numbers, str | None]] = []
+            unreadable: list[tuple[int, RowIds, str | None]] = []
             with closing(self._batches(in_order=False)) as batches:
                 for batch in batches:
                     count = len(batch.values)
                     part = values if count == self.rows else values[batch.start :][:count]
                     stream.copy(part, batch.values)
-                    if len(batch.broken):
-                        rows = (batch.start + batch.broken).astype(np.int32)
-                        broken.append((batch.start, rows, batch.cause))
+                    if len(batch.unreadable):
+                        rows = (batch.start + batch.unreadable).astype(np.int32)
+                        unreadable.append((batch.start, rows, batch.cause))
                     done += count
-                    self.work.report("Reading", done, self.rows)
+                    self.call.report("Reading", done, self.rows)
             if done < self.rows:
                 raise _ended_early(done)
             self.whole = Chunk(0, values)
-            if broken:
-                _, parts, causes = zip(*sorted(broken), strict=True)
+            if unreadable:
+                _, parts, causes = zip(*sorted(unreadable), strict=True)
                 self.whole = Chunk(0, values, np.concatenate(parts), causes[0])
         return self.whole
 
@@ -146,10 +149,10 @@ class Feed:
             for start in range(0, self.rows, size):
                 yield whole.part(start, start + size)
             return
-        buffers = [self.work.stream.empty((size, self.width), self.dtype) for _ in range(2)]
+        buffers = [self.call.stream.empty((size, self.width), self.dtype) for _ in range(2)]
         starts, matrix = range(0, self.rows, size), self.source.matrix
         with (
-            self.work.stream.sibling() as stream,
+            self.call.stream.sibling() as stream,
             closing(self._batches(in_order=True)) as batches,
             # A matrix fills both buffers at once, so the copying threads never run dry.
             ThreadPoolExecutor(1 if matrix is None else 2, "ferrule-upload") as uploader,
@@ -176,21 +179,21 @@ class Feed:
         else:
             yield from (source.batches if in_order else source.unordered_batches)(_BATCH_BYTES)
 
-    def account_for(self, chunk: Chunk, flawed: Numbers, mask: Mask | None = None) -> None:
-        """Refuses or skips the chunk's broken rows that `mask` passes, and its `flawed` ones."""
-        broken = chunk.broken
+    def account_for(self, chunk: Chunk, invalid: RowIds, mask: Mask | None = None) -> None:
+        """Refuses or skips the chunk's unreadable rows that `mask` passes, and its `invalid` ones."""
+        unreadable = chunk.unreadable
         if mask is not None:
-            broken = broken[mask[chunk.first :][broken]]
-        if not len(broken) and not len(flawed):
+            unreadable = unreadable[mask[chunk.first :][unreadable]]
+        if not len(unreadable) and not len(invalid):
             return
-        invalid = np.union1d(broken, flawed).astype(np.int64)
+        rows = np.union1d(unreadable, invalid).astype(np.int64)
         if self.source.skip_invalid:
-            self._skipped.append(chunk.first + invalid)
+            self._skipped.append(chunk.first + rows)
             return
-        row = int(invalid[0])
-        if row not in broken:
-            cause = flaw_of(self.work.stream.download(chunk.values[row : row + 1]))
-        elif row == chunk.broken[0] and chunk.cause:
+        row = int(rows[0])
+        if row not in unreadable:
+            cause = why_invalid(self.call.stream.download(chunk.values[row : row + 1]))
+        elif row == chunk.unreadable[0] and chunk.cause:
             cause = chunk.cause
         else:
             cause = "is null, holds a null or has another length"
@@ -206,7 +209,7 @@ class Feed:
             warn_of_skipped(self.skipped(), self.source.name)
 
 
-def _views_of(matrix: NDArray[Any]) -> list[slice]:
+def _views_of(matrix: HostArray) -> list[slice]:
     """Views cost no memory, and long copies keep more threads busy."""
     return row_blocks(len(matrix), matrix.shape[1] * matrix.itemsize, _VIEW_BYTES)
 
@@ -221,9 +224,7 @@ def _ended_early(rows: int) -> InputError:
 class _Filler:
     """Copies a matrix, or else batches, into chunks whose edges need not match theirs."""
 
-    def __init__(
-        self, stream: Stream, batches: Iterator[Batch], matrix: NDArray[Any] | None
-    ) -> None:
+    def __init__(self, stream: Stream, batches: Iterator[Batch], matrix: HostArray | None) -> None:
         self.stream, self.batches, self.matrix = stream, batches, matrix
         self.batch: Batch | None = None
         self.cancelled = threading.Event()
@@ -234,7 +235,7 @@ class _Filler:
             for part in takewhile(lambda _: not self.cancelled.is_set(), _views_of(rows)):
                 self.stream.copy(values[part], rows[part])
             return Chunk(first, values)
-        row, stop, broken, cause = first, first + len(values), [NONE], None
+        row, stop, unreadable, cause = first, first + len(values), [NONE], None
         while row < stop and not self.cancelled.is_set():
             batch = self.batch
             if batch is None or row == batch.start + len(batch.values):
@@ -243,10 +244,10 @@ class _Filler:
                 raise _ended_early(row)
             low, high = row - batch.start, min(len(batch.values), stop - batch.start)
             self.stream.copy(values[row - first : row - first + high - low], batch.values[low:high])
-            if len(batch.broken):
-                own = batch.broken[(batch.broken >= low) & (batch.broken < high)]
-                if len(own) and len(broken) == 1 and own[0] == batch.broken[0]:
+            if len(batch.unreadable):
+                own = batch.unreadable[(batch.unreadable >= low) & (batch.unreadable < high)]
+                if len(own) and len(unreadable) == 1 and own[0] == batch.unreadable[0]:
                     cause = batch.cause
-                broken += [(own + (batch.start - first)).astype(np.int32)] * (len(own) > 0)
+                unreadable += [(own + (batch.start - first)).astype(np.int32)] * (len(own) > 0)
             row += high - low
-        return Chunk(first, values, np.concatenate(broken) if broken[1:] else NONE, cause)
+        return Chunk(first, values, np.concatenate(unreadable) if unreadable[1:] else NONE, cause)

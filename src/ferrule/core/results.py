@@ -8,10 +8,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ferrule.core.context import on_host
+from ferrule.ops.common.arrays import HostArray, RowNumbers
 from ferrule.ops.common.metrics import Metric
 from ferrule.tables import from_numpy, take
-
-Rows = NDArray[np.int64]
 
 
 class RowShaped(ABC):
@@ -27,11 +26,11 @@ class RowShaped(ABC):
 class SomeIds(NamedTuple):
     """The ids of only some rows, whose numbers are in order."""
 
-    rows: Rows
+    rows: RowNumbers
     values: pa.ChunkedArray
 
 
-def ids_at(ids: pa.ChunkedArray | SomeIds, rows: Rows) -> pa.ChunkedArray:
+def ids_at(ids: pa.ChunkedArray | SomeIds, rows: RowNumbers) -> pa.ChunkedArray:
     if isinstance(ids, SomeIds):
         return take(ids.values, ids.rows.searchsorted(rows))
     return take(ids, rows)
@@ -55,14 +54,19 @@ def table_of(columns: dict[str, Any]) -> pa.Table:
 
 
 def _pair_table(
-    metric: Metric, ids: Ids, query: Rows, rank: Rows | None, neighbor: Rows, value: NDArray[Any]
+    metric: Metric,
+    ids: Ids,
+    query: RowNumbers,
+    rank: RowNumbers | None,
+    neighbor: RowNumbers,
+    value: HostArray,
 ) -> pa.Table:
     return table_of(
         {
             "query": query,
             "rank": rank,
             "neighbor": neighbor,
-            "score" if metric is Metric.INNER_PRODUCT else "distance": value,
+            "score" if metric.is_product else "distance": value,
             "query_id": None if ids.queries is None else ids_at(ids.queries, query),
             "neighbor_id": None if ids.rows is None else ids_at(ids.rows, neighbor),
         }
@@ -122,7 +126,12 @@ class Matches(RowShaped):
     """Every pair within a radius: by query, then best first."""
 
     def __init__(
-        self, query: Rows, neighbor: Rows, value: NDArray[np.float64], metric: Metric, ids: Ids
+        self,
+        query: RowNumbers,
+        neighbor: RowNumbers,
+        value: NDArray[np.float64],
+        metric: Metric,
+        ids: Ids,
     ) -> None:
         self._query, self._neighbor, self._value = query, neighbor, value
         self._metric, self._ids = metric, ids

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ferrule.core.notices import warn_of_skipped
-from ferrule.core.results import Rows
 from ferrule.dask.cluster import Cluster, Future, Step
 from ferrule.dask.shards import Queries, Shard, cut
 from ferrule.dask.worker import NO_ROWS, union
+from ferrule.ops.common.arrays import RowNumbers
 from ferrule.ops.common.kernels import ceil_div
 
 
 class Skipped(NamedTuple):
-    rows: Rows = NO_ROWS
-    queries: Rows = NO_ROWS
+    rows: RowNumbers = NO_ROWS
+    queries: RowNumbers = NO_ROWS
 
     @classmethod
     def joined(cls, parts: "list[Skipped]") -> "Skipped":

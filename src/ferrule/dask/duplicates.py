@@ -15,12 +15,12 @@ from ferrule.algorithms.exact.within import Found
 from ferrule.core.context import Memory
 from ferrule.core.notices import warn_of_skipped
 from ferrule.core.progress import Progress
-from ferrule.core.results import Rows
 from ferrule.dask.cluster import Client, Cluster, Step
 from ferrule.dask.crossing import Skipped
 from ferrule.dask.pairs import Pairs, find_pairs, merge_pairs
 from ferrule.dask.shards import Shard, cut, joined_ids
 from ferrule.dask.worker import NO_ROWS, Placement, ShardFeed, union, working
+from ferrule.ops.common.arrays import RowNumbers
 from ferrule.ops.common.metrics import Metric
 from ferrule.tables import from_numpy
 from ferrule.tables.buffers import to_numpy
@@ -30,22 +30,22 @@ from ferrule.tables.parts import Chunk, Spill
 class _Twins(NamedTuple):
     """Rows that equal an earlier row of their shard, and that row. They need no search."""
 
-    rows: Rows
-    firsts: Rows
+    rows: RowNumbers
+    firsts: RowNumbers
 
 
 def _find_twins(placement: Placement, shard: Shard) -> _Twins:
-    with working(placement) as work:
-        feed = ShardFeed(work, shard)
-        twin_of = twins_in(feed, Join(feed, feed, Metric.COSINE, None).division.rows)
+    with working(placement) as call:
+        loader = ShardFeed(call, shard)
+        twin_of = twins_in(loader, Join(loader, loader, Metric.COSINE, None).division.rows)
     rows = np.flatnonzero(twin_of != np.arange(len(twin_of)))
     return _Twins(rows + shard.start, twin_of[rows] + shard.start)
 
 
 def _compare_shards(placement: Placement, earlier: Shard, later: Shard, radius: float) -> Pairs:
-    with working(placement) as work:
-        rows = ShardFeed(work, later)
-        asked = rows if earlier.start == later.start else ShardFeed(work, earlier)
+    with working(placement) as call:
+        rows = ShardFeed(call, later)
+        asked = rows if earlier.start == later.start else ShardFeed(call, earlier)
         join = Join(rows, asked, Metric.COSINE, later.passing())
         found = find_pairs(join, radius, earlier.passing(), (earlier.start, later.start))
     return Pairs(found, None, Skipped(rows.left_out()))
@@ -69,7 +69,7 @@ def _find_all_twins(cluster: Cluster, shards: list[Shard]) -> _Twins:
 
 def _collect_pairs(
     cluster: Cluster, shards: list[Shard], radius: float, spill: Spill
-) -> tuple[list[Chunk], Rows, Rows]:
+) -> tuple[list[Chunk], RowNumbers, RowNumbers]:
     """The pairs by query, the rows that are in any, and the rows that were skipped."""
 
     def step(index: int) -> Step:

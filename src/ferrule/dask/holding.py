@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ferrule.core.context import Work
+from ferrule.core.context import CallContext
 from ferrule.core.devices import default_device
 from ferrule.core.loader import Chunk
 from ferrule.dask.shards import InvalidRow, Shard
@@ -40,8 +40,8 @@ class Held:
 
             def attempt() -> T:
                 spare = None if memory is None else max(memory - _held_bytes(), memory // 2)
-                with Work(device=placement.device, memory=spare) as work:
-                    return function(ShardFeed(work, self._shard, self._rows), *arguments)
+                with CallContext(device=placement.device, memory=spare) as call:
+                    return function(ShardFeed(call, self._shard, self._rows), *arguments)
 
             try:
                 return attempt()
@@ -57,8 +57,8 @@ class Held:
         room = taken + default_device(device).free_memory()
         size = shard.count_rows() * shard.width * shard.dtype.itemsize
         if 2 * (taken + size) <= min(room, memory or room) and shard.count_rows() <= MOST_POINTS:
-            with Work(device=device) as work:
-                self._rows = ShardFeed(work, shard).load()
+            with CallContext(device=device) as call:
+                self._rows = ShardFeed(call, shard).load()
             _loaded.add(self)
 
 

@@ -6,17 +6,17 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ferrule.algorithms.kmeans import KMeans, Pass, Request, Settings, fetch_rows, one_pass
 from ferrule.algorithms.kmeans.fit import fit_rows
 from ferrule.algorithms.kmeans.rows import total_of
-from ferrule.core.context import Memory, Work
+from ferrule.core.context import CallContext, Memory
 from ferrule.core.notices import warn_of_skipped
 from ferrule.core.progress import Progress
 from ferrule.dask.cluster import Client, Cluster, Step
 from ferrule.dask.holding import Held
 from ferrule.dask.shards import cut
+from ferrule.ops.common.arrays import HostArray
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.kmeans.assign.centroids import download_centroids
 from ferrule.ops.kmeans.assign.points import Extent, subtotals
@@ -24,19 +24,17 @@ from ferrule.ops.kmeans.update import Sums
 from ferrule.ops.kmeans.update.grid import Grid
 from ferrule.runtime import Array, Stream
 
-View = NDArray[Any]
-
 
 class _Survey(NamedTuple):
     extent: Extent
-    invalid: View
+    invalid: HostArray
 
 
 class _Totals(NamedTuple):
     """Exact sums and sizes of the clusters. `digest` tells whether any label has changed."""
 
-    digits: View
-    sizes: View
+    digits: HostArray
+    sizes: HostArray
     digest: bytes
 
 
@@ -69,7 +67,7 @@ class _RemoteRows:
         self._start_pass(Request(metric))
         tasks = (cluster.submit(_survey, found) for found in self._passes)
         surveys = list(cluster.each(tasks, "Reading", len(self._shards)))
-        self.invalid: View = np.concatenate(
+        self.invalid: HostArray = np.concatenate(
             [
                 found.invalid + shard.start
                 for found, shard in zip(surveys, self._shards, strict=True)
@@ -85,7 +83,7 @@ class _RemoteRows:
     def _start_pass(self, request: Request) -> None:
         sent = self._cluster.send(request)
         self._passes = [self._apply(index, one_pass, sent) for index in range(len(self._held))]
-        self._gathered: dict[str, View] = {}
+        self._gathered: dict[str, HostArray] = {}
 
     def _request(self, centroids: Array, grid: Grid | None) -> Request:
         return Request(self._metric, download_centroids(self.stream, centroids, self.width), grid)
@@ -105,25 +103,25 @@ class _RemoteRows:
         sizes = stream.upload(np.append(sizes, moved))
         return Sums(stream, self._metric, self._grid, stream.upload(digits), sizes)
 
-    def _gather(self, name: str) -> View:
+    def _gather(self, name: str) -> HostArray:
         if name not in self._gathered:
             tasks = (self._cluster.submit(attrgetter(name), found) for found in self._passes)
             self._gathered[name] = np.concatenate(list(self._cluster.each(tasks)))
         return self._gathered[name]
 
-    def labels(self) -> View:
+    def labels(self) -> HostArray:
         return self._gather("labels")
 
-    def costs(self) -> View:
+    def costs(self) -> HostArray:
         return self._gather("costs")
 
     def inertia(self) -> float:
         return total_of(subtotals(self.costs()))
 
-    def fetch(self, rows: View, on_device: bool = False) -> Array | View:
+    def fetch(self, rows: HostArray, on_device: bool = False) -> Array | HostArray:
         wanted = [shard.own(rows.astype(np.int64)) - shard.start for shard in self._shards]
         tasks = (self._apply(n, fetch_rows, own) for n, own in enumerate(wanted) if len(own))
-        values: View = np.concatenate(list(self._cluster.each(tasks)))
+        values: HostArray = np.concatenate(list(self._cluster.each(tasks)))
         return self.stream.upload(values) if on_device else values
 
 
@@ -146,12 +144,12 @@ def kmeans(
     with (
         Cluster(client, data, device=device, memory=memory, progress=progress) as cluster,
         # The client takes the means, and need not have the workers' GPU for that.
-        Work(device="cpu" if device == "cpu" else "auto", progress=cluster.report) as work,
+        CallContext(device="cpu" if device == "cpu" else "auto", progress=cluster.report) as call,
     ):
         source = cluster.sources[0]
         settings.check_rows(source.count_rows(), source.count_rows(), source.name)
         settings.check_width(source.width, source.name)
         settings = settings.aligned(source.columns_used)
-        ids, rows = source.ids(), _RemoteRows(cluster, work.stream, settings.metric)
+        ids, rows = source.ids(), _RemoteRows(cluster, call.stream, settings.metric)
         warn_of_skipped(rows.invalid, source.name)
-        return fit_rows(work, rows, settings, ids, source)
+        return fit_rows(call, rows, settings, ids, source)

@@ -12,13 +12,14 @@ from ferrule.algorithms.exact.knn import nearest
 from ferrule.core.arguments import whole_number
 from ferrule.core.context import Memory, check_result_fits
 from ferrule.core.progress import Progress
-from ferrule.core.results import Ids, Neighbors, Rows, SomeIds, ids_at
+from ferrule.core.results import Ids, Neighbors, SomeIds, ids_at
 from ferrule.dask.cluster import Client, Cluster
 from ferrule.dask.crossing import Crossing, Skipped
 from ferrule.dask.folder import drafted
 from ferrule.dask.shards import Shard, joined_ids
 from ferrule.dask.worker import Placement, ShardFeed, working
-from ferrule.ops.common.metrics import Floats, Metric, parse_metric
+from ferrule.ops.common.arrays import Floats, RowNumbers
+from ferrule.ops.common.metrics import Metric, parse_metric
 from ferrule.ops.exact.merge_topk import Best
 from ferrule.tables import open_writer
 
@@ -27,7 +28,7 @@ class Candidates(NamedTuple):
     """The best rows so far for the queries from `first` on, with their ids."""
 
     first: int
-    indices: Rows
+    indices: RowNumbers
     distances: Floats
     ids: SomeIds | None
     skipped: Skipped
@@ -37,7 +38,9 @@ class _Written(NamedTuple):
     skipped: Skipped
 
 
-def _best(indices: Rows, distances: Floats, metric: Metric, k: int) -> tuple[Rows, Floats]:
+def _best(
+    indices: RowNumbers, distances: Floats, metric: Metric, k: int
+) -> tuple[RowNumbers, Floats]:
     """Equal distances keep their order, which is that of the rows."""
     order = np.argsort(metric.sign * distances, axis=1, kind="stable")[:, :k]
     return np.take_along_axis(indices, order, 1), np.take_along_axis(distances, order, 1)
@@ -47,8 +50,8 @@ def _search_shard(
     placement: Placement, block: Shard, shard: Shard, *, metric: Metric, k: int, alone: bool
 ) -> Candidates:
     overlap = alone and block.start < shard.stop and shard.start < block.stop
-    with working(placement) as work:
-        rows, asked = ShardFeed(work, shard), ShardFeed(work, block)
+    with working(placement) as call:
+        rows, asked = ShardFeed(call, shard), ShardFeed(call, block)
         wanted = max(1, min(k + overlap, rows.rows))
         found = nearest(rows, asked, metric, shard.passing(), wanted, Ids())
     indices, distances = found.indices, found.distances

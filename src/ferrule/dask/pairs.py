@@ -10,12 +10,12 @@ import numpy as np
 from ferrule.algorithms.exact.join import Join
 from ferrule.algorithms.exact.within import PAIR_BYTES, Found, checked_radius, pairs_within
 from ferrule.core.context import check_result_fits
-from ferrule.core.loader import Mask
 from ferrule.core.results import Ids, Matches, SomeIds
 from ferrule.dask.cluster import Client, Cluster
 from ferrule.dask.crossing import Crossing, Skipped
 from ferrule.dask.shards import Shard, joined_ids
 from ferrule.dask.worker import Placement, ShardFeed, working
+from ferrule.ops.common.arrays import Mask
 from ferrule.ops.common.metrics import Metric, parse_metric
 
 
@@ -53,8 +53,8 @@ def merge_pairs(*parts: Pairs, metric: Metric) -> Pairs:
 def _match_shard(
     placement: Placement, block: Shard, shard: Shard, *, metric: Metric, radius: float, alone: bool
 ) -> Pairs:
-    with working(placement) as work:
-        rows, asked = ShardFeed(work, shard), ShardFeed(work, block)
+    with working(placement) as call:
+        rows, asked = ShardFeed(call, shard), ShardFeed(call, block)
         mask = shard.passing()
         if alone:  # each pair once: rows before the block are never the later of a pair
             later = np.arange(shard.start, shard.stop) >= block.start

@@ -16,13 +16,13 @@ from ferrule.dask.cluster import Client, Cluster, Step
 from ferrule.dask.shards import Shard, cut, pieces_for_answers
 from ferrule.dask.worker import Placement, ShardFeed, taking_turn, working
 from ferrule.errors import SkippedRowsWarning
-from ferrule.ops.common.metrics import Floats
+from ferrule.ops.common.arrays import Floats
 
 
 def _shard_moments(placement: Placement, shard: Shard) -> Moments:
-    with working(placement) as work:
-        feed = ShardFeed(work, shard)
-        return replace(gather_moments(feed), skipped=feed.left_out())
+    with working(placement) as call:
+        loader = ShardFeed(call, shard)
+        return replace(gather_moments(loader), skipped=loader.left_out())
 
 
 def _merge(*parts: Moments) -> Moments:

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ferrule.core.context import Work
-from ferrule.core.loader import Feed, Mask
-from ferrule.core.results import Rows, SomeIds
+from ferrule.core.context import CallContext
+from ferrule.core.loader import ChunkLoader
+from ferrule.core.results import SomeIds
 from ferrule.errors import InputError
+from ferrule.ops.common.arrays import Mask, RowNumbers
 from ferrule.ops.common.kernels import ceil_div
 from ferrule.tables import Batch, Source, take
 from ferrule.tables.excerpt import excerpts, is_parquet
@@ -63,12 +64,12 @@ class Shard(Source):
             return np.unpackbits(self._where, count=self.count_rows()).view(bool)
         return None if self._where is None else self._rows.mask(self._where)
 
-    def ids_at(self, rows: Rows) -> SomeIds | None:
+    def ids_at(self, rows: RowNumbers) -> SomeIds | None:
         """The ids of some of its rows, whose numbers in the whole source are in order."""
         ids = self._rows.ids()
         return None if ids is None else SomeIds(rows, take(ids, rows - self.start))
 
-    def own(self, rows: Rows) -> Rows:
+    def own(self, rows: RowNumbers) -> RowNumbers:
         """Those of the whole source's `rows`, which are in order, that it holds."""
         return rows[slice(*np.searchsorted(rows, [self.start, self.stop]))]
 
@@ -152,7 +153,7 @@ class Queries:
     def _copy(self, start: int, stop: int) -> Shard:
         source, ids = self._source, self.ids()
         batches = [
-            Batch(batch.start - start, batch.values, batch.broken, batch.cause)
+            Batch(batch.start - start, batch.values, batch.unreadable, batch.cause)
             for batch in source.batches(MESSAGE_BYTES, start, stop)
         ] or [Batch(0, np.empty((0, source.width), source.dtype))]
         # A slice would take its whole column along.
@@ -161,8 +162,10 @@ class Queries:
 
 
 def _downloaded(source: Source) -> Source:
-    with Work(source) as work:
-        copy = MatrixSource(work.stream.download(Feed(work, source).load().values), source.name)
+    with CallContext(source) as call:
+        copy = MatrixSource(
+            call.stream.download(ChunkLoader(call, source).load().values), source.name
+        )
     copy.skip_invalid = source.skip_invalid
     return copy
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrule.core.context import Work
+from ferrule.core.context import CallContext
 from ferrule.core.devices import default_device
-from ferrule.core.loader import Chunk, Feed
-from ferrule.core.results import Rows
+from ferrule.core.loader import Chunk, ChunkLoader
 from ferrule.dask.shards import Shard
+from ferrule.ops.common.arrays import RowNumbers
 
-NO_ROWS: Rows = np.empty(0, np.int64)
+NO_ROWS: RowNumbers = np.empty(0, np.int64)
 
 _turns: weakref.WeakKeyDictionary[Any, threading.Lock] = weakref.WeakKeyDictionary()
 
@@ -26,17 +26,17 @@ class Placement(NamedTuple):
     memory: int | None
 
 
-class ShardFeed(Feed):
+class ShardFeed(ChunkLoader):
     """Leaves the warning about skipped rows to the client, which gives one for all shards."""
 
-    def __init__(self, work: Work, shard: Shard, whole: Chunk | None = None) -> None:
-        super().__init__(work, shard, whole)
+    def __init__(self, call: CallContext, shard: Shard, whole: Chunk | None = None) -> None:
+        super().__init__(call, shard, whole)
         self.start = shard.start
 
     def warn_of_skipped(self) -> None:
         pass
 
-    def left_out(self) -> Rows:
+    def left_out(self) -> RowNumbers:
         """The skipped rows, by their numbers in the whole source."""
         return self.skipped() + self.start
 
@@ -64,10 +64,13 @@ def taking_turn(placement: Placement) -> Iterator[int | None]:
 
 
 @contextlib.contextmanager
-def working(placement: Placement) -> Iterator[Work]:
-    with taking_turn(placement) as memory, Work(device=placement.device, memory=memory) as work:
-        yield work
+def working(placement: Placement) -> Iterator[CallContext]:
+    with (
+        taking_turn(placement) as memory,
+        CallContext(device=placement.device, memory=memory) as call,
+    ):
+        yield call
 
 
-def union(parts: list[Rows]) -> Rows:
+def union(parts: list[RowNumbers]) -> RowNumbers:
     return np.unique(np.concatenate([NO_ROWS, *parts]))

@@ -66,8 +66,8 @@ def decode_lists(
 ) -> Batch:
     array = as_lists(stored, place, first)
     starts, lengths = extents(array)
-    broken = lengths != width
-    good = np.flatnonzero(~broken)
+    unreadable = lengths != width
+    good = np.flatnonzero(~unreadable)
     if len(good) == 0:
         values = np.zeros((len(array), width), dtype)
     else:
@@ -76,8 +76,8 @@ def decode_lists(
         starts = starts - low
         if child.null_count:
             holes = np.flatnonzero(nulls(child))
-            broken |= np.searchsorted(holes, starts) < np.searchsorted(holes, starts + width)
-            good = np.flatnonzero(~broken)
+            unreadable |= np.searchsorted(holes, starts) < np.searchsorted(holes, starts + width)
+            good = np.flatnonzero(~unreadable)
         flat = to_numpy(child)
         if len(good) == len(array) and (np.diff(starts) == width).all():
             values = widen(flat.reshape(-1, width), dtype, place)
@@ -87,8 +87,8 @@ def decode_lists(
             values[good] = widen(rows[starts[good]], dtype, place)
     if len(good) == len(array):
         return Batch(start, values)
-    row = int(broken.argmax())
-    return Batch(start, values, np.flatnonzero(broken), _why(stored, row, lengths[row], width))
+    row = int(unreadable.argmax())
+    return Batch(start, values, np.flatnonzero(unreadable), _why(stored, row, lengths[row], width))
 
 
 def _why(stored: pa.Array, row: int, length: int, width: int) -> str:
@@ -133,14 +133,14 @@ def decode_columns(
             numbers = np.where(missing[index], numbers.dtype.type(0), numbers)
         across[index] = widen(numbers, dtype, place)
     values = np.ascontiguousarray(across.T)
-    broken = np.flatnonzero(missing.any(axis=0))
-    if len(broken) == 0:
+    unreadable = np.flatnonzero(missing.any(axis=0))
+    if len(unreadable) == 0:
         return Batch(start, values)
-    values[broken] = 0
-    index = int(missing[:, broken[0]].argmax())
-    cell = (arrays[index][int(broken[0])].as_py() or "").strip()
+    values[unreadable] = 0
+    index = int(missing[:, unreadable[0]].argmax())
+    cell = (arrays[index][int(unreadable[0])].as_py() or "").strip()
     found = f"{quoted(cell)}, which is not a plain number," if cell else "a null"
-    return Batch(start, values, broken, f"holds {found} in column {quoted(labels[index])}")
+    return Batch(start, values, unreadable, f"holds {found} in column {quoted(labels[index])}")
 
 
 def widen(values: Values, dtype: np.dtype[Any], place: str) -> Values:

@@ -68,10 +68,10 @@ class MatrixSource(Source):
             if self._masked is None or not self._masked[rows].any():
                 yield Batch(first, values)
                 continue
-            broken = np.flatnonzero(self._masked[rows].any(axis=1))
+            unreadable = np.flatnonzero(self._masked[rows].any(axis=1))
             values = values.copy()
-            values[broken] = 0
-            yield Batch(first, values, broken, "holds a masked value")
+            values[unreadable] = 0
+            yield Batch(first, values, unreadable, "holds a masked value")
 
 
 class ResidentSource(Source):

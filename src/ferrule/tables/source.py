@@ -23,13 +23,13 @@ MATRIX_COLUMN = "vector"  # What the rows of a bare matrix are called where a ta
 class Batch:
     """Consecutive rows, from row number `start`, as a C-contiguous matrix that may be read-only.
 
-    `broken` holds the sorted offsets of rows that could not be read; their values are zeros.
+    `unreadable` holds the sorted offsets of rows that could not be read; their values are zeros.
     `cause` completes the sentence "row N ..." for the first of them.
     """
 
     start: int
     values: Values
-    broken: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    unreadable: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     cause: str | None = None
 
 
@@ -63,7 +63,7 @@ class Source(ABC):
 
     @property
     def matrix(self) -> Values | None:
-        """All rows as one C-contiguous matrix, if that needs no copy and no row is broken."""
+        """All rows as one C-contiguous matrix, if that needs no copy and no row is unreadable."""
         return None
 
     @property

@@ -108,7 +108,7 @@ def test_rows_sorted_by_distance(scanner, direction):
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
 def test_tight_clusters_far_apart(scanner, metric, monkeypatch):
-    monkeypatch.setattr("ferrule.ops.exact.scan.detour_pairs", lambda stream, width: 1)
+    monkeypatch.setattr("ferrule.ops.exact.scan.rescan_pairs", lambda stream, width: 1)
     centres = 1000 * gaussian(2, 12)
     rows = centres[np.arange(20_030) % 2] + np.float32(1e-3) * gaussian(20_030, 12, seed=1)
     check(scanner, rows[30:], rows[:30], 5, metric)

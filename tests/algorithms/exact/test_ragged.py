@@ -27,6 +27,6 @@ def test_a_long_answer_a_crowd_and_duplicates(device, monkeypatch):
     assert len(ferrule.duplicates(gaussian(9, 33)[np.arange(27) % 9], device=device)) == 27
     crowd = np.ones((8301, 3), np.float32)
     plain = ferrule.knn(crowd, crowd[:8], k=2, device=device)
-    monkeypatch.setattr("ferrule.ops.exact.scan.detour_pairs", lambda stream, width: 1)
+    monkeypatch.setattr("ferrule.ops.exact.scan.rescan_pairs", lambda stream, width: 1)
     assert_same(ferrule.knn(crowd, crowd[:8], k=2, device=device), plain)
     assert (plain.indices == [0, 1]).all()

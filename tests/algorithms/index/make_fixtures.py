@@ -1,4 +1,4 @@
-"""Writes the missing fixtures of the current format version: `python -m tests.algorithms.index.make_fixtures`.
+"""Writes this format's missing fixtures: `python -m tests.algorithms.index.make_fixtures`.
 
 Existing ones stand for the files that users already have, so they are never written again.
 """

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ferrule.algorithms.pca.eigen import by_filtering, leading
-from ferrule.core.context import Work
+from ferrule.core.context import CallContext
 from ferrule.ops.pca.chebyshev import Polynomials
 from tests.algorithms.reference import gaussian
 
@@ -51,6 +51,6 @@ def test_any_spectrum(name):
 def test_filtering_alone_succeeds_within_a_total_degree_of_200(device, name, monkeypatch):
     monkeypatch.setattr(Polynomials, "affordable_degree", lambda self, rows: 200)
     matrix = matrix_with(SPECTRA[name])
-    with Work(device=device) as work:
-        found = by_filtering(Polynomials(matrix, work.stream), COUNT, COUNT + 16)
+    with CallContext(device=device) as call:
+        found = by_filtering(Polynomials(matrix, call.stream), COUNT, COUNT + 16)
     assert_leading(found, matrix, SPECTRA[name])

@@ -9,15 +9,15 @@ import pytest
 import ferrule
 from ferrule.algorithms.pca.covariance import gather_moments
 from ferrule.algorithms.pca.fit import pca_of_moments
-from ferrule.core.context import Work
-from ferrule.core.loader import Feed
+from ferrule.core.context import CallContext
+from ferrule.core.loader import ChunkLoader
 from ferrule.errors import SkippedRowsWarning
 from tests.algorithms.reference import gaussian
 
 
 def moments_of(data, device):
-    with Work(data, device=device) as work:
-        return gather_moments(Feed(work, work.sources[0]))
+    with CallContext(data, device=device) as call:
+        return gather_moments(ChunkLoader(call, call.sources[0]))
 
 
 def spread(rows, width, seed=0):

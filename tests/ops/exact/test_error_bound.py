@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from ferrule.ops.common.metrics import parse_metric
-from ferrule.ops.exact import quantize as rounding
-from ferrule.ops.exact import scan
+from ferrule.ops.exact import quantize, scan
 from ferrule.ops.exact.scan import plan
 from tests.algorithms.exact.test_properties import random_rows
 from tests.algorithms.reference import gaussian
@@ -14,9 +13,9 @@ from tests.algorithms.reference import gaussian
 def scan_everything(stream, data, queries, metric):
     """A scan with no limit, which lists every pair."""
     kind = parse_metric(metric)
-    rows = rounding.round_rows(stream, stream.upload(data), kind)
-    asked = rounding.round_queries(stream, stream.upload(queries), None, rows, kind.worst)
-    shape = scan.shape_for(stream, rows.tiles, rows.width, rows.frame.precision, 1)
+    rows = quantize.quantize_rows(stream, stream.upload(data), kind)
+    asked = quantize.quantize_queries(stream, stream.upload(queries), None, rows, kind.worst)
+    shape = scan.shape_for(stream, rows.tiles, rows.width, rows.params.precision, 1)
     lists = plan.lists_for(shape, len(queries), 1 << 28, True)
     candidates = scan.candidates_for(stream)(stream, rows, asked, lists)
     candidates.scan(plan.Stage(0, rows.tiles))
@@ -25,16 +24,16 @@ def scan_everything(stream, data, queries, metric):
 
 def true_products(stream, candidates, data, queries, metric):
     """The products and biases that scores stand for, in extended precision."""
-    frame = candidates.rows.frame
+    params = candidates.rows.params
     x, q = data.astype(np.longdouble), queries.astype(np.longdouble)
     if metric == "cosine":
         x, q = (v / np.sqrt((v * v).sum(axis=1, keepdims=True)) for v in (x, q))
-    centre = stream.download(frame.centre)[: data.shape[1]]
-    x = (x - centre) * frame.scale
+    centre = stream.download(params.centre)[: data.shape[1]]
+    x = (x - centre) * params.scale
     if metric == "inner_product":
         gains = stream.download(candidates.queries.cost_lines)[:, 1:]
-        return (q * (gains / frame.scale)) @ x.T, np.zeros(len(x))
-    return ((q - centre) * frame.scale) @ x.T, (x * x).sum(axis=1) / 2
+        return (q * (gains / params.scale)) @ x.T, np.zeros(len(x))
+    return ((q - centre) * params.scale) @ x.T, (x * x).sum(axis=1) / 2
 
 
 def share_of_gpu_bound(stream, candidates, products, biases):
@@ -52,7 +51,7 @@ def share_of_gpu_bound(stream, candidates, products, biases):
         assert len(entries) * 8 == rows.count
         chunk, bit = entries[:, 1:] >> 8, np.arange(8)
         positions = chunk // 4 * 32 + bit // 2 * 8 + chunk % 4 * 2 + bit % 2
-        scores = entries[:, :1].view(np.int32 if rows.frame.precision == "int8" else np.float32)
+        scores = entries[:, :1].view(np.int32 if rows.params.precision == "int8" else np.float32)
         _, norm, error, multiplier = queries[query]
         found = scores / multiplier / own_tile[positions, 3]
         bound = norm * terms[positions, 2].astype(float) + error * terms[positions, 1].astype(float)

@@ -11,18 +11,19 @@ from ferrule.algorithms.duplicates.grouping import Grouping
 from ferrule.algorithms.exact.join import Join
 from ferrule.algorithms.exact.within import pairs_within
 from ferrule.core.arguments import finite_number
-from ferrule.core.context import DeviceSpec, Memory, Work
-from ferrule.core.loader import Feed, Mask
+from ferrule.core.context import CallContext, DeviceSpec, Memory
+from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
-from ferrule.core.results import Rows, RowShaped, table_of
+from ferrule.core.results import RowShaped, table_of
 from ferrule.errors import InputError
+from ferrule.ops.common.arrays import HostArray, Mask, RowNumbers
 from ferrule.ops.common.identical import find_twins
 from ferrule.ops.common.metrics import Metric
 from ferrule.runtime import Stream
 from ferrule.tables import take
 
 
-def _with_nulls(values: NDArray[Any], present: NDArray[np.bool_]) -> pa.Array:
+def _with_nulls(values: HostArray, present: NDArray[np.bool_]) -> pa.Array:
     buffers = [pa.py_buffer(np.packbits(present, bitorder="little")), pa.py_buffer(values)]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
@@ -33,13 +34,13 @@ class Duplicates(RowShaped):
     def __init__(
         self,
         grouping: Grouping,
-        skipped: Rows,
+        skipped: RowNumbers,
         ids: pa.ChunkedArray | None,
-        numbers: Rows | None = None,
+        numbers: RowNumbers | None = None,
     ) -> None:
         """If only some rows were grouped, `numbers` are theirs, and `ids` only theirs."""
 
-        def numbered(places: Rows) -> Rows:
+        def numbered(places: RowNumbers) -> RowNumbers:
             return places if numbers is None else numbers[places]
 
         groups = grouping.finish()
@@ -89,23 +90,25 @@ def radius_for(similarity: float) -> float:
     return low
 
 
-def twins_in(feed: Feed, size: int) -> Rows:
+def twins_in(loader: ChunkLoader, size: int) -> RowNumbers:
     """For each row, the first identical row in its chunk. Their pairs need not be searched for."""
-    twin_of = np.arange(feed.rows)
-    with closing(feed.chunks(size)) as chunks:
+    twin_of = np.arange(loader.rows)
+    with closing(loader.chunks(size)) as chunks:
         for chunk in chunks:
             rows = chunk.chosen(None)
             rows = np.arange(len(chunk.values), dtype=np.int32) if rows is None else rows
-            firsts, _ = find_twins(feed.work.stream, chunk.values, rows)
+            firsts, _ = find_twins(loader.call.stream, chunk.values, rows)
             twin_of[chunk.first :][rows] = firsts + np.int64(chunk.first)
     return twin_of
 
 
-def _link_crowd(feed: Feed, crowd: Rows, distinct: Mask, radius: float, grouping: Grouping) -> None:
+def _link_crowd(
+    loader: ChunkLoader, crowd: RowNumbers, distinct: Mask, radius: float, grouping: Grouping
+) -> None:
     """Adds the pairs of a crowd with the rows outside it."""
-    inside = np.zeros(feed.rows, bool)
+    inside = np.zeros(loader.rows, bool)
     inside[crowd] = True
-    join = Join(feed, feed, Metric.COSINE, distinct & ~inside)
+    join = Join(loader, loader, Metric.COSINE, distinct & ~inside)
     with closing(pairs_within(join, radius, inside)) as found:
         for pairs in found:
             grouping.add(pairs)
@@ -126,10 +129,10 @@ def duplicates(
     enough; `duplicate_of` is the nearest such row.
     """
     radius = radius_for(checked_similarity(similarity))
-    with Work(data, device=device, memory=memory, progress=progress, stream=stream) as work:
-        feed = Feed(work, work.sources[0])
-        ids, join = feed.source.ids(), Join(feed, feed, Metric.COSINE, None)
-        feed.twin_of = twin_of = twins_in(feed, join.division.rows)
+    with CallContext(data, device=device, memory=memory, progress=progress, stream=stream) as call:
+        loader = ChunkLoader(call, call.sources[0])
+        ids, join = loader.source.ids(), Join(loader, loader, Metric.COSINE, None)
+        loader.twin_of = twin_of = twins_in(loader, join.division.rows)
         grouping = Grouping(twin_of)
         join.mask = distinct = grouping.keep.copy()
         asked, crowds = distinct.copy(), []
@@ -140,5 +143,5 @@ def duplicates(
                     asked[crowd] = False
         del join, found
         for crowd in filter(len, crowds):
-            _link_crowd(feed, crowd, distinct, radius, grouping)
-        return Duplicates(grouping, feed.skipped(), ids)
+            _link_crowd(loader, crowd, distinct, radius, grouping)
+        return Duplicates(grouping, loader.skipped(), ids)

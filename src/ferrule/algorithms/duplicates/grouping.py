@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ferrule.algorithms.exact.within import Found
-from ferrule.core.results import Rows
+from ferrule.ops.common.arrays import RowNumbers
 
 CROWD = 2048  # rows whose pairs among themselves cost more than one more search
 
@@ -12,7 +12,7 @@ CROWD = 2048  # rows whose pairs among themselves cost more than one more search
 class Grouping:
     """`twin_of` gives each row an earlier identical row, or itself. Only the latter have pairs."""
 
-    def __init__(self, twin_of: Rows) -> None:
+    def __init__(self, twin_of: RowNumbers) -> None:
         count = len(twin_of)
         self.twin_of = twin_of
         self.keep = twin_of == np.arange(count)
@@ -24,7 +24,7 @@ class Grouping:
         # A dropped row's twins may lie behind a kept row that is nearer than the row's own match.
         self._for_twins: list[Found] = []
 
-    def add(self, pairs: Found) -> list[Rows]:
+    def add(self, pairs: Found) -> list[RowNumbers]:
         """Takes all pairs (query < neighbor) of the next queries, ordered by query.
 
         Returns the crowds: large sets of rows that one kept row has just dropped. The pairs within
@@ -45,7 +45,7 @@ class Grouping:
         self._for_twins.append(Found(query[later], neighbor[later], distance[later]))
         return crowds
 
-    def _offer(self, rows: Rows, matches: Rows, distances: NDArray[np.float64]) -> None:
+    def _offer(self, rows: RowNumbers, matches: RowNumbers, distances: NDArray[np.float64]) -> None:
         """Gives each row its nearest match. Among equals the earliest offer, or row, stays."""
         order = np.lexsort((matches, distances, rows))
         order = order[np.diff(rows[order], prepend=-1) != 0]
@@ -55,7 +55,7 @@ class Grouping:
             distances[order],
         )
 
-    def _roots(self, rows: Rows) -> Rows:
+    def _roots(self, rows: RowNumbers) -> RowNumbers:
         parent = self._parent
         roots = parent[rows]
         while ((above := parent[roots]) != roots).any():
@@ -64,14 +64,14 @@ class Grouping:
         parent[rows] = roots
         return roots
 
-    def _unite(self, left: Rows, right: Rows) -> None:
+    def _unite(self, left: RowNumbers, right: RowNumbers) -> None:
         while len(left):
             roots = self._roots(np.concatenate([left, right]))
             left, right = roots[: len(left)], roots[len(left) :]
             left, right = left[left != right], right[left != right]
             np.minimum.at(self._parent, np.maximum(left, right), np.minimum(left, right))
 
-    def finish(self) -> Rows:
+    def finish(self) -> RowNumbers:
         """Settles the twins, and returns the lowest row of each row's group."""
         twins = np.flatnonzero(self.twin_of != np.arange(len(self.twin_of)))
         twins = twins[np.argsort(self.twin_of[twins], kind="stable")]

@@ -7,21 +7,21 @@ import numpy as np
 
 from ferrule.algorithms.exact.plan import Needs, divide
 from ferrule.algorithms.exact.search import TYPICAL_K, Search, Sink
-from ferrule.core.context import Work
-from ferrule.core.loader import NONE, Chunk, Feed, Mask
+from ferrule.core.context import CallContext
+from ferrule.core.loader import NONE, Chunk, ChunkLoader
+from ferrule.ops.common.arrays import Mask, RowIds
 from ferrule.ops.common.kernels import ceil_div
 from ferrule.ops.common.metrics import Metric
-from ferrule.ops.exact import quantize as rounding
-from ferrule.ops.exact import scan
-from ferrule.ops.exact.batch import TILE_ROWS, Numbers, OwnRows, RoundedRows
+from ferrule.ops.exact import quantize, scan
+from ferrule.ops.exact.batch import TILE_ROWS, OwnRows, QuantizedRows
 from ferrule.ops.exact.scan import plan
 
 
-def open_feeds(work: Work) -> tuple[Feed, Feed]:
+def open_loaders(call: CallContext) -> tuple[ChunkLoader, ChunkLoader]:
     """The rows and the queries of a call. Without queries, both are the same feed."""
-    feeds = [Feed(work, source) for source in work.sources]
-    feeds[-1].check_width(feeds[0].width, feeds[0].source.name)
-    return feeds[0], feeds[-1]
+    loaders = [ChunkLoader(call, source) for source in call.sources]
+    loaders[-1].check_width(loaders[0].width, loaders[0].source.name)
+    return loaders[0], loaders[-1]
 
 
 class Join:
@@ -33,37 +33,37 @@ class Join:
 
     def __init__(
         self,
-        data: Feed,
-        queries: Feed,
+        data: ChunkLoader,
+        queries: ChunkLoader,
         metric: Metric,
         mask: Mask | None,
         *,
         k: int = 0,
         answer: int = 0,
-        rounded: RoundedRows | None = None,
+        rounded: QuantizedRows | None = None,
     ) -> None:
-        self.work, self.data, self.queries = data.work, data, queries
+        self.call, self.data, self.queries = data.call, data, queries
         self.metric, self.mask, self.k = metric, mask, k
         self.own = OwnRows.KEEP_ALL
         if queries is data:
             self.own = OwnRows.DROP_OWN if k else OwnRows.DROP_UP_TO_OWN
         self._rounded, self._done = rounded, 0
         needs = self._needs(answer)
-        available = self.work.available(needs.wanted)
+        available = self.call.available(needs.wanted)
         if available < needs.least:
             action = f"search {data.rows:,} rows of width {data.width}"
-            raise self.work.too_little_memory(action, available, needs.least)
+            raise self.call.too_little_memory(action, available, needs.least)
         self.division = divide(needs, available)
         self._chunks = ceil_div(data.rows, self.division.rows)
 
     def _needs(self, answer: int) -> Needs:
-        stream, data, queries, fresh = self.work.stream, self.data, self.queries, not self._rounded
+        stream, data, queries, fresh = self.call.stream, self.data, self.queries, not self._rounded
         chosen = data.rows if self.mask is None else int(np.count_nonzero(self.mask))
         shape = scan.shape_for(
             stream,
             max(1, ceil_div(chosen, TILE_ROWS)),
             data.width,
-            rounding.widest_precision(stream),
+            quantize.widest_precision(stream),
             self.k or TYPICAL_K,
         )
         # Room beyond one batch's lists goes to the rare queries that overflow them.
@@ -72,8 +72,8 @@ class Join:
             rows=data.rows,
             chosen=chosen,
             stored_row=data.bytes_per_row,
-            rounded_row=rounding.bytes_per_row(stream, data.width) * fresh,
-            fixed=rounding.fixed_bytes(stream, data.width) * fresh + 4096,
+            quantized_row=quantize.bytes_per_row(stream, data.width) * fresh,
+            fixed=quantize.fixed_bytes(stream, data.width) * fresh + 4096,
             queries=queries.rows,
             stored_query=queries.bytes_per_row,
             answer=answer,
@@ -82,13 +82,13 @@ class Join:
             queries_are_rows=queries is data,
         )
 
-    def _round(self, chunk: Chunk) -> RoundedRows | None:
+    def _round(self, chunk: Chunk) -> QuantizedRows | None:
         chosen = chunk.chosen(self.mask)
         rows = None
         if chosen is None or len(chosen):
             k = self.k or TYPICAL_K
-            rows = rounding.round_rows(self.work.stream, chunk.values, self.metric, chosen, k=k)
-        self.data.account_for(chunk, NONE if rows is None else rows.flawed, self.mask)
+            rows = quantize.quantize_rows(self.call.stream, chunk.values, self.metric, chosen, k=k)
+        self.data.account_for(chunk, NONE if rows is None else rows.invalid, self.mask)
         return rows
 
     def groups(self) -> Generator[Chunk, None, None]:
@@ -100,39 +100,39 @@ class Join:
         if self.queries is not self.data:
             self.queries.warn_of_skipped()
 
-    def search(self, group: Chunk, slots: Numbers | None, sink: Sink) -> None:
+    def search(self, group: Chunk, slots: RowIds | None, sink: Sink) -> None:
         """Gives `sink` the pairs of a group's queries, or of those at `slots`, with all rows."""
-        flawed, done = NONE, self._done
+        invalid, done = NONE, self._done
         try:
             if self._chunks == 1:
-                flawed = self._search_rows(group, slots, sink, 0, self._rounded)
+                invalid = self._search_rows(group, slots, sink, 0, self._rounded)
             else:
                 with closing(self.data.chunks(self.division.rows)) as chunks:
                     for chunk in chunks:
                         found = self._search_rows(
                             group, slots, sink, chunk.first, self._round(chunk)
                         )
-                        flawed = found if len(found) else flawed
+                        invalid = found if len(found) else invalid
         except BaseException:
             self._done = done  # the caller may try again with fewer queries
             raise
-        self.queries.account_for(group, flawed)
+        self.queries.account_for(group, invalid)
 
     def _search_rows(
-        self, group: Chunk, slots: Numbers | None, sink: Sink, first: int, rows: RoundedRows | None
-    ) -> Numbers:
+        self, group: Chunk, slots: RowIds | None, sink: Sink, first: int, rows: QuantizedRows | None
+    ) -> RowIds:
         if rows is None or not rows.count:
             self._advance(len(group.values if slots is None else slots))
             return NONE
         search = Search(
-            self.work.stream, group.values, sink, self.division.work,
+            self.call.stream, group.values, sink, self.division.work,
             first, self.own, group.first - first,
         )  # fmt: skip
-        flawed = search.run(rows, slots, self._advance)
-        if len(flawed) and not self.queries.source.skip_invalid:
-            self.queries.account_for(group, flawed)
-        return flawed
+        invalid = search.run(rows, slots, self._advance)
+        if len(invalid) and not self.queries.source.skip_invalid:
+            self.queries.account_for(group, invalid)
+        return invalid
 
     def _advance(self, queries: int) -> None:
         self._done += queries
-        self.work.report("Searching", self._done // max(self._chunks, 1), self.queries.rows)
+        self.call.report("Searching", self._done // max(self._chunks, 1), self.queries.rows)

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.algorithms.exact.join import Join, open_feeds
+from ferrule.algorithms.exact.join import Join, open_loaders
 from ferrule.core.arguments import whole_number
-from ferrule.core.context import DeviceSpec, Memory, Work, check_result_fits
-from ferrule.core.loader import Feed, Mask
+from ferrule.core.context import CallContext, DeviceSpec, Memory, check_result_fits
+from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
 from ferrule.core.results import Ids, Neighbors
+from ferrule.ops.common.arrays import Mask
 from ferrule.ops.common.metrics import Metric, parse_metric
-from ferrule.ops.exact.batch import RoundedRows
+from ferrule.ops.exact.batch import QuantizedRows
 from ferrule.ops.exact.merge_topk import Best
 from ferrule.runtime import Stream
 
@@ -37,8 +38,10 @@ def knn(
     """
     k, kind = whole_number(k, "k"), parse_metric(metric)
     inputs = [data] if queries is None else [data, queries]
-    with Work(*inputs, device=device, memory=memory, progress=progress, stream=stream) as work:
-        rows, asked = open_feeds(work)
+    with CallContext(
+        *inputs, device=device, memory=memory, progress=progress, stream=stream
+    ) as call:
+        rows, asked = open_loaders(call)
         return nearest(rows, asked, kind, rows.mask(where), k, ids_of(rows, asked))
 
 
@@ -56,39 +59,39 @@ def iter_knn(
     """`knn` for one group of queries after another, with k cut to the number of rows."""
     k, kind = whole_number(k, "k"), parse_metric(metric)
     inputs = [data] if queries is None else [data, queries]
-    with Work(*inputs, device=device, memory=memory, progress=progress) as work:
-        rows, asked = open_feeds(work)
+    with CallContext(*inputs, device=device, memory=memory, progress=progress) as call:
+        rows, asked = open_loaders(call)
         ids, k = ids_of(rows, asked), max(1, min(k, rows.rows))
         join = Join(rows, asked, kind, rows.mask(where), k=k, answer=k * Best.BYTES)
         with closing(join.groups()) as groups:
             for group in groups:
-                best = Best.cleared(work.stream, kind, len(group.values), k)
+                best = Best.cleared(call.stream, kind, len(group.values), k)
                 join.search(group, group.chosen(None), best)
-                found = work.stream.download(best.rows), work.stream.download(best.distances)
+                found = call.stream.download(best.rows), call.stream.download(best.distances)
                 del best
                 yield Neighbors(*found, kind, ids, group.first)
         if not asked.rows:
             yield Neighbors(np.empty((0, k), np.int64), np.empty((0, k)), kind, ids)
 
 
-def ids_of(rows: Feed, queries: Feed) -> Ids:
+def ids_of(rows: ChunkLoader, queries: ChunkLoader) -> Ids:
     of_rows = rows.source.ids()
     return Ids(of_rows if queries is rows else queries.source.ids(), of_rows)
 
 
 def nearest(
-    rows: Feed,
-    queries: Feed,
+    rows: ChunkLoader,
+    queries: ChunkLoader,
     metric: Metric,
     mask: Mask | None,
     k: int,
     ids: Ids,
-    rounded: RoundedRows | None = None,
+    rounded: QuantizedRows | None = None,
 ) -> Neighbors:
     """The whole answer, on the host or on the caller's stream."""
-    work, count, found = rows.work, queries.rows, max(1, min(k, rows.rows))
-    stream = work.stream
-    if work.blocking or found < k:
+    call, count, found = rows.call, queries.rows, max(1, min(k, rows.rows))
+    stream = call.stream
+    if call.blocking or found < k:
         what = f"{k:,} neighbours for each of {count:,} queries"
         advice = "Lower k, or let `ferrule knn -o FILE` stream them to a file."
         check_result_fits(count * k * Best.BYTES, what, advice)
@@ -116,4 +119,4 @@ def nearest(
             del best, source
     if result:
         return Neighbors(result.rows, result.distances, metric, ids)
-    return Neighbors(work.deliver(indices), work.deliver(distances), metric, ids)
+    return Neighbors(call.deliver(indices), call.deliver(distances), metric, ids)

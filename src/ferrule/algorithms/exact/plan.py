@@ -16,7 +16,7 @@ class Needs(NamedTuple):
     rows: int
     chosen: int  # rows that pass the filter
     stored_row: int  # 0 if the rows are on the device already
-    rounded_row: int  # 0 if they are rounded already
+    quantized_row: int  # 0 if they are rounded already
     fixed: int
     queries: int
     stored_query: int
@@ -28,8 +28,10 @@ class Needs(NamedTuple):
     @property
     def resident(self) -> int:
         """What it takes to hold all rows at once. Rounding keeps a length for every row."""
-        unchosen = 8 * (self.rows - self.chosen) if self.rounded_row else 0
-        return self.fixed + self.rows * self.stored_row + self.chosen * self.rounded_row + unchosen
+        unchosen = 8 * (self.rows - self.chosen) if self.quantized_row else 0
+        return (
+            self.fixed + self.rows * self.stored_row + self.chosen * self.quantized_row + unchosen
+        )
 
     @property
     def wanted(self) -> int:
@@ -41,7 +43,7 @@ class Needs(NamedTuple):
 
     @property
     def least_streaming(self) -> int:
-        chunk = min(self.rows, TILE_ROWS) * (2 * self.stored_row + self.rounded_row)
+        chunk = min(self.rows, TILE_ROWS) * (2 * self.stored_row + self.quantized_row)
         return self.fixed + chunk + self.least_work + self.per_query(False)
 
     @property
@@ -66,10 +68,10 @@ def divide(needs: Needs, limit: int) -> Division:
     spare = limit - needs.least_resident
     # Holding all rows is not worth it if that leaves next to nothing to search them with.
     roomy = spare >= min(needs.most_work, limit // 8) or limit < needs.least_streaming
-    resident = needs.rows <= MOST_ROWS_AT_ONCE and (roomy or not needs.rounded_row)
+    resident = needs.rows <= MOST_ROWS_AT_ONCE and (roomy or not needs.quantized_row)
     rows = needs.rows
     if not resident:
-        spare, per_row = limit - needs.least_streaming, 2 * needs.stored_row + needs.rounded_row
+        spare, per_row = limit - needs.least_streaming, 2 * needs.stored_row + needs.quantized_row
         others = needs.most_work + needs.queries * needs.per_query(False)
         more = min(max(spare // 2, spare - others) // per_row, MOST_ROWS_AT_ONCE - TILE_ROWS)
         rows = min(needs.rows, TILE_ROWS + more)

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from ferrule.core.loader import NONE
 from ferrule.ops.common import identical
-from ferrule.ops.exact import quantize as rounding
-from ferrule.ops.exact import scan
-from ferrule.ops.exact.batch import Numbers, OwnRows, Pairs, RoundedQueries, RoundedRows, Tally
+from ferrule.ops.common.arrays import RowIds
+from ferrule.ops.exact import quantize, scan
+from ferrule.ops.exact.batch import OwnRows, Pairs, QuantizedQueries, QuantizedRows, Tally
 from ferrule.ops.exact.refine import measure
 from ferrule.ops.exact.scan import plan
 from ferrule.ops.exact.scan.candidates import NO_CAP
@@ -32,7 +32,9 @@ class Sink(Protocol):
     @property
     def bar(self) -> Array | float: ...
 
-    def merge(self, stream: Stream, queries: RoundedQueries, pairs: Pairs, first_row: int) -> None:
+    def merge(
+        self, stream: Stream, queries: QuantizedQueries, pairs: Pairs, first_row: int
+    ) -> None:
         """Takes in `pairs`, and leaves it empty."""
 
 
@@ -50,44 +52,44 @@ class Search:
 
     def run(
         self,
-        rows: RoundedRows,
-        slots: Numbers | None = None,
+        rows: QuantizedRows,
+        slots: RowIds | None = None,
         advance: Callable[[int], None] | None = None,
         detours: int = 0,
-    ) -> Numbers:
+    ) -> RowIds:
         """Searches for all queries, or those at `slots`. Returns the ones that are unusable."""
-        flawed = NONE
+        invalid = NONE
         shape = self.shape(rows)
         for batch in self._batches(slots, plan.batch_size(shape, self.memory)):
             unusable, deferred, crowds = self._first_pass(rows, shape, batch)
             if len(unusable):
-                flawed = np.concatenate([flawed, unusable])
+                invalid = np.concatenate([invalid, unusable])
             if len(deferred):
                 self._settle(rows, deferred, crowds, detours)
             if advance:
                 advance(len(self.queries if batch is None else batch))
-        return flawed
+        return invalid
 
-    def shape(self, rows: RoundedRows) -> plan.Shape:
+    def shape(self, rows: QuantizedRows) -> plan.Shape:
         k = self.sink.k or TYPICAL_K
-        return scan.shape_for(self.stream, rows.tiles, rows.width, rows.frame.precision, k)
+        return scan.shape_for(self.stream, rows.tiles, rows.width, rows.params.precision, k)
 
-    def _batches(self, slots: Numbers | None, size: int) -> list[Numbers | None]:
+    def _batches(self, slots: RowIds | None, size: int) -> list[RowIds | None]:
         if slots is None and len(self.queries) <= size:
             return [None]
         slots = np.arange(len(self.queries), dtype=np.int32) if slots is None else slots
         return [slots[start : start + size] for start in range(0, len(slots), size)]
 
     def _first_pass(
-        self, rows: RoundedRows, shape: plan.Shape, slots: Numbers | None
-    ) -> tuple[Numbers, Numbers, NDArray[np.int32]]:
+        self, rows: QuantizedRows, shape: plan.Shape, slots: RowIds | None
+    ) -> tuple[RowIds, RowIds, NDArray[np.int32]]:
         """Answers nearly all queries. Returns the unusable, the deferred, and their crowds."""
         batch = _Batch(self, rows, slots, self.memory, exhaustive=False)
         count = batch.queries.count
         for stage in plan.stages_for(shape, count) if self.sink.k else [plan.Stage(0, rows.tiles)]:
             batch.scan(stage)
         tally = batch.drain(most=8192 + 16 * shape.k)
-        if not tally.flawed and not tally.deferred:
+        if not tally.invalid and not tally.deferred:
             return NONE, NONE, NONE
         slots = np.arange(count, dtype=np.int32) if slots is None else slots
         crowds = self.stream.download(batch.candidates.deferred)
@@ -99,7 +101,7 @@ class Search:
         )
 
     def _settle(
-        self, rows: RoundedRows, slots: Numbers, crowds: NDArray[np.int32], detours: int
+        self, rows: QuantizedRows, slots: RowIds, crowds: NDArray[np.int32], detours: int
     ) -> None:
         """Answers queries that have more survivors than a list holds.
 
@@ -110,7 +112,7 @@ class Search:
         # Within a radius the crowd may be the answer, which no second detour makes smaller.
         allowed = detours < (_MOST_DETOURS if self.sink.k else 1)
         worthwhile = (members >= _FEWEST_DETOUR_QUERIES) & allowed
-        worthwhile &= np.bincount(groups, crowds[:, 1]) >= scan.detour_pairs(
+        worthwhile &= np.bincount(groups, crowds[:, 1]) >= scan.rescan_pairs(
             self.stream, rows.width
         )
         worthwhile &= self._detour_rows(rows) > 0
@@ -120,7 +122,7 @@ class Search:
         order = np.argsort(groups, kind="stable")
         self._exhaust(rows, slots[order][~worthwhile[groups[order]]])
 
-    def _exhaust(self, rows: RoundedRows, slots: Numbers, marks: Array | None = None) -> None:
+    def _exhaust(self, rows: QuantizedRows, slots: RowIds, marks: Array | None = None) -> None:
         """Scans a few tiles at a time. With `marks`, it only marks the rows that survive."""
         memory = self.memory - (0 if marks is None else 2 * marks.nbytes + 8192)
         size = min(_EXHAUSTIVE_QUERIES, plan.batch_size(self.shape(rows), memory))
@@ -136,17 +138,17 @@ class Search:
                     batch.candidates.mark(stage, marks)
             del batch  # before the next one is allocated
 
-    def _detour_rows(self, rows: RoundedRows) -> int:
+    def _detour_rows(self, rows: QuantizedRows) -> int:
         """How many rows a detour may round at a time, in half of the working memory."""
         half, width = self.memory // 2, rows.width
-        widest = self.shape(rows)._replace(precision=rounding.widest_precision(self.stream))
-        spare = half - rounding.fixed_bytes(self.stream, width) - 8 * len(rows.values)
+        widest = self.shape(rows)._replace(precision=quantize.widest_precision(self.stream))
+        spare = half - quantize.fixed_bytes(self.stream, width) - 8 * len(rows.values)
         if plan.bytes_for(widest, 1) > half or identical.BYTES_PER_ROW * rows.count > self.memory:
             return 0
-        count = spare // rounding.bytes_per_row(self.stream, width)
+        count = spare // quantize.bytes_per_row(self.stream, width)
         return count if count >= min(rows.count, 1024) else 0
 
-    def _detour(self, rows: RoundedRows, slots: Numbers, detours: int) -> None:
+    def _detour(self, rows: QuantizedRows, slots: RowIds, detours: int) -> None:
         """Searches only the queries' survivors, without surplus twins, around a new centre."""
         marks = self.stream.zeros((len(rows.values),), np.uint8)
         self._exhaust(rows, slots, marks)
@@ -161,7 +163,7 @@ class Search:
         step = self._detour_rows(rows)
         for start in range(0, len(chosen), step):
             part = chosen[start : start + step]
-            local = rounding.round_rows(self.stream, rows.values, rows.frame.metric, part)
+            local = quantize.quantize_rows(self.stream, rows.values, rows.params.metric, part)
             inner.run(local, slots, detours=detours + 1)
             del local
 
@@ -172,13 +174,15 @@ class _Batch:
     def __init__(
         self,
         search: Search,
-        rows: RoundedRows,
-        slots: Numbers | None,
+        rows: QuantizedRows,
+        slots: RowIds | None,
         memory: int,
         exhaustive: bool,
     ) -> None:
         self.search, self.rows, stream = search, rows, search.stream
-        self.queries = rounding.round_queries(stream, search.queries, slots, rows, search.sink.bar)
+        self.queries = quantize.quantize_queries(
+            stream, search.queries, slots, rows, search.sink.bar
+        )
         count = self.queries.count
         lists = plan.lists_for(search.shape(rows), count, memory, exhaustive)
         self.candidates = scan.candidates_for(stream)(
@@ -200,11 +204,11 @@ class _Batch:
 
     def drain(self, most: int) -> Tally:
         """Measures every row that is left, except for queries with more than `most`."""
-        stream, flawed = self.search.stream, 0
+        stream, invalid = self.search.stream, 0
         while True:
             self._decide(best=0, most=most)
             tally = Tally.read(stream, self.queries)
-            flawed += tally.flawed
+            invalid += tally.invalid
             if not tally.unfinished:
-                return tally._replace(flawed=flawed)
+                return tally._replace(invalid=invalid)
             Tally.reset(stream, self.queries)

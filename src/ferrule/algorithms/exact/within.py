@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.algorithms.exact.join import Join, open_feeds
+from ferrule.algorithms.exact.join import Join, open_loaders
 from ferrule.algorithms.exact.knn import ids_of
 from ferrule.core.arguments import finite_number
-from ferrule.core.context import DeviceSpec, Memory, Work, check_result_fits
-from ferrule.core.loader import Chunk, Mask
+from ferrule.core.context import CallContext, DeviceSpec, Memory, check_result_fits
+from ferrule.core.loader import Chunk
 from ferrule.core.progress import Progress
-from ferrule.core.results import Matches, Rows
+from ferrule.core.results import Matches
 from ferrule.errors import InputError
+from ferrule.ops.common.arrays import Mask, RowIds, RowNumbers
 from ferrule.ops.common.metrics import Metric, parse_metric
-from ferrule.ops.exact.batch import PAIRS, Numbers, Pairs, RoundedQueries, Tally
+from ferrule.ops.exact.batch import PAIRS, Pairs, QuantizedQueries, Tally
 from ferrule.runtime import Stream
 
 # The most pairs held at once while streaming, unless a single query has more.
@@ -25,8 +26,8 @@ PAIR_BYTES = 24
 
 
 class Found(NamedTuple):
-    query: Rows
-    neighbor: Rows
+    query: RowNumbers
+    neighbor: RowNumbers
     value: NDArray[np.float64]
 
     @classmethod
@@ -49,11 +50,13 @@ class _Collector:
         self.pieces: list[Found] = []
         self.count = 0
 
-    def merge(self, stream: Stream, queries: RoundedQueries, pairs: Pairs, first_row: int) -> None:
+    def merge(
+        self, stream: Stream, queries: QuantizedQueries, pairs: Pairs, first_row: int
+    ) -> None:
         count = min(Tally.read(stream, queries).pairs, pairs.capacity)
         stream.copy(queries.tally[PAIRS : PAIRS + 1], np.zeros(1, np.uint64))
         value = stream.download(pairs.distances[:count])
-        near = value >= self.bar if self.metric is Metric.INNER_PRODUCT else value <= self.bar
+        near = value >= self.bar if self.metric.is_product else value <= self.bar
         self.count += int(np.count_nonzero(near))
         if self.limited and self.count > MOST_PAIRS:
             raise _TooManyPairs
@@ -69,7 +72,7 @@ class _Collector:
         return Found(query[order], neighbor[order], value[order])
 
 
-def _try_queries(join: Join, group: Chunk, slots: Numbers, radius: float) -> Found | None:
+def _try_queries(join: Join, group: Chunk, slots: RowIds, radius: float) -> Found | None:
     collector = _Collector(join.metric, radius, group.first, limited=len(slots) > 1)
     try:
         join.search(group, slots, collector)
@@ -107,7 +110,7 @@ def pairs_within(
 
 def checked_radius(radius: Any, metric: Metric) -> float:
     value = finite_number(radius, "radius")
-    if value < 0 and metric is not Metric.INNER_PRODUCT:
+    if value < 0 and not metric.is_product:
         raise InputError(f"radius is {radius!r}, but no {metric.label} distance is below 0")
     return value
 
@@ -131,8 +134,10 @@ def within(
     kind = parse_metric(metric)
     radius = checked_radius(radius, kind)
     inputs = [data] if queries is None else [data, queries]
-    with Work(*inputs, device=device, memory=memory, progress=progress, stream=stream) as work:
-        rows, asked = open_feeds(work)
+    with CallContext(
+        *inputs, device=device, memory=memory, progress=progress, stream=stream
+    ) as call:
+        rows, asked = open_loaders(call)
         ids, pieces, count = ids_of(rows, asked), [], 0
         with closing(pairs_within(Join(rows, asked, kind, rows.mask(where)), radius)) as found:
             for piece in found:
@@ -158,8 +163,8 @@ def iter_within(
     kind = parse_metric(metric)
     radius = checked_radius(radius, kind)
     inputs = [data] if queries is None else [data, queries]
-    with Work(*inputs, device=device, memory=memory, progress=progress) as work:
-        rows, asked = open_feeds(work)
+    with CallContext(*inputs, device=device, memory=memory, progress=progress) as call:
+        rows, asked = open_loaders(call)
         ids = ids_of(rows, asked)
         with closing(pairs_within(Join(rows, asked, kind, rows.mask(where)), radius)) as found:
             for piece in found:

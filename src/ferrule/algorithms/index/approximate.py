@@ -15,12 +15,13 @@ from ferrule.algorithms.index.base import Index, Structure
 from ferrule.algorithms.index.recall_tuning import Answer
 from ferrule.algorithms.index.rows import StoredRows
 from ferrule.core.arguments import finite_number, whole_number
-from ferrule.core.context import Work, check_result_fits, on_host
-from ferrule.core.loader import Chunk, Feed, Mask
+from ferrule.core.context import CallContext, check_result_fits, on_host
+from ferrule.core.loader import Chunk, ChunkLoader
 from ferrule.core.results import Ids, Neighbors, Tuning
 from ferrule.errors import InputError
+from ferrule.ops.common.arrays import Mask
 from ferrule.ops.common.gather import gather_rows
-from ferrule.ops.common.validate import has_padding, vet
+from ferrule.ops.common.validate import has_padding, validate
 from ferrule.ops.exact.merge_topk import Best
 from ferrule.runtime import Array, Stream
 from ferrule.tables.matrices import ResidentSource
@@ -56,16 +57,18 @@ class ApproximateIndex(Index[Structure]):
 
     _KNOB: ClassVar[str]
 
-    def __init__(self, work: Work, rows: StoredRows, structure: Structure) -> None:
-        super().__init__(work, rows, structure)
+    def __init__(self, call: CallContext, rows: StoredRows, structure: Structure) -> None:
+        super().__init__(call, rows, structure)
         usable = rows.count if rows.valid is None else int(np.count_nonzero(rows.valid))
         self._unfiltered = _Filter(rows.valid, usable, given=False)
         self._tunings: dict[tuple[float, int, bytes], Tuning] = {}
-        self._most_working_bytes = work.device.limits.total_memory // _WORKING_SHARE
+        self._most_working_bytes = call.device.limits.total_memory // _WORKING_SHARE
         self._calibrating = threading.Lock()
 
     @abstractmethod
-    def _find(self, work: Work, rows: StoredRows, structure: Structure, request: Request) -> Best:
+    def _find(
+        self, call: CallContext, rows: StoredRows, structure: Structure, request: Request
+    ) -> Best:
         """Each query's best k by true distance, then row. An unusable query finds only padding.
 
         Any query with too few rows is answered again by exact search, which also reports flaws.
@@ -116,8 +119,8 @@ class ApproximateIndex(Index[Structure]):
     ) -> Neighbors | None:
         """The answer. On the `short_way` it is None if a query is unusable or found too few."""
         rows, structure = self._open("search")
-        with Work(queries, home=self._device, like=self._like, **computing) as work:
-            asked = rows.queries(work)
+        with CallContext(queries, home=self._device, like=self._like, **computing) as call:
+            asked = rows.queries(call)
             ids, chosen = Ids(asked.source.ids(), rows.ids), self._filter(rows, where)
             due = min(k, chosen.passing)
             if not due or not asked.rows or due > self._largest_k(structure):
@@ -127,22 +130,22 @@ class ApproximateIndex(Index[Structure]):
             elif chosen.given and asked.rows < tuning.SAMPLE_QUERIES:
                 tuned = EXACT  # calibrating for this filter would cost more than the exact answer
             else:
-                tuned = self._tuned(work, rows, structure, chosen, due, recall)
+                tuned = self._tuned(call, rows, structure, chosen, due, recall)
             result: Neighbors | None
             few = short_way and due == k and asked.rows * k <= _MOST_PINNED_PLACES
             if tuned.value is None:
-                result = nearest(rows.feed(work), asked, rows.metric, chosen.mask, k, ids)
-            elif not few or work.stream.budget is not None or len(asked.load().broken):
+                result = nearest(rows.loader(call), asked, rows.metric, chosen.mask, k, ids)
+            elif not few or call.stream.budget is not None or len(asked.load().unreadable):
                 answer = self._answer(asked, rows, structure, chosen, k, tuned.value)
                 result = Neighbors(*answer, rows.metric, ids)
             else:
-                request = Request(asked.load().values, k, tuned.value, pinned=work.blocking)
-                best, result = self._find(work, rows, structure, request), None
+                request = Request(asked.load().values, k, tuned.value, pinned=call.blocking)
+                best, result = self._find(call, rows, structure, request), None
         if result is None:  # The call was cleaned up while the card worked.
-            fetch = Array.read if best.pinned else work.stream.download
+            fetch = Array.read if best.pinned else call.stream.download
             if (found := fetch(best.rows))[:, -1].min() < 0:
                 return None
-            if work.blocking:
+            if call.blocking:
                 result = Neighbors(found, fetch(best.distances), rows.metric, ids)
             else:
                 result = Neighbors(best.rows, best.distances, rows.metric, ids)
@@ -157,7 +160,7 @@ class ApproximateIndex(Index[Structure]):
 
     def _answer(
         self,
-        asked: Feed,
+        asked: ChunkLoader,
         rows: StoredRows,
         structure: Structure,
         chosen: _Filter,
@@ -165,34 +168,34 @@ class ApproximateIndex(Index[Structure]):
         effort: int,
         hidden: Array | None = None,
     ) -> tuple[Any, Any]:
-        work, stream, count, due = asked.work, asked.work.stream, asked.rows, min(k, chosen.passing)
+        call, stream, count, due = asked.call, asked.call.stream, asked.rows, min(k, chosen.passing)
         fixed = rows.count * chosen.given + self._fixed_bytes(structure, chosen.given) + (1 << 16)
         each = self._bytes_per_query(structure, due, effort) + 2 * asked.bytes_per_row
         wanted = fixed + min(count * each, max(each, self._most_working_bytes))
-        available = min(work.available(wanted), wanted)
+        available = min(call.available(wanted), wanted)
         if available < fixed + each:
-            raise work.too_little_memory("search this index", available, fixed + each)
+            raise call.too_little_memory("search this index", available, fixed + each)
         size = (available - fixed) // each
         allowed = None
         if chosen.given and chosen.mask is not None:
             allowed = stream.upload(chosen.mask.view(np.uint8))
 
         check_result_fits(count * k * Best.BYTES, f"{count:,} x {k:,} neighbours", "Lower k.")
-        answers, pinned = [], work.blocking and count * k <= _MOST_PINNED_PLACES
-        may_stay = not work.blocking and size >= count and due == k  # on the device, as it is
+        answers, pinned = [], call.blocking and count * k <= _MOST_PINNED_PLACES
+        may_stay = not call.blocking and size >= count and due == k  # on the device, as it is
         with closing(asked.chunks(size)) as groups:
             for group in groups:
                 stop = group.first + len(group.values)
                 own = None if hidden is None else hidden[group.first : stop]
                 request = Request(group.values, due, effort, allowed, own, pinned)
-                best = self._find(work, rows, structure, request)
-                work.report("Searching", stop, count)
-                if may_stay and not len(group.broken) and not has_padding(stream, best.rows):
+                best = self._find(call, rows, structure, request)
+                call.report("Searching", stop, count)
+                if may_stay and not len(group.unreadable) and not has_padding(stream, best.rows):
                     return best.rows, best.distances
                 fetch = Array.read if best.pinned else stream.download
                 answers.append((fetch(best.rows), fetch(best.distances)))
                 del best
-                if answers[-1][0][:, -1].min() < 0 or len(group.broken):
+                if answers[-1][0][:, -1].min() < 0 or len(group.unreadable):
                     _complete(asked, group, rows, chosen.mask, answers[-1])
         asked.warn_of_skipped()
         indices, distances = (
@@ -201,11 +204,11 @@ class ApproximateIndex(Index[Structure]):
         if due < k:
             indices = np.pad(indices, [(0, 0), (0, k - due)], constant_values=-1)
             distances = np.pad(distances, [(0, 0), (0, k - due)], constant_values=rows.metric.worst)
-        return work.deliver(indices), work.deliver(distances)
+        return call.deliver(indices), call.deliver(distances)
 
     def _tuned(
         self,
-        work: Work,
+        call: CallContext,
         rows: StoredRows,
         structure: Structure,
         chosen: _Filter,
@@ -219,7 +222,7 @@ class ApproximateIndex(Index[Structure]):
         if (tuned := self._tunings.get(key)) is None:
             with self._calibrating:
                 if (tuned := self._tunings.get(key)) is None:
-                    tuned = self._calibrate(work, rows, structure, chosen, k, recall)
+                    tuned = self._calibrate(call, rows, structure, chosen, k, recall)
                     if len(self._tunings) >= _REMEMBERED_TUNINGS:
                         self._tunings.clear()
                     self._tunings[key] = tuned
@@ -227,7 +230,7 @@ class ApproximateIndex(Index[Structure]):
 
     def _calibrate(
         self,
-        work: Work,
+        call: CallContext,
         rows: StoredRows,
         structure: Structure,
         chosen: _Filter,
@@ -241,13 +244,13 @@ class ApproximateIndex(Index[Structure]):
             or k >= self._largest_k(structure)
         ):
             return EXACT
-        if not (efforts := self._efforts(work.stream, structure, k, chosen.passing)):
+        if not (efforts := self._efforts(call.stream, structure, k, chosen.passing)):
             return EXACT
-        work.report("Calibrating", 0, 1)
+        call.report("Calibrating", 0, 1)
         sample = tuning.sample_of(rows.usable(), k)
-        with _quietly(work) as inner:
+        with _quietly(call) as inner:
             hidden = inner.stream.upload(sample)
-            asked = _feed_of(inner, gather_rows(inner.stream, rows.values, sample))
+            asked = _loader_of(inner, gather_rows(inner.stream, rows.values, sample))
             exact = _exactly(asked, rows, chosen.mask, k + 1)
             trial = tuning.Trial(rows.metric, sample, exact)
 
@@ -256,7 +259,7 @@ class ApproximateIndex(Index[Structure]):
                 return trial.recall((on_host(found[0]), on_host(found[1])))
 
             reached = tuning.least_effort(efforts, measure, recall)
-        work.report("Calibrating", 1, 1)
+        call.report("Calibrating", 1, 1)
         return EXACT if reached is None else Tuning(self._KNOB, *reached)
 
 
@@ -266,35 +269,35 @@ def _checked_recall(recall: Any) -> float:
     return share
 
 
-def _quietly(work: Work) -> Work:
+def _quietly(call: CallContext) -> CallContext:
     """The same stream and memory, for a step that blocks and reports no progress."""
-    inner = Work(memory=work.limit, stream=work.stream)
+    inner = CallContext(memory=call.limit, stream=call.stream)
     inner.blocking = True
     return inner
 
 
-def _feed_of(work: Work, values: Array) -> Feed:
-    return Feed(work, ResidentSource(values, "the queries"), Chunk(0, values))
+def _loader_of(call: CallContext, values: Array) -> ChunkLoader:
+    return ChunkLoader(call, ResidentSource(values, "the queries"), Chunk(0, values))
 
 
-def _exactly(asked: Feed, rows: StoredRows, mask: Mask | None, k: int) -> Answer:
-    result = nearest(rows.feed(asked.work), asked, rows.metric, mask, k, Ids())
+def _exactly(asked: ChunkLoader, rows: StoredRows, mask: Mask | None, k: int) -> Answer:
+    result = nearest(rows.loader(asked.call), asked, rows.metric, mask, k, Ids())
     return result.indices, result.distances
 
 
 def _complete(
-    asked: Feed, group: Chunk, rows: StoredRows, mask: Mask | None, answer: Answer
+    asked: ChunkLoader, group: Chunk, rows: StoredRows, mask: Mask | None, answer: Answer
 ) -> None:
     """Refuses or skips a group's unusable queries, and answers exactly where too few were found."""
     found, distances = answer
-    flawed = vet(asked.work.stream, group.values, rows.metric)[1]
-    asked.account_for(group, flawed)
+    invalid = validate(asked.call.stream, group.values, rows.metric)[1]
+    asked.account_for(group, invalid)
     short = found[:, -1] < 0
-    for invalid in (flawed, group.broken):
-        found[invalid], distances[invalid], short[invalid] = -1, rows.metric.worst, False
+    for own in (invalid, group.unreadable):
+        found[own], distances[own], short[own] = -1, rows.metric.worst, False
     if short.any():
-        with _quietly(asked.work) as inner:
+        with _quietly(asked.call) as inner:
             again = gather_rows(inner.stream, group.values, np.flatnonzero(short).astype(np.int32))
             found[short], distances[short] = _exactly(
-                _feed_of(inner, again), rows, mask, found.shape[1]
+                _loader_of(inner, again), rows, mask, found.shape[1]
             )

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ferrule.algorithms.index.rows import StoredRows
 from ferrule.algorithms.index.storage.contents import Contents, write_index
-from ferrule.core.context import Work
+from ferrule.core.context import CallContext
 from ferrule.errors import ClosedError
 from ferrule.runtime import Array, Device, Stream
 
@@ -21,14 +21,14 @@ class Index(ABC, Generic[Structure]):
 
     _KIND: ClassVar[str]
 
-    def __init__(self, work: Work, rows: StoredRows, structure: Structure) -> None:
-        work.stream.synchronize()
+    def __init__(self, call: CallContext, rows: StoredRows, structure: Structure) -> None:
+        call.stream.synchronize()
         self._held: tuple[StoredRows, Structure] | None = rows, structure
-        self._device: Device = work.device
+        self._device: Device = call.device
         self._shape, self._metric = (rows.count, rows.width), rows.metric
         self._like = rows.outline()
         self._row_bytes = rows.width * rows.values.dtype.itemsize
-        self._spare_memory = None if work.limit is None else work.limit - self.device_bytes
+        self._spare_memory = None if call.limit is None else call.limit - self.device_bytes
 
     @abstractmethod
     def _structure_bytes(self, structure: Structure) -> int:
@@ -40,7 +40,7 @@ class Index(ABC, Generic[Structure]):
 
     @classmethod
     @abstractmethod
-    def _restore(cls, work: Work, contents: Contents) -> Self:
+    def _restore(cls, call: CallContext, contents: Contents) -> Self:
         """The index in a file. Whatever a kernel uses as an offset must be checked here."""
 
     def _open(self, operation: str) -> tuple[StoredRows, Structure]:

@@ -10,21 +10,19 @@ from ferrule.algorithms.index.base import Index, Sections
 from ferrule.algorithms.index.rows import StoredRows, own_rows
 from ferrule.algorithms.index.storage.contents import Contents
 from ferrule.core.arguments import whole_number
-from ferrule.core.context import DeviceSpec, Memory, Work
-from ferrule.core.loader import Feed
+from ferrule.core.context import CallContext, DeviceSpec, Memory
+from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
 from ferrule.core.results import Ids, Neighbors
 from ferrule.ops.common.kernels import ceil_div
 from ferrule.ops.common.metrics import parse_metric
-from ferrule.ops.exact import quantize as rounding
-from ferrule.ops.exact import scan
-from ferrule.ops.exact import small_batch as few
-from ferrule.ops.exact.batch import TILE_ROWS, RoundedRows
+from ferrule.ops.exact import quantize, scan, small_batch
+from ferrule.ops.exact.batch import TILE_ROWS, QuantizedRows
 from ferrule.ops.exact.scan.plan import bytes_for
 from ferrule.runtime import Stream
 
 
-class ExactIndex(Index[RoundedRows | None]):
+class ExactIndex(Index[QuantizedRows | None]):
     """Gives the answers of `knn` without reading and rounding the rows each time. See `build`."""
 
     _KIND = "exact"
@@ -42,18 +40,20 @@ class ExactIndex(Index[RoundedRows | None]):
     ) -> Self:
         """Copies `data` to the device. `memory` limits the index and its searches together."""
         kind = parse_metric(metric)
-        with Work(data, device=device, memory=memory, progress=progress, stream=stream) as work:
-            feed = Feed(work, work.sources[0])
-            extra = _rounding_bytes(work.stream, feed.rows, feed.width)
-            return cls._over(work, own_rows(feed, kind, extra))
+        with CallContext(
+            data, device=device, memory=memory, progress=progress, stream=stream
+        ) as call:
+            loader = ChunkLoader(call, call.sources[0])
+            extra = _quantized_bytes(call.stream, loader.rows, loader.width)
+            return cls._over(call, own_rows(loader, kind, extra))
 
     @classmethod
-    def _over(cls, work: Work, rows: StoredRows) -> Self:
+    def _over(cls, call: CallContext, rows: StoredRows) -> Self:
         rows, rounded = replace(rows, lengths=None), None  # the rounded copy has its own
         if 0 < rows.count <= MOST_ROWS_AT_ONCE and (rows.valid is None or rows.valid.any()):
             chosen = None if rows.valid is None else rows.usable()
-            rounded = rounding.round_rows(work.stream, rows.on_device, rows.metric, chosen)
-        return cls(work, rows, rounded)
+            rounded = quantize.quantize_rows(call.stream, rows.on_device, rows.metric, chosen)
+        return cls(call, rows, rounded)
 
     def search(
         self,
@@ -71,7 +71,7 @@ class ExactIndex(Index[RoundedRows | None]):
         memory = self._spare_memory if memory is None else memory
         short_way = where is None and memory is None
         while True:
-            with Work(
+            with CallContext(
                 queries,
                 device=device,
                 memory=memory,
@@ -79,15 +79,15 @@ class ExactIndex(Index[RoundedRows | None]):
                 stream=stream,
                 home=self._device,
                 like=self._like,
-            ) as work:
-                asked, mask = rows.queries(work), rows.valid
+            ) as call:
+                asked, mask = rows.queries(call), rows.valid
                 if where is not None:
                     # Rounding only the rows that pass keeps filters out of the scan.
                     mask, rounded = rows.passing(where), None
                 ids = Ids(asked.source.ids(), rows.ids)
                 answer = _queue_few(asked, rounded, k) if short_way and rounded else None
                 if answer is None:
-                    return nearest(rows.feed(work), asked, rows.metric, mask, k, ids, rounded)
+                    return nearest(rows.loader(call), asked, rows.metric, mask, k, ids, rounded)
             # The call was cleaned up while the card worked. An invalid query, or very many ties,
             # send it round again.
             *found, unanswered = answer
@@ -96,36 +96,36 @@ class ExactIndex(Index[RoundedRows | None]):
                 return Neighbors(indices, distances, rows.metric, ids)
             short_way = False
 
-    def _structure_bytes(self, structure: RoundedRows | None) -> int:
+    def _structure_bytes(self, structure: QuantizedRows | None) -> int:
         if structure is None:
             return 0
         parts = structure.codes, structure.terms, structure.tile_terms, structure.lengths
-        return structure.frame.centre.nbytes + sum(p.nbytes for p in parts if p is not None)
+        return structure.params.centre.nbytes + sum(p.nbytes for p in parts if p is not None)
 
     def _export(
-        self, stream: Stream, structure: RoundedRows | None
+        self, stream: Stream, structure: QuantizedRows | None
     ) -> tuple[dict[str, int], Sections]:
         return {}, {}  # each device rounds in its own way, and does so quickly
 
     @classmethod
-    def _restore(cls, work: Work, contents: Contents) -> Self:
-        extra = _rounding_bytes(work.stream, contents.count, contents.width)
-        return cls._over(work, contents.rows(work, extra))
+    def _restore(cls, call: CallContext, contents: Contents) -> Self:
+        extra = _quantized_bytes(call.stream, contents.count, contents.width)
+        return cls._over(call, contents.rows(call, extra))
 
 
-def _queue_few(queries: Feed, rows: RoundedRows, k: int) -> few.Answer | None:
-    work = queries.work
-    if work.stream.budget is not None or not few.suits(work.stream, rows, queries.rows, k):
+def _queue_few(queries: ChunkLoader, rows: QuantizedRows, k: int) -> small_batch.Answer | None:
+    call = queries.call
+    if call.stream.budget is not None or not small_batch.suits(call.stream, rows, queries.rows, k):
         return None
     chunk = queries.load()
-    if len(chunk.broken):
+    if len(chunk.unreadable):
         return None
-    return few.search_few(work.stream, rows, chunk.values, k, pinned=work.blocking)
+    return small_batch.search_few(call.stream, rows, chunk.values, k, pinned=call.blocking)
 
 
-def _rounding_bytes(stream: Stream, rows: int, width: int) -> int:
+def _quantized_bytes(stream: Stream, rows: int, width: int) -> int:
     """For the rounded copy, and then for searching it with one query."""
-    tiles, precision = max(1, ceil_div(rows, TILE_ROWS)), rounding.widest_precision(stream)
+    tiles, precision = max(1, ceil_div(rows, TILE_ROWS)), quantize.widest_precision(stream)
     search = bytes_for(scan.shape_for(stream, tiles, width, precision, TYPICAL_K), 1)
-    fixed = rounding.fixed_bytes(stream, width) + search + 16 * width + 16384
-    return rows * rounding.bytes_per_row(stream, width) + fixed
+    fixed = quantize.fixed_bytes(stream, width) + search + 16 * width + 16384
+    return rows * quantize.bytes_per_row(stream, width) + fixed

@@ -7,7 +7,7 @@ from ferrule.algorithms.index.exact import ExactIndex
 from ferrule.algorithms.index.graph.index import GraphIndex
 from ferrule.algorithms.index.ivf.index import IVFIndex
 from ferrule.algorithms.index.storage.contents import Contents
-from ferrule.core.context import DeviceSpec, Memory, Work
+from ferrule.core.context import CallContext, DeviceSpec, Memory
 from ferrule.core.progress import Progress
 from ferrule.errors import InputError
 from ferrule.runtime import Stream
@@ -30,11 +30,11 @@ def load(
 
     The file is verified and then mapped into memory: replace it if you like, but do not edit it.
     """
-    with Work(device=device, memory=memory, progress=progress, stream=stream) as work:
+    with CallContext(device=device, memory=memory, progress=progress, stream=stream) as call:
         contents = Contents(path)
         if contents.kind not in KINDS:
             raise InputError(
                 f"Cannot load {contents.name}: this ferrule knows no index of kind "
                 f"{printable(contents.kind)}. Upgrade ferrule, or build the index again."
             )
-        return KINDS[contents.kind]._restore(work, contents)
+        return KINDS[contents.kind]._restore(call, contents)

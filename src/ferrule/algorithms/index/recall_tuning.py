@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ferrule.ops.common.arrays import HostArray, RowIds
 from ferrule.ops.common.metrics import Metric
-from ferrule.ops.exact.batch import Numbers
 
 SAMPLE_QUERIES = 2048
 _SAMPLE_NEIGHBOURS = 1 << 19
@@ -27,7 +26,7 @@ def ladder(least: int, most: int, ratio: float = 1.15) -> list[int]:
     return steps
 
 
-def sample_of(usable: Numbers, k: int = 1) -> Numbers:
+def sample_of(usable: RowIds, k: int = 1) -> RowIds:
     """The rows that stand in for queries, in order. A large `k` gets a part of the same rows."""
     rows = np.random.default_rng(0).choice(usable, min(len(usable), SAMPLE_QUERIES), replace=False)
     return np.sort(rows[: max(256, _SAMPLE_NEIGHBOURS // k)])
@@ -36,13 +35,13 @@ def sample_of(usable: Numbers, k: int = 1) -> Numbers:
 class Trial:
     """Sample rows and their exact neighbours. Answers have a spare column for the row itself."""
 
-    def __init__(self, metric: Metric, sample: Numbers, exact: Answer) -> None:
+    def __init__(self, metric: Metric, sample: RowIds, exact: Answer) -> None:
         self._sign, self._sample = metric.sign, sample
         costs = self._costs(exact)
         self._due = np.isfinite(costs).sum(axis=1)
         self._bar = costs[np.arange(len(costs)), self._due - 1]
 
-    def _costs(self, answer: Answer) -> NDArray[Any]:
+    def _costs(self, answer: Answer) -> HostArray:
         rows, distances = answer
         costs = np.where(rows == self._sample[:, None], np.inf, self._sign * distances)
         return np.sort(costs, axis=1)[:, :-1]

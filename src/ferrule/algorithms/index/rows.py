@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from ferrule.core.context import Work
-from ferrule.core.loader import Chunk, Feed, Mask
+from ferrule.core.context import CallContext
+from ferrule.core.loader import Chunk, ChunkLoader
 from ferrule.errors import InputError
 from ferrule.ops.common import identical
+from ferrule.ops.common.arrays import HostArray, Mask, RowIds
 from ferrule.ops.common.metrics import Metric
-from ferrule.ops.common.validate import vet
-from ferrule.ops.exact.batch import Numbers
+from ferrule.ops.common.validate import validate
 from ferrule.runtime import Array, Stream
 from ferrule.tables.masks import boolean_mask, is_expression
 from ferrule.tables.matrices import MatrixSource, ResidentSource
@@ -27,7 +26,7 @@ MOST_APPROXIMATE_ROWS = 2**31 - 2**20  # kernels number rows in 32 bits, and pad
 class StoredRows:
     """Every row as it was given, in its order. Skipped rows keep their place."""
 
-    values: Array | NDArray[Any]
+    values: Array | HostArray
     metric: Metric
     valid: Mask | None  # None if no row was skipped
     ids: pa.ChunkedArray | None
@@ -52,7 +51,7 @@ class StoredRows:
     def device_bytes(self) -> int:
         return sum(part.nbytes for part in (self.values, self.lengths) if isinstance(part, Array))
 
-    def usable(self) -> Numbers:
+    def usable(self) -> RowIds:
         """The numbers of the rows that were not skipped."""
         rows = np.arange(self.count, dtype=np.int32)
         return rows if self.valid is None else rows[self.valid]
@@ -73,25 +72,25 @@ class StoredRows:
         source.columns_used = self.columns
         return source
 
-    def queries(self, work: Work) -> Feed:
+    def queries(self, call: CallContext) -> ChunkLoader:
         """The call's input as queries for these rows."""
-        asked = Feed(work, work.sources[0])
+        asked = ChunkLoader(call, call.sources[0])
         asked.check_width(self.width, NAME)
         return asked
 
-    def feed(self, work: Work) -> Feed:
+    def loader(self, call: CallContext) -> ChunkLoader:
         if isinstance(self.values, Array):
-            return Feed(work, ResidentSource(self.values, NAME), Chunk(0, self.values))
-        return Feed(work, MatrixSource(self.values, NAME))
+            return ChunkLoader(call, ResidentSource(self.values, NAME), Chunk(0, self.values))
+        return ChunkLoader(call, MatrixSource(self.values, NAME))
 
-    def distinct(self, stream: Stream) -> tuple[Numbers, Numbers]:
+    def distinct(self, stream: Stream) -> tuple[RowIds, RowIds]:
         """The lowest of each set of identical usable rows, and each row's next twin or -1."""
         usable = self.usable()
         firsts, _ = identical.find_twins(stream, self.on_device, usable)
         return usable[firsts == usable], chain_twins(self.count, usable, firsts)
 
 
-def chain_twins(count: int, rows: Numbers, firsts: Numbers) -> Numbers:
+def chain_twins(count: int, rows: RowIds, firsts: RowIds) -> RowIds:
     """For each of `count` rows, the next of `rows` (in order) with the same first twin, or -1."""
     later = firsts != rows
     pairs = np.sort(firsts[later].astype(np.int64) << 32 | rows[later])
@@ -109,58 +108,62 @@ def packed_ids(ids: pa.ChunkedArray) -> pa.Buffer:
     return sink.getvalue()
 
 
-def require_memory(work: Work, feed: Feed, size: int, wanted: int = 0) -> int:
+def require_memory(call: CallContext, loader: ChunkLoader, size: int, wanted: int = 0) -> int:
     """The memory for an index that needs `size` bytes and could use `wanted`, or a refusal."""
-    if (available := work.available(max(size, wanted))) < size:
-        action = f"index {feed.rows:,} rows of width {feed.width} (knn streams them instead)"
-        raise work.too_little_memory(action, available, size)
+    if (available := call.available(max(size, wanted))) < size:
+        action = f"index {loader.rows:,} rows of width {loader.width} (knn streams them instead)"
+        raise call.too_little_memory(action, available, size)
     return available
 
 
-def check_row_count(feed: Feed) -> None:
-    if feed.rows > MOST_APPROXIMATE_ROWS:
+def check_row_count(loader: ChunkLoader) -> None:
+    if loader.rows > MOST_APPROXIMATE_ROWS:
         raise InputError(
-            f"{feed.source.name} has {feed.rows:,} rows, but an approximate index holds at most "
+            f"{loader.source.name} has {loader.rows:,} rows, but an approximate index holds at most "
             f"{MOST_APPROXIMATE_ROWS:,}. Split them over several indexes."
         )
 
 
-def own_rows(feed: Feed, metric: Metric, extra: int = 0) -> StoredRows:
+def own_rows(loader: ChunkLoader, metric: Metric, extra: int = 0) -> StoredRows:
     """Copies a feed's rows to its device, if they fit beside `extra` bytes, and vets them."""
-    stream = feed.work.stream
-    require_memory(feed.work, feed, feed.rows * (feed.width * feed.dtype.itemsize + 8) + extra)
-    borrowed, chunk = feed.whole is not None, feed.load()
+    stream = loader.call.stream
+    require_memory(
+        loader.call, loader, loader.rows * (loader.width * loader.dtype.itemsize + 8) + extra
+    )
+    borrowed, chunk = loader.whole is not None, loader.load()
     if borrowed:
-        chunk = Chunk(0, stream.empty(chunk.values.shape, feed.dtype))
-        stream.copy(chunk.values, feed.load().values)
+        chunk = Chunk(0, stream.empty(chunk.values.shape, loader.dtype))
+        stream.copy(chunk.values, loader.load().values)
     lengths = None
-    for start in range(0, feed.rows, MOST_APPROXIMATE_ROWS):
+    for start in range(0, loader.rows, MOST_APPROXIMATE_ROWS):
         part = chunk.part(start, start + MOST_APPROXIMATE_ROWS)
-        lengths, flawed = vet(stream, part.values, metric)
-        feed.account_for(part, flawed)
+        lengths, invalid = validate(stream, part.values, metric)
+        loader.account_for(part, invalid)
     stream.synchronize()  # the caller may now change the source
-    return _stored(feed, chunk.values, metric, lengths)
+    return _stored(loader, chunk.values, metric, lengths)
 
 
-def own_rows_on_host(feed: Feed, metric: Metric, values: NDArray[Any], at_once: int) -> StoredRows:
+def own_rows_on_host(
+    loader: ChunkLoader, metric: Metric, values: HostArray, at_once: int
+) -> StoredRows:
     """Copies a feed's rows into `values`, vetting them on the device `at_once` at a time."""
-    stream = feed.work.stream
-    with closing(feed.chunks(at_once)) as chunks:
+    stream = loader.call.stream
+    with closing(loader.chunks(at_once)) as chunks:
         for chunk in chunks:
-            feed.account_for(chunk, vet(stream, chunk.values, metric)[1])
+            loader.account_for(chunk, validate(stream, chunk.values, metric)[1])
             stream.copy(values[chunk.first : chunk.first + len(chunk.values)], chunk.values)
-            feed.work.report("Reading", chunk.first + len(chunk.values), feed.rows)
-    return _stored(feed, values, metric, None)
+            loader.call.report("Reading", chunk.first + len(chunk.values), loader.rows)
+    return _stored(loader, values, metric, None)
 
 
 def _stored(
-    feed: Feed, values: Array | NDArray[Any], metric: Metric, lengths: Array | None
+    loader: ChunkLoader, values: Array | HostArray, metric: Metric, lengths: Array | None
 ) -> StoredRows:
-    feed.warn_of_skipped()
+    loader.warn_of_skipped()
     valid = None
-    if len(skipped := feed.skipped()):
-        valid = np.ones(feed.rows, bool)
+    if len(skipped := loader.skipped()):
+        valid = np.ones(loader.rows, bool)
         valid[skipped] = False
-    if (ids := feed.source.ids()) is not None:  # they may be a view of the caller's frame
+    if (ids := loader.source.ids()) is not None:  # they may be a view of the caller's frame
         ids = pa.ipc.open_stream(packed_ids(ids)).read_all().column(0)
-    return StoredRows(values, metric, valid, ids, feed.source.columns_used, lengths)
+    return StoredRows(values, metric, valid, ids, loader.source.columns_used, lengths)

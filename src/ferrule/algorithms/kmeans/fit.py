@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from ferrule.algorithms.kmeans import plan
 from ferrule.algorithms.kmeans.iterate import iterate
@@ -12,18 +11,17 @@ from ferrule.algorithms.kmeans.passes import StreamedRows
 from ferrule.algorithms.kmeans.result import KMeans
 from ferrule.algorithms.kmeans.rows import ResidentRows, Rows, to_host
 from ferrule.algorithms.kmeans.settings import Settings
-from ferrule.core.context import DeviceSpec, Memory, Work
-from ferrule.core.loader import NONE, Chunk, Feed
+from ferrule.core.context import CallContext, DeviceSpec, Memory
+from ferrule.core.loader import NONE, Chunk, ChunkLoader
 from ferrule.core.notices import warn
 from ferrule.core.progress import Progress, silent
 from ferrule.errors import EmptyClustersWarning
-from ferrule.ops.common.metrics import Floats, Metric
+from ferrule.ops.common.arrays import Floats
+from ferrule.ops.common.metrics import Metric
 from ferrule.ops.kmeans import assign as lloyd
 from ferrule.ops.kmeans.assign.centroids import count_empty, download_centroids, upload_centroids
 from ferrule.runtime import Array, Stream
 from ferrule.tables import Source
-
-View = NDArray[Any]
 
 
 def kmeans(
@@ -47,36 +45,36 @@ def kmeans(
     label changes. Ties go to the lower cluster, and an empty cluster takes the farthest row.
     """
     settings = Settings.checked(clusters, metric, init, iterations, tolerance, seed)
-    with Work(data, device=device, memory=memory, progress=progress, stream=stream) as work:
-        feed = Feed(work, work.sources[0])
-        name = feed.source.name
-        settings.check_rows(feed.rows, feed.rows, name)
-        settings.check_width(feed.width, name)
-        settings = settings.aligned(feed.source.columns_used)
-        ids = feed.source.ids()
-        rows = _rows_of(feed, settings)
-        feed.warn_of_skipped()
-        return fit_rows(work, rows, settings, ids, feed.source)
+    with CallContext(data, device=device, memory=memory, progress=progress, stream=stream) as call:
+        loader = ChunkLoader(call, call.sources[0])
+        name = loader.source.name
+        settings.check_rows(loader.rows, loader.rows, name)
+        settings.check_width(loader.width, name)
+        settings = settings.aligned(loader.source.columns_used)
+        ids = loader.source.ids()
+        rows = _rows_of(loader, settings)
+        loader.warn_of_skipped()
+        return fit_rows(call, rows, settings, ids, loader.source)
 
 
-def _rows_of(feed: Feed, settings: Settings) -> Rows:
-    if not plan.fits_whole(feed, settings):
-        held = plan.held_bytes(feed, settings)
-        return StreamedRows(feed, settings.metric, settings.clusters, held)
-    chunk = feed.load()
-    rows = ResidentRows(feed.work.stream, chunk, settings.metric)
-    feed.account_for(chunk, rows.points.flawed)
+def _rows_of(loader: ChunkLoader, settings: Settings) -> Rows:
+    if not plan.fits_whole(loader, settings):
+        held = plan.held_bytes(loader, settings)
+        return StreamedRows(loader, settings.metric, settings.clusters, held)
+    chunk = loader.load()
+    rows = ResidentRows(loader.call.stream, chunk, settings.metric)
+    loader.account_for(chunk, rows.points.invalid)
     return rows
 
 
 def fit_rows(
-    work: Work, rows: Rows, settings: Settings, ids: pa.ChunkedArray | None, source: Source
+    call: CallContext, rows: Rows, settings: Settings, ids: pa.ChunkedArray | None, source: Source
 ) -> KMeans:
     """Clusters `rows`, which are those of `source`, and gives the result in the form asked for."""
     name = source.name
     settings.check_rows(rows.count - len(rows.invalid), rows.count, name)
-    stream, clusters = work.stream, settings.clusters
-    centroids, iterations = iterate(rows, settings, work.report)
+    stream, clusters = call.stream, settings.clusters
+    centroids, iterations = iterate(rows, settings, call.report)
     labels, costs, inertia = rows.labels(), rows.costs(), rows.inertia()
     if empty := count_empty(stream, labels, clusters):
         cause = f"{name} has too few distinct rows. Ask for fewer clusters."
@@ -84,12 +82,12 @@ def fit_rows(
             cause = "the iterations ended before they were filled. Allow more iterations."
         count = f"{empty:,} of {clusters:,} clusters {'is' if empty == 1 else 'are'} empty"
         warn(f"{count}: {cause}", EmptyClustersWarning)
-    if work.blocking:
+    if call.blocking:
         labels, costs = to_host(stream, labels), to_host(stream, costs)
     elif not isinstance(labels, Array):
         labels = stream.upload(labels)
-    if work.blocking or centroids.shape[1] != rows.width:
-        centroids = work.deliver(download_centroids(stream, centroids, rows.width))
+    if call.blocking or centroids.shape[1] != rows.width:
+        centroids = call.deliver(download_centroids(stream, centroids, rows.width))
     return KMeans(
         labels, centroids, inertia, iterations, costs, settings.metric, ids, source.columns_used
     )

@@ -1,33 +1,30 @@
 """The first centroids."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ferrule.algorithms.kmeans.rows import Rows, to_host
 from ferrule.algorithms.kmeans.settings import Settings
-from ferrule.core.context import Work
-from ferrule.core.loader import Feed
+from ferrule.core.context import CallContext
+from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Report
 from ferrule.errors import FerruleError, InputError
-from ferrule.ops.common.metrics import flaw_of
-from ferrule.ops.common.validate import vet
+from ferrule.ops.common.arrays import HostArray
+from ferrule.ops.common.metrics import why_invalid
+from ferrule.ops.common.validate import validate
 from ferrule.ops.kmeans import init as seeding
 from ferrule.ops.kmeans.assign.centroids import centroids_from
 from ferrule.ops.kmeans.init.sampling import Lottery
 from ferrule.runtime import Array
 from ferrule.runtime.interop import device_matrix
 
-View = NDArray[Any]
-
 _POOL_PER_CLUSTER = 16
 _SMALLEST_POOL = 512
 
 
 def first_centroids(rows: Rows, settings: Settings, report: Report) -> Array:
-    stored: Array | View
+    stored: Array | HostArray
     if not isinstance(settings.init, str):
         stored = _given(rows, settings)
     elif settings.plus_plus:
@@ -46,24 +43,26 @@ def _given(rows: Rows, settings: Settings) -> Array:
         try:
             values = device_matrix(init, stream=stream)
         except FerruleError:  # it is on another device than the rows
-            with Work(init) as there:
-                on_host = there.stream.download(Feed(there, there.sources[0]).load().values)
+            with CallContext(init) as there:
+                on_host = there.stream.download(ChunkLoader(there, there.sources[0]).load().values)
             values = stream.upload(on_host)
     settings.check_init(values.shape, rows.width, "the data")
-    if len(flawed := vet(stream, values, settings.metric)[1]):
-        row = int(flawed[0])
-        raise InputError(f"row {row} of init {flaw_of(stream.download(values[row : row + 1]))}")
+    if len(invalid := validate(stream, values, settings.metric)[1]):
+        row = int(invalid[0])
+        raise InputError(f"row {row} of init {why_invalid(stream.download(values[row : row + 1]))}")
     return values
 
 
-def _random_rows(rows: Rows, count: int, random: np.random.Generator) -> View:
+def _random_rows(rows: Rows, count: int, random: np.random.Generator) -> HostArray:
     """The numbers of distinct valid rows, in order."""
     ranks = np.sort(random.choice(rows.count - len(rows.invalid), count, replace=False))
     valid_before = rows.invalid - np.arange(len(rows.invalid))
     return ranks + np.searchsorted(valid_before, ranks, side="right")
 
 
-def _plus_plus(rows: Rows, settings: Settings, random: np.random.Generator, report: Report) -> View:
+def _plus_plus(
+    rows: Rows, settings: Settings, random: np.random.Generator, report: Report
+) -> HostArray:
     """Greedy k-means++, with one pass over the rows for many centres instead of one for each.
 
     A pass gives every row's cost. A pool is drawn by cost, without replacement (priority sampling),

@@ -1,6 +1,6 @@
 """Lloyd's iterations: when they stop, and what becomes of empty clusters."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,14 +9,13 @@ from ferrule.algorithms.kmeans.init import first_centroids
 from ferrule.algorithms.kmeans.rows import Rows
 from ferrule.algorithms.kmeans.settings import Settings
 from ferrule.core.progress import Report
-from ferrule.ops.common.metrics import Floats, Metric
-from ferrule.ops.common.validate import vet
+from ferrule.ops.common.arrays import Floats, HostArray
+from ferrule.ops.common.metrics import Metric
+from ferrule.ops.common.validate import validate
 from ferrule.ops.kmeans import update as summing
 from ferrule.ops.kmeans.init.sampling import largest, values_at
 from ferrule.ops.kmeans.update import Sums
 from ferrule.runtime import Array
-
-View = NDArray[Any]
 
 # Normalising a mean may move it this far from the copies of one row that it is the mean of.
 _COSINE_ROUNDING = 2.0**-96
@@ -36,7 +35,7 @@ class _Inertia:
 
     def __init__(self, rows: Rows, settings: Settings) -> None:
         self._rows, self._tolerance = rows, settings.tolerance
-        self._factor = 0.5 if settings.metric is Metric.COSINE else 1.0
+        self._factor = 0.5 if settings.metric.normalises else 1.0
         self._last = self._scatter = self._noise = np.nan
 
     @np.errstate(all="ignore")
@@ -58,7 +57,7 @@ class _Inertia:
 class _Transfer(NamedTuple):
     """Rows that leave their clusters for empty ones."""
 
-    rows: View
+    rows: HostArray
     sources: NDArray[np.int32]
     targets: NDArray[np.int32]
 
@@ -68,7 +67,7 @@ def _farthest_rows(rows: Rows, sizes: Floats, metric: Metric) -> _Transfer | Non
     if sizes.all():
         return None
     stream, empty = rows.stream, np.flatnonzero(sizes == 0)
-    above = _COSINE_ROUNDING if metric is Metric.COSINE else 0
+    above = _COSINE_ROUNDING if metric.normalises else 0
     # Each cluster refuses one row at most, but few do.
     for count in sorted({min(2 * len(empty) + 64, len(sizes)), len(sizes)}):
         farthest, left = largest(stream, rows.costs(), count, above), sizes.copy()
@@ -93,7 +92,7 @@ def _means_after(
     stream = rows.stream
     values = rows.fetch(transfer.rows, on_device=True)
     assert isinstance(values, Array)
-    lengths, _ = vet(stream, values, sums.metric)
+    lengths, _ = validate(stream, values, sums.metric)
     sources, targets = stream.upload(transfer.sources), stream.upload(transfer.targets)
     sums.move(values, lengths, sources, targets)
     means, _ = sums.means(centroids, anchor)

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from ferrule.algorithms.kmeans.passes import Request, one_pass
-from ferrule.core.context import DeviceSpec, Memory, Work, on_host
-from ferrule.core.loader import Feed
+from ferrule.core.context import CallContext, DeviceSpec, Memory, on_host
+from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
 from ferrule.core.results import RowShaped, table_of
 from ferrule.errors import InputError
@@ -52,17 +52,17 @@ class KMeans(RowShaped):
     ) -> Any:
         """The nearest centroid to each row of `x`, or -1 for a skipped row."""
         centroids = np.asarray(on_host(self.centroids), np.float64)
-        with Work(x, device=device, memory=memory, progress=progress, stream=stream) as work:
-            work.sources[0].align(self._columns)
-            feed = Feed(work, work.sources[0])
-            if feed.width != centroids.shape[1]:
+        with CallContext(x, device=device, memory=memory, progress=progress, stream=stream) as call:
+            call.sources[0].align(self._columns)
+            loader = ChunkLoader(call, call.sources[0])
+            if loader.width != centroids.shape[1]:
                 raise InputError(
-                    f"predict: the rows of {feed.source.name} have width {feed.width}, but the "
+                    f"predict: the rows of {loader.source.name} have width {loader.width}, but the "
                     f"centroids have width {centroids.shape[1]}"
                 )
-            labels = one_pass(feed, Request(self._metric, centroids), stage="Labelling").labels
-            feed.warn_of_skipped()
-            return work.deliver(labels)
+            labels = one_pass(loader, Request(self._metric, centroids), stage="Labelling").labels
+            loader.warn_of_skipped()
+            return call.deliver(labels)
 
     def to_arrow(self) -> pa.Table:
         """Each row's `cluster` and its `distance` to the centroid. Skipped rows are left out."""

@@ -1,19 +1,17 @@
 """What k-means needs of its rows, and the kind that stays on the device."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ferrule.core.loader import Chunk
+from ferrule.ops.common.arrays import HostArray
 from ferrule.ops.common.gather import gather_rows
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.kmeans import assign as lloyd
 from ferrule.ops.kmeans.update import Sums
 from ferrule.ops.kmeans.update.grid import Grid
 from ferrule.runtime import Array, Stream
-
-View = NDArray[Any]
 
 FETCH_ROWS = 64  # the fewest that are gathered on the device at a time
 
@@ -24,7 +22,7 @@ class Rows(Protocol):
     stream: Stream
     count: int
     width: int
-    invalid: View  # row numbers, in order
+    invalid: HostArray  # row numbers, in order
 
     def assign(self, centroids: Array) -> None: ...
 
@@ -34,21 +32,23 @@ class Rows(Protocol):
     def assign_and_sum(self, centroids: Array) -> Sums:
         """Also gives the clusters' sums. Their count of moves is against the last such call."""
 
-    def labels(self) -> Array | View: ...
+    def labels(self) -> Array | HostArray: ...
 
-    def costs(self) -> Array | View: ...
+    def costs(self) -> Array | HostArray: ...
 
     def inertia(self) -> float: ...
 
-    def fetch(self, rows: View, on_device: bool = False) -> Array | View:
+    def fetch(self, rows: HostArray, on_device: bool = False) -> Array | HostArray:
         """The stored values of some rows, whose numbers are in order."""
 
 
-def to_host(stream: Stream, values: Array | View) -> View:
+def to_host(stream: Stream, values: Array | HostArray) -> HostArray:
     return stream.download(values) if isinstance(values, Array) else values
 
 
-def download_rows(stream: Stream, values: Array, rows: View, step: int = FETCH_ROWS) -> View:
+def download_rows(
+    stream: Stream, values: Array, rows: HostArray, step: int = FETCH_ROWS
+) -> HostArray:
     found = np.empty((len(rows), values.shape[1]), values.dtype)
     for start in range(0, len(rows), step):
         part = rows[start : start + step].astype(np.int32)
@@ -61,8 +61,8 @@ class ResidentRows:
 
     def __init__(self, stream: Stream, chunk: Chunk, metric: Metric) -> None:
         self.stream, (self.count, self.width) = stream, chunk.values.shape
-        self.points = lloyd.points_for(stream, chunk.values, metric, chunk.broken)
-        self.invalid: View = np.union1d(chunk.broken, self.points.flawed)
+        self.points = lloyd.points_for(stream, chunk.values, metric, chunk.unreadable)
+        self.invalid: HostArray = np.union1d(chunk.unreadable, self.points.invalid)
         self._sums: Sums | None = None
         self._summed: Array | None = None
         self._measured: tuple[Array, Array] | None = None
@@ -104,7 +104,7 @@ class ResidentRows:
     def inertia(self) -> float:
         return total_of(self.stream.download(self._measure()[1]))
 
-    def fetch(self, rows: View, on_device: bool = False) -> Array | View:
+    def fetch(self, rows: HostArray, on_device: bool = False) -> Array | HostArray:
         if on_device:
             return gather_rows(self.stream, self.points.values, rows.astype(np.int32))
         # As many rows as there are clusters fit wherever centroids do.
@@ -112,6 +112,6 @@ class ResidentRows:
         return download_rows(self.stream, self.points.values, rows, step)
 
 
-def total_of(subtotals: View) -> float:
+def total_of(subtotals: HostArray) -> float:
     with np.errstate(over="ignore"):
         return float(np.ascontiguousarray(subtotals).sum())

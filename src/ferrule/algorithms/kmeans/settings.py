@@ -32,7 +32,7 @@ class Settings:
         clusters, kind = whole_number(clusters, "clusters"), parse_metric(metric)
         if clusters > MOST_CLUSTERS:
             raise InputError(f"clusters is {clusters:,}, but must be {MOST_CLUSTERS:,} or less")
-        if kind is Metric.INNER_PRODUCT:
+        if kind.is_product:
             raise InputError(
                 f"k-means has no metric {metric!r}, since a mean is not the best centre under "
                 "inner product. Use euclidean or cosine."
@@ -91,7 +91,7 @@ def _matrix_of(source: Source) -> Any:
         return source.matrix
     parts = [np.empty((0, source.width), source.dtype)]
     for batch in source.batches(1 << 26):
-        if len(batch.broken):
-            raise InputError(f"row {batch.start + batch.broken[0]} of init {batch.cause}")
+        if len(batch.unreadable):
+            raise InputError(f"row {batch.start + batch.unreadable[0]} of init {batch.cause}")
         parts.append(batch.values.copy())
     return np.concatenate(parts)

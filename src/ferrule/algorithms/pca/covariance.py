@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ferrule.core.context import check_result_fits
-from ferrule.core.loader import Chunk, Feed
+from ferrule.core.loader import Chunk, ChunkLoader
 from ferrule.core.sizing import rows_at_a_time
-from ferrule.ops.common.metrics import LARGEST_SQUARE, Floats
+from ferrule.ops.common.arrays import Floats
+from ferrule.ops.common.metrics import LARGEST_SQUARE
 from ferrule.ops.common.validate.mark import mark_unusable
 from ferrule.ops.pca import covariance as op
 from ferrule.runtime import Array
@@ -37,45 +38,50 @@ def _joined(count: int, mean: Floats, added: int, added_mean: Floats) -> tuple[F
     return mean + share * step, np.sqrt(count * share) * step
 
 
-def gather_moments(feed: Feed) -> Moments:
-    work, stream, width = feed.work, feed.work.stream, feed.width
+def gather_moments(loader: ChunkLoader) -> Moments:
+    call, stream, width = loader.call, loader.call.stream, loader.width
     check_result_fits(
         3 * 8 * width**2, f"the covariance of {width:,} columns", "Choose fewer columns."
     )
     size = rows_at_a_time(
-        work,
-        min(feed.rows, op.most_rows(stream, width)),
-        lambda size: 8 * width**2 + feed.chunk_bytes(size) + op.working_bytes(stream, size, width),
+        call,
+        min(loader.rows, op.most_rows(stream, width)),
+        lambda size: (
+            8 * width**2 + loader.chunk_bytes(size) + op.working_bytes(stream, size, width)
+        ),
         f"gather the covariance of {width:,} columns",
     )
     count, mean = 0, np.zeros(width)
-    with stream.zeros((width, width), np.float64) as scatter, closing(feed.chunks(size)) as chunks:
+    with (
+        stream.zeros((width, width), np.float64) as scatter,
+        closing(loader.chunks(size)) as chunks,
+    ):
         for chunk in chunks:
-            if found := _summarise(feed, chunk):
+            if found := _summarise(loader, chunk):
                 piece, summary = found
                 mean, shift = _joined(count, mean, piece.count, summary.mean)
                 op.add_scatter(stream, scatter, piece, summary, shift)
                 count += piece.count
-            work.report("Gathering moments", chunk.first + len(chunk.values), feed.rows)
-        return Moments(count, mean, stream.download(scatter), feed.skipped())
+            call.report("Gathering moments", chunk.first + len(chunk.values), loader.rows)
+        return Moments(count, mean, stream.download(scatter), loader.skipped())
 
 
-def _summarise(feed: Feed, chunk: Chunk) -> tuple[op.Piece, op.Summary] | None:
+def _summarise(loader: ChunkLoader, chunk: Chunk) -> tuple[op.Piece, op.Summary] | None:
     """A chunk's valid rows, if it has any. Only if its columns look wrong are the rows checked."""
-    stream = feed.work.stream
-    if not len(chunk.broken):
+    stream = loader.call.stream
+    if not len(chunk.unreadable):
         piece = op.Piece(chunk.values, None)
         summary = op.summarise(stream, piece)
-        if np.abs(summary).max() < np.sqrt(LARGEST_SQUARE / feed.width):
+        if np.abs(summary).max() < np.sqrt(LARGEST_SQUARE / loader.width):
             return piece, summary
-    piece = op.Piece(chunk.values, stream.download(checked(feed, chunk)) == 0)
+    piece = op.Piece(chunk.values, stream.download(checked(loader, chunk)) == 0)
     return (piece, op.summarise(stream, piece)) if piece.count else None
 
 
-def checked(feed: Feed, chunk: Chunk) -> Array:
+def checked(loader: ChunkLoader, chunk: Chunk) -> Array:
     """Refuses or skips the chunk's invalid rows, and gives a byte for each row that marks them."""
-    stream = feed.work.stream
-    flags = stream.upload(chunk.broken_flags())
+    stream = loader.call.stream
+    flags = stream.upload(chunk.unreadable_flags())
     mark_unusable(stream, chunk.values, flags)
-    feed.account_for(chunk, np.flatnonzero(stream.download(flags)).astype(np.int32))
+    loader.account_for(chunk, np.flatnonzero(stream.download(flags)).astype(np.int32))
     return flags

@@ -10,8 +10,8 @@ import math
 
 import numpy as np
 
-from ferrule.core.context import Work
-from ferrule.ops.common.metrics import Floats
+from ferrule.core.context import CallContext
+from ferrule.ops.common.arrays import Floats
 from ferrule.ops.pca.chebyshev import Polynomials
 
 _TOLERANCE = 1e-9  # of a residual, relative to its own eigenvalue
@@ -22,16 +22,16 @@ _MOST_ROUNDS = 10
 _LANCZOS_STEPS = 16
 
 
-def leading(matrix: Floats, count: int, work: Work | None = None) -> tuple[Floats, Floats]:
+def leading(matrix: Floats, count: int, call: CallContext | None = None) -> tuple[Floats, Floats]:
     """The `count` largest eigenvalues, in falling order, and orthonormal rows that go with them."""
     largest = float(matrix.diagonal().max())
     if largest and not 1e-60 < largest < 1e60:  # squares of the entries must stay within range
-        values, vectors = leading(matrix / largest, count, work)
+        values, vectors = leading(matrix / largest, count, call)
         return values * largest, vectors
     width, size = len(matrix), count + max(16, count // 2)
     if largest and width >= max(256, 5 * size):
         needed = Polynomials.bytes_for(width, size)
-        stream = work.stream if work and work.available(needed) >= needed else None
+        stream = call.stream if call and call.available(needed) >= needed else None
         if found := by_filtering(Polynomials(matrix, stream), count, size):
             return found
     values, vectors = np.linalg.eigh(matrix)

@@ -10,12 +10,12 @@ from ferrule.algorithms.pca.covariance import Moments, checked, gather_moments
 from ferrule.algorithms.pca.eigen import leading
 from ferrule.algorithms.pca.projection import Projection
 from ferrule.core.arguments import whole_number
-from ferrule.core.context import DeviceSpec, Memory, Work, check_result_fits, on_host
-from ferrule.core.loader import Feed
+from ferrule.core.context import CallContext, DeviceSpec, Memory, check_result_fits, on_host
+from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
 from ferrule.core.sizing import rows_at_a_time
 from ferrule.errors import InputError
-from ferrule.ops.common.metrics import Floats
+from ferrule.ops.common.arrays import Floats
 from ferrule.runtime import Stream
 
 _Fit = tuple[Floats, Floats, Floats, Floats]  # components, mean, variances and their shares
@@ -49,8 +49,8 @@ class PCA:
         stream: Stream | None = None,
     ) -> Any:
         """The coordinates of each row along the components, in float64. NaN for a skipped row."""
-        with Work(x, device=device, memory=memory, progress=progress, stream=stream) as work:
-            return self._onto_components(work).whole()
+        with CallContext(x, device=device, memory=memory, progress=progress, stream=stream) as call:
+            return self._onto_components(call).whole()
 
     def inverse_transform(
         self,
@@ -63,14 +63,14 @@ class PCA:
     ) -> Any:
         """The rows of the original space that have these coordinates, in float64."""
         matrix = on_host(self.components)
-        with Work(y, device=device, memory=memory, progress=progress, stream=stream) as work:
+        with CallContext(y, device=device, memory=memory, progress=progress, stream=stream) as call:
             before = np.zeros(len(matrix))
-            return Projection(work, "inverse_transform", before, matrix, on_host(self.mean)).whole()
+            return Projection(call, "inverse_transform", before, matrix, on_host(self.mean)).whole()
 
-    def _onto_components(self, work: Work) -> Projection:
-        work.sources[0].align(self._columns)
+    def _onto_components(self, call: CallContext) -> Projection:
+        call.sources[0].align(self._columns)
         matrix = on_host(self.components).T
-        return Projection(work, "transform", on_host(self.mean), matrix, np.zeros(matrix.shape[1]))
+        return Projection(call, "transform", on_host(self.mean), matrix, np.zeros(matrix.shape[1]))
 
     def __repr__(self) -> str:
         count, width = self.components.shape
@@ -92,16 +92,16 @@ def pca(
     Each component's sign makes its largest entry positive.
     """
     whole_number(components, "components")
-    with Work(data, device=device, memory=memory, progress=progress, stream=stream) as work:
-        feed = Feed(work, work.sources[0])
-        count = check_components(components, feed.width)
-        if feed.rows < feed.width:
-            parts = _from_rows(_valid_rows(feed), count, work)
+    with CallContext(data, device=device, memory=memory, progress=progress, stream=stream) as call:
+        loader = ChunkLoader(call, call.sources[0])
+        count = check_components(components, loader.width)
+        if loader.rows < loader.width:
+            parts = _from_rows(_valid_rows(loader), count, call)
         else:
-            parts = _from_moments(gather_moments(feed), count, work)
-        feed.warn_of_skipped()
-        vectors, mean, variance, ratio = map(work.deliver, parts)
-        return PCA(vectors, mean, variance, ratio, feed.source.columns_used)
+            parts = _from_moments(gather_moments(loader), count, call)
+        loader.warn_of_skipped()
+        vectors, mean, variance, ratio = map(call.deliver, parts)
+        return PCA(vectors, mean, variance, ratio, loader.source.columns_used)
 
 
 def pca_of_moments(moments: Moments, components: int, columns: Sequence[str] = ()) -> PCA:
@@ -118,8 +118,8 @@ def iter_transform(
     progress: Progress = False,
 ) -> Generator[tuple[int, Floats], None, None]:
     """`transform` for one piece of rows after another, each with its first row's number."""
-    with Work(x, device=device, memory=memory, progress=progress) as work:
-        yield from model._onto_components(work).pieces()
+    with CallContext(x, device=device, memory=memory, progress=progress) as call:
+        yield from model._onto_components(call).pieces()
 
 
 def check_components(components: Any, width: int) -> int:
@@ -132,34 +132,34 @@ def check_components(components: Any, width: int) -> int:
     return count
 
 
-def _from_moments(moments: Moments, count: int, work: Work | None = None) -> _Fit:
+def _from_moments(moments: Moments, count: int, call: CallContext | None = None) -> _Fit:
     total = _total_scatter(moments.scatter, moments.count)
-    values, vectors = leading(moments.scatter, count, work)
+    values, vectors = leading(moments.scatter, count, call)
     return _signed(vectors), moments.mean, *_variances(values, total, moments.count)
 
 
-def _valid_rows(feed: Feed) -> Floats:
-    work, width = feed.work, feed.width
-    what = f"a float64 copy of {feed.rows:,} x {width:,} values, and its products,"
-    check_result_fits(3 * 8 * feed.rows * width, what, "Choose fewer columns.")
+def _valid_rows(loader: ChunkLoader) -> Floats:
+    call, width = loader.call, loader.width
+    what = f"a float64 copy of {loader.rows:,} x {width:,} values, and its products,"
+    check_result_fits(3 * 8 * loader.rows * width, what, "Choose fewer columns.")
     size = rows_at_a_time(
-        work,
-        min(feed.rows, _PIECE_VALUES // width),
-        lambda size: feed.chunk_bytes(size) + size,
+        call,
+        min(loader.rows, _PIECE_VALUES // width),
+        lambda size: loader.chunk_bytes(size) + size,
         f"read rows of width {width:,}",
     )
-    rows, count = np.empty((feed.rows, width)), 0
-    with closing(feed.chunks(size)) as chunks:
+    rows, count = np.empty((loader.rows, width)), 0
+    with closing(loader.chunks(size)) as chunks:
         for chunk in chunks:
-            usable = work.stream.download(checked(feed, chunk)) == 0
-            valid = work.stream.download(chunk.values)[usable]
+            usable = call.stream.download(checked(loader, chunk)) == 0
+            valid = call.stream.download(chunk.values)[usable]
             rows[count : count + len(valid)] = valid
             count += len(valid)
-            work.report("Reading", chunk.first + len(chunk.values), feed.rows)
+            call.report("Reading", chunk.first + len(chunk.values), loader.rows)
     return rows[:count]
 
 
-def _from_rows(rows: Floats, count: int, work: Work) -> _Fit:
+def _from_rows(rows: Floats, count: int, call: CallContext) -> _Fit:
     """For more columns than rows: the rows' products with each other are the smaller matrix."""
     first = rows[:1].sum(axis=0)
     rows -= first  # so that a constant column's mean is exact
@@ -168,7 +168,7 @@ def _from_rows(rows: Floats, count: int, work: Work) -> _Fit:
     with np.errstate(over="ignore", invalid="ignore"):
         products = rows @ rows.T
     total = _total_scatter(products, len(rows))
-    values, weights = leading(products, min(count, len(rows)), work)
+    values, weights = leading(products, min(count, len(rows)), call)
     missing = (0, count - len(values))
     # QR also makes orthonormal directions of those that the rows do not span.
     vectors = np.linalg.qr(np.pad(rows.T @ weights.T, ((0, 0), missing)))[0].T

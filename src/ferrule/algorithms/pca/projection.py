@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ferrule.algorithms.pca.covariance import checked
-from ferrule.core.context import Work
-from ferrule.core.loader import Chunk, Feed
+from ferrule.core.context import CallContext
+from ferrule.core.loader import Chunk, ChunkLoader
 from ferrule.core.sizing import new_results, rows_at_a_time
 from ferrule.errors import InputError
-from ferrule.ops.common.metrics import Floats
+from ferrule.ops.common.arrays import Floats
 from ferrule.ops.pca.project import Affine, map_rows
 from ferrule.runtime import Array
 
@@ -20,52 +20,52 @@ _RESULT_VALUES = 1 << 24
 
 
 class Projection:
-    """(row - before) @ matrix + after, for the one source of `work`. `action` is for messages."""
+    """(row - before) @ matrix + after, for the one source of `call`. `action` is for messages."""
 
     def __init__(
-        self, work: Work, action: str, before: Floats, matrix: Floats, after: Floats
+        self, call: CallContext, action: str, before: Floats, matrix: Floats, after: Floats
     ) -> None:
-        self.work, self.action, self.parts = work, action, (before, matrix, after)
-        self.feed = feed = Feed(work, work.sources[0])
+        self.call, self.action, self.parts = call, action, (before, matrix, after)
+        self.loader = loader = ChunkLoader(call, call.sources[0])
         width, self.columns = matrix.shape
-        if feed.width != width:
+        if loader.width != width:
             raise InputError(
-                f"{action}: the rows of {feed.source.name} have width {feed.width:,}, but this PCA "
+                f"{action}: the rows of {loader.source.name} have width {loader.width:,}, but this PCA "
                 f"takes width {width:,} to {self.columns:,}. Pass rows of width {width:,}."
             )
 
     def whole(self) -> Any:
         """The result, on the host or on the caller's stream."""
-        shape = self.feed.rows, self.columns
+        shape = self.loader.rows, self.columns
         what = f"{self.action}: {shape[0]:,} x {shape[1]:,} values"
-        [result] = new_results(self.work, shape, [np.float64], what, "Pass fewer rows at a time.")
+        [result] = new_results(self.call, shape, [np.float64], what, "Pass fewer rows at a time.")
         for _ in self.pieces(result):
             pass
         return result
 
     def pieces(self, result: Any = None) -> Generator[tuple[int, Any], None, None]:
         """Each piece's first row number and values, which lie in `result` if that is given."""
-        work, feed, columns = self.work, self.feed, self.columns
-        fixed, per_row = sum(part.nbytes for part in self.parts), 1 + work.blocking * 8 * columns
+        call, loader, columns = self.call, self.loader, self.columns
+        fixed, per_row = sum(part.nbytes for part in self.parts), 1 + call.blocking * 8 * columns
         size = rows_at_a_time(
-            work,
-            min(feed.rows, _PIECE_VALUES // feed.width, _RESULT_VALUES // columns),
-            lambda size: fixed + feed.chunk_bytes(size) + size * per_row,
-            f"{self.action} rows of width {feed.width:,}",
+            call,
+            min(loader.rows, _PIECE_VALUES // loader.width, _RESULT_VALUES // columns),
+            lambda size: fixed + loader.chunk_bytes(size) + size * per_row,
+            f"{self.action} rows of width {loader.width:,}",
         )
-        affine = Affine(*(work.stream.upload(np.ascontiguousarray(part)) for part in self.parts))
-        with closing(feed.chunks(size)) as chunks:
+        affine = Affine(*(call.stream.upload(np.ascontiguousarray(part)) for part in self.parts))
+        with closing(loader.chunks(size)) as chunks:
             for chunk in chunks:
                 first, count = chunk.first, len(chunk.values)
                 target = np.empty((count, columns)) if result is None else result[first:][:count]
                 self._fill(target, chunk, affine)
-                work.report("Projecting", first + count, feed.rows)
+                call.report("Projecting", first + count, loader.rows)
                 yield first, target
-        feed.warn_of_skipped()
+        loader.warn_of_skipped()
 
     def _fill(self, target: Any, chunk: Chunk, affine: Affine) -> None:
-        stream = self.work.stream
+        stream = self.call.stream
         mapped = target if isinstance(target, Array) else stream.empty(target.shape, np.float64)
-        map_rows(stream, chunk.values, checked(self.feed, chunk), affine, mapped)
+        map_rows(stream, chunk.values, checked(self.loader, chunk), affine, mapped)
         if mapped is not target:
             stream.copy(target, mapped)

@@ -2,8 +2,9 @@
 
 import functools
 import itertools
+import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,8 @@ from ferrule.runtime import Array, Event, Kernel, Stream
 
 ELEMENTS_PER_TASK = 1 << 26  # on the CPU: few enough that an interrupt is felt quickly
 
-_FOLDER = Path(__file__).parent
+_FOLDER = Path(__file__).parents[1]
+_ENTRY = re.compile(r"__global__ void\s+(?:\w+(?:bounds__\([^)]*\)|BOUNDS)\s+)?(\w+)\(([^)]*)\)")
 _INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
 _ELEMENTS = {
     "int8": "int8",
@@ -40,38 +42,60 @@ def on_gpu(stream: Stream) -> bool:
     return stream.device.kind == "cuda"
 
 
-def _gather_headers(source: str, folder: Path, found: dict[str, str]) -> dict[str, str]:
+class GpuKernel(Kernel):
+    """A kernel of this package, which can be launched with its arguments named as in its source."""
+
+    def __init__(self, path: Path, name: str, defines: Mapping[str, int | str]) -> None:
+        source = path.read_text(encoding="utf-8")
+        options = [f"-D{key}={value}" for key, value in sorted(defines.items())]
+        super().__init__(source, name, options=options, headers=_headers(source, path.parent, {}))
+        self._parameters = re.findall(r"(\w+)\s*(?:,|$)", dict(_ENTRY.findall(source))[name])
+        self._in_order = operator.itemgetter(*self._parameters)
+
+    def __call__(
+        self, stream: Stream, grid: Any, block: int, /, shared: int = 0, **arguments: object
+    ) -> Event:
+        if len(arguments) != len(self._parameters):
+            raise TypeError(f"{self.name} takes {self._parameters}, not {list(arguments)}")
+        return stream.launch(self, grid, block, *self._in_order(arguments), shared=shared)
+
+
+def _headers(source: str, folder: Path, found: dict[str, str]) -> dict[str, str]:
     for name in _INCLUDE.findall(source):
         if name not in found:
             path = folder / name if (folder / name).exists() else _FOLDER / "include" / name
             found[name] = path.read_text(encoding="utf-8")
-            _gather_headers(found[name], folder, found)
+            _headers(found[name], folder, found)
     return found
 
 
 @functools.cache
-def gpu_kernel(file: str, name: str, **defines: int | str) -> Kernel:
-    """Kernel `name` of a file such as "exact/scan/scan.cu". Headers come from its folder or include/."""
-    path = _FOLDER / file
-    source = path.read_text(encoding="utf-8")
-    options = tuple(f"-D{key}={value}" for key, value in sorted(defines.items()))
-    return Kernel(source, name, options=options, headers=_gather_headers(source, path.parent, {}))
+def kernel_files() -> dict[str, Path]:
+    """The file of every kernel under ops/. No two kernels share a name."""
+    paths = sorted(_FOLDER.rglob("*.cu"))
+    return {name: path for path in paths for name, _ in _ENTRY.findall(path.read_text("utf-8"))}
 
 
-def team_lanes(width: int) -> int:
+@functools.cache
+def gpu_kernel(name: str, **defines: int | str) -> GpuKernel:
+    """Headers come from the kernel's own folder, or else from include/."""
+    return GpuKernel(kernel_files()[name], name, defines)
+
+
+def subwarp_lanes(width: int) -> int:
     """How many threads share one vector in subwarp.cuh."""
     return 8 if width <= 256 else 32
 
 
 @functools.cache
-def team_kernel(file: str, name: str, dtype: np.dtype[Any], width: int, **defines: int) -> Kernel:
+def subwarp_kernel(name: str, dtype: np.dtype[Any], width: int, **defines: int) -> GpuKernel:
     """A kernel that reads vectors of this type and width through subwarp.cuh."""
-    return gpu_kernel(file, name, ELEMENT=_ELEMENTS[dtype.name], LANES=team_lanes(width), **defines)
+    return gpu_kernel(name, ELEMENT=_ELEMENTS[dtype.name], LANES=subwarp_lanes(width), **defines)
 
 
-def team_blocks(teams: int, width: int, threads: int = 256) -> int:
-    """The thread blocks that give `teams` teams."""
-    return ceil_div(teams * team_lanes(width), threads)
+def subwarp_blocks(subwarps: int, width: int, threads: int = 256) -> int:
+    """The thread blocks that give `subwarps` subwarps."""
+    return ceil_div(subwarps * subwarp_lanes(width), threads)
 
 
 def padded_width(width: int) -> int:

@@ -1,47 +1,54 @@
 """The four metrics, and their one definition on the CPU."""
 
+from collections.abc import Callable
 from enum import IntEnum
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ferrule.errors import InputError
-
-Floats = NDArray[np.float64]
+from ferrule.ops.common.arrays import Floats, HostArray
 
 # Squared lengths outside these bounds overflow a distance, or leave cosine without a direction.
 LARGEST_SQUARE = 1e300
 SMALLEST_SQUARE = 1e-290
 
 
+class _Definition(NamedTuple):
+    """A sum of products or of squared differences, and a function of that sum."""
+
+    aliases: tuple[str, ...] = ()
+    normalises: bool = False  # vectors are scaled to unit length first
+    is_product: bool = False  # so larger values are better
+    value_of_sum: Callable[[Floats], Floats] = np.asarray
+    sum_of_value: Callable[[Floats], Floats] = np.asarray
+
+
+_DEFINITIONS = {
+    "euclidean": _Definition(("l2",), value_of_sum=np.sqrt, sum_of_value=np.square),
+    "sqeuclidean": _Definition(),
+    "cosine": _Definition((), True, value_of_sum=lambda s: s / 2, sum_of_value=lambda v: 2 * v),
+    "inner_product": _Definition(("ip", "dot"), is_product=True),
+}
+
+
 class Metric(IntEnum):
-    """Numbered as in metric.cuh."""
+    """Numbered as in metric.cuh, and in released pickles."""
 
     EUCLIDEAN = 0
     SQEUCLIDEAN = 1
     COSINE = 2
     INNER_PRODUCT = 3
 
-    @property
-    def label(self) -> str:
-        return self.name.lower()
-
-    @property
-    def sign(self) -> float:
-        """The factor that makes smaller values better."""
-        return -1.0 if self is Metric.INNER_PRODUCT else 1.0
-
-    @property
-    def worst(self) -> float:
-        return self.sign * float("inf")
+    def __init__(self, number: int) -> None:
+        self.label, own = self.name.lower(), _DEFINITIONS[self.name.lower()]
+        self.aliases, self.normalises, self.is_product, self.value_of_sum, self.sum_of_value = own
+        self.sign = -1.0 if own.is_product else 1.0  # makes smaller values better
+        self.worst = self.sign * float("inf")
 
 
-_NAMES = {metric.label: metric for metric in Metric} | {
-    "l2": Metric.EUCLIDEAN,
-    "ip": Metric.INNER_PRODUCT,
-    "dot": Metric.INNER_PRODUCT,
-}
+_NAMES = {name: metric for metric in Metric for name in (metric.label, *metric.aliases)}
 
 
 def parse_metric(name: object) -> Metric:
@@ -59,11 +66,11 @@ def _row_sums(terms: Floats) -> Floats:
     return sums
 
 
-def widened(stored: NDArray[Any], metric: Metric) -> tuple[Floats, NDArray[np.bool_]]:
+def widened(stored: HostArray, metric: Metric) -> tuple[Floats, NDArray[np.bool_]]:
     """A float64 copy of rows, normalised under cosine, and which are usable. The rest are zeros."""
     with np.errstate(all="ignore"):
         rows = stored.astype(np.float64, order="C")
-        if metric is Metric.COSINE:
+        if metric.normalises:
             squared = _row_sums(rows * rows)
             usable = (squared <= LARGEST_SQUARE) & (squared >= SMALLEST_SQUARE)
             rows /= np.sqrt(squared)[:, None]
@@ -77,16 +84,13 @@ def widened(stored: NDArray[Any], metric: Metric) -> tuple[Floats, NDArray[np.bo
 def paired_distances(queries: Floats, rows: Floats, metric: Metric) -> Floats:
     """The metric between widened queries and rows, line by line. Overwrites `rows`."""
     with np.errstate(under="ignore"):
-        if metric is Metric.INNER_PRODUCT:
+        if metric.is_product:
             return _row_sums(np.multiply(rows, queries, out=rows))
         rows -= queries
-        squared = _row_sums(np.multiply(rows, rows, out=rows))
-        if metric is Metric.EUCLIDEAN:
-            return np.sqrt(squared)
-        return squared / 2 if metric is Metric.COSINE else squared
+        return metric.value_of_sum(_row_sums(np.multiply(rows, rows, out=rows)))
 
 
-def flaw_of(row: NDArray[Any]) -> str:
+def why_invalid(row: HostArray) -> str:
     """Why a row that was found unusable is so."""
     with np.errstate(all="ignore"):
         values = row.astype(np.float64)

@@ -6,8 +6,8 @@ from enum import IntEnum
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ferrule.ops.common.arrays import RowIds
 from ferrule.ops.common.metrics import Metric
 from ferrule.runtime import Array, Stream
 
@@ -16,7 +16,6 @@ TILE_QUERIES = 128
 LINE_BYTES = 128
 
 Precision = Literal["int8", "float16", "float32"]
-Numbers = NDArray[np.int32]
 
 
 def code_bytes(width: int, precision: Precision) -> int:
@@ -28,7 +27,7 @@ def code_bytes(width: int, precision: Precision) -> int:
 
 
 @dataclass(frozen=True, slots=True)
-class Frame:
+class QuantParams:
     """Vectors are rounded as (vector - centre) * scale, after normalising under cosine."""
 
     metric: Metric
@@ -38,19 +37,19 @@ class Frame:
 
 
 @dataclass(frozen=True, slots=True)
-class RoundedRows:
+class QuantizedRows:
     """Some of the rows of `values`, ready to be scanned. Row numbers count within `values`."""
 
     values: Array
-    frame: Frame
+    params: QuantParams
     count: int  # positions in the rounded copy
-    flawed: Numbers  # rows left out as unusable, in order
+    invalid: RowIds  # rows left out as unusable, in order
     codes: Array
     terms: Array  # by position: the error terms on a GPU, and the row's number
     tile_terms: Array | None = None
     lengths: Array | None = None  # by row number, under cosine on a GPU
     # The arrays of the last search for few queries, which the next one need not allocate again.
-    spare: deque[tuple["RoundedQueries", Array]] = field(default_factory=lambda: deque(maxlen=1))
+    spare: deque[tuple["QuantizedQueries", Array]] = field(default_factory=lambda: deque(maxlen=1))
 
     @property
     def width(self) -> int:
@@ -62,7 +61,7 @@ class RoundedRows:
 
 
 @dataclass(frozen=True, slots=True)
-class RoundedQueries:
+class QuantizedQueries:
     """A batch of queries: all of a matrix, or its rows `slots`."""
 
     count: int
@@ -71,7 +70,7 @@ class RoundedQueries:
     codes: Array
     terms: Array | None
     cost_lines: Array
-    limits: Array  # the highest cost that can still be in the answer; -inf for a flawed query
+    limits: Array  # the highest cost that can still be in the answer; -inf for an invalid query
     tally: Array  # the batch's counters: see Tally
 
 
@@ -81,18 +80,18 @@ class Tally(NamedTuple):
     pairs: int  # asked for since the last merge; those past the capacity were not taken
     unfinished: int  # queries with rows left for another round
     deferred: int  # queries with too many rows for their list
-    flawed: int  # queries that are not searched
+    invalid: int  # queries that are not searched
 
     @classmethod
-    def read(cls, stream: Stream, queries: RoundedQueries) -> "Tally":
+    def read(cls, stream: Stream, queries: QuantizedQueries) -> "Tally":
         return cls(*stream.download(queries.tally).tolist())
 
     @classmethod
-    def reset(cls, stream: Stream, queries: RoundedQueries) -> None:
+    def reset(cls, stream: Stream, queries: QuantizedQueries) -> None:
         stream.copy(queries.tally, np.zeros(len(cls._fields), np.uint64))
 
 
-PAIRS, UNFINISHED, DEFERRED, FLAWED = range(len(Tally._fields))
+PAIRS, UNFINISHED, DEFERRED, INVALID_QUERIES = range(len(Tally._fields))
 
 
 class OwnRows(IntEnum):

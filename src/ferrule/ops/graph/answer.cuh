@@ -12,7 +12,7 @@ __device__ inline int count_finalists(const Shortlist& list, int most, int k,
   Key last = list.keys[k - 1];
   if (last == NO_KEY) return count_below(list.keys, k, NO_KEY);
   float step = terms[node_in(last)].step, larger = fmaxf(step, query_step);
-  float margin = noise * (metric == INNER_PRODUCT ? step : larger * larger);
+  float margin = noise * (is_product(metric) ? step : larger * larger);
   return count_below(list.keys, most, key_of(cost_in(last) + margin, 0x7fffffff));
 }
 
@@ -39,10 +39,10 @@ struct Finalists {
                           const double* lengths) {
     for (int i = threadIdx.x / LANES; i < count; i += blockDim.x / LANES) {
       i64 row = distances[i];
-      double length = metric == COSINE ? lengths[row] : 1;
+      double length = normalises(metric) ? lengths[row] : 1;
       double distance = exact_distance(metric, query, values + row * width, width, length);
-      __syncwarp(team_mask());
-      if (team_lane() == 0) distances[i] = distance;
+      __syncwarp(subwarp_mask());
+      if (subwarp_lane() == 0) distances[i] = distance;
     }
     __syncthreads();
   }

@@ -1,4 +1,4 @@
-// Rounds nodes and queries to int8, each with a step of its own. One team per vector.
+// Rounds nodes and queries to int8, each with a step of its own. One subwarp per vector.
 #include "subwarp.cuh"
 #include "walker.cuh"
 
@@ -25,7 +25,7 @@ __device__ Rounded round_vector(const Element* vector, int width, Normaliser nor
 #pragma unroll
     for (int j = 0; j < 4; ++j) peak = fmax(peak, fabs(quad.at[j]));
   });
-  double multiplier = 127 / team_max(peak);
+  double multiplier = 127 / subwarp_max(peak);
   int squares = 0;
   for_each_quad(vector, width, [&](int at, Quad<double> quad) {
     quad = centred(at, quad);
@@ -38,39 +38,39 @@ __device__ Rounded round_vector(const Element* vector, int width, Normaliser nor
     }
     reinterpret_cast<unsigned*>(codes)[at / 4] = packed;
   });
-  return {1 / multiplier, team_sum(double(squares))};
+  return {1 / multiplier, subwarp_sum(double(squares))};
 }
 
 extern "C" __global__ void round_nodes(int metric, const void* values, int width,
                                        const double* lengths, const int* rows, int count,
                                        const double* centre, double scale, void* codes,
                                        NodeTerms* terms) {
-  i64 node = team_index();
+  i64 node = subwarp_index();
   if (node >= count) return;
   i64 row = rows[node];
-  Normaliser normalise(metric == COSINE, metric == COSINE ? lengths[row] : 1);
+  Normaliser normalise(normalises(metric), normalises(metric) ? lengths[row] : 1);
   Rounded rounded = round_vector(static_cast<const Element*>(values) + row * width, width,
                                  normalise, centre, static_cast<uint4*>(codes) + node * PIECES);
   double step = fmin(rounded.step * scale, LARGEST_STEP);
-  double bias = metric == INNER_PRODUCT ? 0 : rounded.squares * step * step / 2;
-  if (team_lane() == 0) terms[node] = {float(step), float(bias)};
+  double bias = is_product(metric) ? 0 : rounded.squares * step * step / 2;
+  if (subwarp_lane() == 0) terms[node] = {float(step), float(bias)};
 }
 
 // Under inner product neither the rows' centre nor the query's length changes the order.
 extern "C" __global__ void round_walkers(int metric, const void* values, int width, int count,
                                          const double* centre, double scale, Walker* walkers) {
-  i64 index = team_index();
+  i64 index = subwarp_index();
   if (index >= count) return;
   Walker& walker = walkers[index];
   const Element* query = static_cast<const Element*>(values) + index * width;
   double squared = squared_length(query, width);
-  Normaliser normalise(metric == COSINE, sqrt(squared));
+  Normaliser normalise(normalises(metric), sqrt(squared));
   for_each_quad(query, width, [&](int at, Quad<double> quad) {
     *reinterpret_cast<Quad<double>*>(walker.exact + at) = normalise(quad);
   });
-  bool product = metric == INNER_PRODUCT;
+  bool product = is_product(metric);
   Rounded rounded = round_vector(query, width, normalise, product ? nullptr : centre, walker.codes);
-  if (team_lane() != 0) return;
+  if (subwarp_lane() != 0) return;
   walker.step = product ? 1 : fmin(rounded.step * scale, LARGEST_STEP);
-  walker.usable = is_usable(metric, squared);
+  walker.usable = is_valid(metric, squared);
 }

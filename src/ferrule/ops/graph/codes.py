@@ -3,11 +3,18 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.ops.common.kernels import on_gpu, row_blocks, run_on_cpu, team_blocks, team_kernel
-from ferrule.ops.common.metrics import Floats, Metric, widened
-from ferrule.ops.exact.batch import Frame, Numbers
+from ferrule.ops.common.arrays import Floats, HostArray, RowIds
+from ferrule.ops.common.kernels import (
+    on_gpu,
+    row_blocks,
+    run_on_cpu,
+    subwarp_blocks,
+    subwarp_kernel,
+)
+from ferrule.ops.common.metrics import widened
+from ferrule.ops.exact.batch import QuantParams
 from ferrule.ops.graph import plan
-from ferrule.ops.graph.parts import Codes, Rows, View
+from ferrule.ops.graph.parts import Codes, Rows
 from ferrule.runtime import Stream
 
 _LARGEST_STEP = 1e12  # as in codes.cu
@@ -21,7 +28,7 @@ def rounded(centred: Floats, scale: float) -> tuple[NDArray[np.float32], Floats]
         return codes, np.minimum(scale / multipliers, _LARGEST_STEP)
 
 
-def round_nodes(stream: Stream, rows: Rows, frame: Frame, chosen: Numbers) -> Codes:
+def round_nodes(stream: Stream, rows: Rows, params: QuantParams, chosen: RowIds) -> Codes:
     """The codes of the `chosen` rows, which must be usable."""
     count, width = len(chosen), rows.values.shape[1]
     lines = plan.lines(width)
@@ -30,22 +37,24 @@ def round_nodes(stream: Stream, rows: Rows, frame: Frame, chosen: Numbers) -> Co
         stream.empty((count, 2), np.float32),
     )
 
-    def round_nodes(values: View, centre: View, codes: View, terms: View) -> None:
+    def round_nodes(
+        values: HostArray, centre: HostArray, codes: HostArray, terms: HostArray
+    ) -> None:
         for block in row_blocks(count, width):
-            centred = widened(values[chosen[block]], frame.metric)[0] - centre
-            whole, steps = rounded(centred, frame.scale)
+            centred = widened(values[chosen[block]], params.metric)[0] - centre
+            whole, steps = rounded(centred, params.scale)
             codes[block], terms[block, 0] = whole, steps
             terms[block, 1] = np.einsum("ij,ij->i", whole, whole) * steps**2 / 2
-        if frame.metric is Metric.INNER_PRODUCT:
+        if params.metric.is_product:
             terms[:, 1] = 0
 
     if not on_gpu(stream):
-        run_on_cpu(stream, round_nodes, reads=[rows.values, frame.centre], writes=result)
+        run_on_cpu(stream, round_nodes, reads=[rows.values, params.centre], writes=result)
     elif count:
         stream.launch(
-            team_kernel("graph/codes.cu", "round_nodes", rows.values.dtype, width, LINES=lines),
-            team_blocks(count, width), 256,
-            frame.metric, rows.values, width, rows.lengths, stream.upload(chosen), count,
-            frame.centre, frame.scale, *result,
+            subwarp_kernel("round_nodes", rows.values.dtype, width, LINES=lines),
+            subwarp_blocks(count, width), 256,
+            params.metric, rows.values, width, rows.lengths, stream.upload(chosen), count,
+            params.centre, params.scale, *result,
         )  # fmt: skip
     return result

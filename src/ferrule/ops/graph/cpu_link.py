@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from ferrule.ops.common.arrays import HostArray
 from ferrule.ops.common.kernels import row_blocks
-from ferrule.ops.graph.parts import View
 
 
-def prune(near: View, own: View, forward: View) -> None:
+def prune(near: HostArray, own: HostArray, forward: HostArray) -> None:
     """Fills `forward` for the nodes whose lines of `near` are `own`."""
     k = near.shape[1]
     ranks, rank_of = np.arange(k, dtype=np.uint8), np.zeros(len(near), np.uint8)
@@ -21,7 +21,7 @@ def prune(near: View, own: View, forward: View) -> None:
     forward[:] = np.take_along_axis(own, order, axis=1)
 
 
-def join_edges(forward: View, fixed: int, edges: View) -> None:
+def join_edges(forward: HostArray, fixed: int, edges: HostArray) -> None:
     (nodes, kept), degree = forward.shape, edges.shape[1]
     edges[:, :fixed], edges[:, fixed:] = forward[:, :fixed], -1
     counts, everyone = np.full(nodes, fixed), np.arange(nodes)
@@ -41,7 +41,7 @@ def join_edges(forward: View, fixed: int, edges: View) -> None:
         counts[short] += 1
 
 
-def spread(edges: View, depths: View) -> None:
+def spread(edges: HostArray, depths: HostArray) -> None:
     """Gives a depth to every node of depth 0 that can be reached from those of depth 1."""
     depth = 1
     while len(frontier := np.flatnonzero(depths == depth)):

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ferrule.ops.common.arrays import HostArray
 from ferrule.ops.common.kernels import ceil_div, row_blocks, run_on_cpu
 from ferrule.ops.common.threads import for_each_block
-from ferrule.ops.graph.parts import Codes, View
+from ferrule.ops.graph.parts import Codes
 from ferrule.runtime import Array, Stream
 
 CELLS_PER_TASK = 32  # few enough that an interrupt is felt quickly
@@ -24,23 +25,25 @@ _COSTS_PER_BLOCK = 1 << 21
 class Cell(NamedTuple):
     """Both are rising nodes, and the guests include the cell's own."""
 
-    own: View
-    guests: View
+    own: HostArray
+    guests: HostArray
 
 
-def _decoded(codes: View, terms: View, nodes: View | slice) -> View:
-    vectors: View = codes[nodes].astype(np.float32)
+def _decoded(codes: HostArray, terms: HostArray, nodes: HostArray | slice) -> HostArray:
+    vectors: HostArray = codes[nodes].astype(np.float32)
     vectors *= terms[nodes, :1]
     return vectors
 
 
-def _grouped(cells: View, count: int) -> list[View]:
+def _grouped(cells: HostArray, count: int) -> list[HostArray]:
     """For each of `count` cells, the lines of `cells` that name it."""
     order = np.argsort(cells, axis=None, kind="stable") // cells.shape[1]
     return np.split(order, np.bincount(cells.ravel(), minlength=count).cumsum()[:-1])
 
 
-def _nearest_centres(codes: View, terms: View, centres: View, count: int) -> View:
+def _nearest_centres(
+    codes: HostArray, terms: HostArray, centres: HostArray, count: int
+) -> HostArray:
     """For each node, `count` centres: the nearest, then the next in any order."""
     biases = np.einsum("ij,ij->i", centres, centres) / 2
     nearest = np.empty((len(codes), count), np.int32)
@@ -61,7 +64,7 @@ def divide(stream: Stream, nodes: Codes, k: int, seed: int) -> list[Cell]:
     if wanted <= _CELLS_VISITED:
         return [Cell(np.arange(count), np.arange(count))]
 
-    def divide(codes: View, terms: View) -> None:
+    def divide(codes: HostArray, terms: HostArray) -> None:
         centres = _decoded(codes, terms, random.choice(count, wanted, replace=False))
         sample = random.choice(count, count // 4, replace=False)
         some = codes[sample], terms[sample]
@@ -81,7 +84,7 @@ def divide(stream: Stream, nodes: Codes, k: int, seed: int) -> list[Cell]:
     return cells
 
 
-def _search_cell(codes: View, terms: View, cell: Cell, near: View) -> None:
+def _search_cell(codes: HostArray, terms: HostArray, cell: Cell, near: HostArray) -> None:
     guests, biases, k = _decoded(codes, terms, cell.guests), terms[cell.guests, 1], near.shape[1]
     for block in row_blocks(len(cell.own), len(guests), _COSTS_PER_BLOCK):
         places = cell.guests.searchsorted(cell.own[block])
@@ -96,7 +99,7 @@ def _search_cell(codes: View, terms: View, cell: Cell, near: View) -> None:
 def search_cells(stream: Stream, nodes: Codes, cells: list[Cell], near: Array) -> None:
     """Fills the lines of `near` that belong to the cells' own nodes."""
 
-    def search_cells(codes: View, terms: View, near: View) -> None:
+    def search_cells(codes: HostArray, terms: HostArray, near: HostArray) -> None:
         def search(block: slice) -> None:
             _search_cell(codes, terms, cells[block.start], near)
 

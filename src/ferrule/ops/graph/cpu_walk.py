@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ferrule.ops.common.arrays import Floats, HostArray
 from ferrule.ops.common.kernels import ceil_div, row_blocks, run_on_cpu
-from ferrule.ops.common.metrics import Floats, Metric, paired_distances, widened
-from ferrule.ops.exact.batch import Frame
+from ferrule.ops.common.metrics import paired_distances, widened
+from ferrule.ops.exact.batch import QuantParams
 from ferrule.ops.exact.merge_topk import Best
 from ferrule.ops.graph import plan
 from ferrule.ops.graph.codes import rounded
-from ferrule.ops.graph.parts import Graph, Members, Rows, View
+from ferrule.ops.graph.parts import Graph, Members, Rows
 from ferrule.runtime import Array, Stream
 
 # Keys are those of walker.cuh, but signed: the cost, the node, and whether it has been followed.
@@ -22,35 +23,35 @@ _BEAM_PLACES_PER_TASK = 1 << 16  # short enough that an interrupt is felt quickl
 
 
 class _Views(NamedTuple):
-    edges: View
-    entries: View
-    node_of: View
-    centre: View
-    spans: View
-    members: View
-    codes: View
-    terms: View
-    entry_codes: View
-    entry_terms: View
-    values: View
+    edges: HostArray
+    entries: HostArray
+    node_of: HostArray
+    centre: HostArray
+    spans: HostArray
+    members: HostArray
+    codes: HostArray
+    terms: HostArray
+    entry_codes: HostArray
+    entry_terms: HostArray
+    values: HostArray
 
 
-def _flipped(bits: View) -> View:
+def _flipped(bits: HostArray) -> HostArray:
     """Between the bits of a float32 and an integer that sorts as it does, either way."""
-    flipped: View = bits ^ (bits >> 31 & 0x7FFFFFFF)
+    flipped: HostArray = bits ^ (bits >> 31 & 0x7FFFFFFF)
     return flipped
 
 
-def _keys(costs: View, nodes: View) -> View:
-    keys: View = _flipped(costs.view(np.int32).astype(np.int64)) << 32 | nodes << 1
+def _keys(costs: HostArray, nodes: HostArray) -> HostArray:
+    keys: HostArray = _flipped(costs.view(np.int32).astype(np.int64)) << 32 | nodes << 1
     return keys
 
 
-def _nodes(keys: View) -> View:
+def _nodes(keys: HostArray) -> HostArray:
     return (keys & 0xFFFFFFFF) >> 1
 
 
-def _merged(lists: View, owners: View, keys: View) -> View:
+def _merged(lists: HostArray, owners: HostArray, keys: HostArray) -> HostArray:
     """The lowest keys of each list, after adding `keys` to the lists of their rising `owners`."""
     useful = keys < lists[owners, -1]
     owners, size = owners[useful], lists.shape[1]
@@ -64,10 +65,12 @@ def _merged(lists: View, owners: View, keys: View) -> View:
 class _Flock:
     """Usable queries. Pairs of a query and a node are kept in the order of their queries."""
 
-    def __init__(self, graph: _Views, frame: Frame, exact: Floats, hidden: View | None) -> None:
-        self.graph, self.metric, self.exact = graph, frame.metric, exact
-        product = frame.metric is Metric.INNER_PRODUCT
-        self.codes, steps = rounded(exact if product else exact - graph.centre, frame.scale)
+    def __init__(
+        self, graph: _Views, params: QuantParams, exact: Floats, hidden: HostArray | None
+    ) -> None:
+        self.graph, self.metric, self.exact = graph, params.metric, exact
+        product = params.metric.is_product
+        self.codes, steps = rounded(exact if product else exact - graph.centre, params.scale)
         self.steps = np.ones(len(exact), np.float32) if product else steps.astype(np.float32)
         # The first column stands for the -1 that pads edges.
         self.visited = np.zeros((len(exact), len(graph.edges) + 1), bool)
@@ -77,7 +80,7 @@ class _Flock:
             alone = (counts == 1) & (graph.members.take(starts, mode="clip") == hidden)
             self.visited[np.arange(len(exact)), graph.node_of[hidden] + 1] = alone | (counts == 0)
 
-    def _unvisited(self, owners: View, nodes: View) -> tuple[View, View]:
+    def _unvisited(self, owners: HostArray, nodes: HostArray) -> tuple[HostArray, HostArray]:
         """The new pairs among each of `owners` and its line of `nodes`, once each."""
         visited, stride = self.visited.reshape(-1), self.visited.shape[1]
         pairs = (nodes + (owners * stride + 1)[:, None]).ravel()
@@ -87,7 +90,7 @@ class _Flock:
         visited[pairs] = True
         return np.divmod(pairs[first] - 1, stride)
 
-    def _seeds(self) -> View:
+    def _seeds(self) -> HostArray:
         graph = self.graph
         count, size = len(graph.entries), ceil_div(len(graph.entries), plan.SEEDS)
         costs = np.full((len(self.codes), ceil_div(count, size) * size), np.inf, np.float32)
@@ -96,10 +99,10 @@ class _Flock:
             products = self.codes @ graph.entry_codes[block].astype(np.float32).T
             costs[:, block] = biases - products * steps * self.steps[:, None]
         best = costs.reshape(len(costs), -1, size).argmin(axis=2) + np.arange(0, count, size)
-        seeds: View = graph.entries[best]
+        seeds: HostArray = graph.entries[best]
         return seeds
 
-    def _score(self, owners: View, nodes: View) -> View:
+    def _score(self, owners: HostArray, nodes: HostArray) -> HostArray:
         codes, products = self.graph.codes, np.empty(len(nodes), np.float32)
         bounds = owners.searchsorted(np.arange(len(self.codes) + 1)).tolist()
         for query, (start, stop) in zip(self.codes, itertools.pairwise(bounds), strict=True):
@@ -109,7 +112,7 @@ class _Flock:
         steps, biases = self.graph.terms.take(nodes, axis=0).T
         return _keys(biases - products * steps * self.steps[owners], nodes)
 
-    def walk(self, sizes: plan.Walk, filtered: bool) -> View:
+    def walk(self, sizes: plan.Walk, filtered: bool) -> HostArray:
         """The keys of the best nodes that each query may return."""
         count = len(self.codes)
         beam, passing = (np.full((count, size), _NO_KEY) for size in (sizes.beam, sizes.finalists))
@@ -127,17 +130,17 @@ class _Flock:
             neighbours = self.graph.edges.take(_nodes(beam[owners, places]), axis=0)
         return passing if filtered else beam[:, : sizes.finalists]
 
-    def _finalists(self, keys: View, k: int) -> tuple[View, View]:
+    def _finalists(self, keys: HostArray, k: int) -> tuple[HostArray, HostArray]:
         """As count_finalists in answer.cuh. The cost of no key is NaN."""
         costs = _flipped(keys >> 32).astype(np.int32).view(np.float32)
         steps = self.graph.terms.take(_nodes(keys[:, k - 1]), axis=0, mode="clip")[:, 0]
-        if self.metric is not Metric.INNER_PRODUCT:
+        if not self.metric.is_product:
             steps = np.maximum(steps, self.steps) ** 2
         limits = costs[:, k - 1] + plan.NOISE * self.exact.shape[1] ** 0.5 * steps
         owners, places = np.nonzero((keys != _NO_KEY) & ~(costs > limits[:, None]))
         return owners, _nodes(keys[owners, places])
 
-    def answer(self, keys: View, k: int) -> tuple[View, View, View, View]:
+    def answer(self, keys: HostArray, k: int) -> tuple[HostArray, HostArray, HostArray, HostArray]:
         """The query, rank, row and exact distance of the best `k` rows of these nodes."""
         graph, (owners, nodes) = self.graph, self._finalists(keys, k)
         starts, counts = graph.spans[nodes].T
@@ -157,18 +160,18 @@ def walk(
     stream: Stream, graph: Graph, members: Members, rows: Rows, queries: Array, k: int,
     sizes: plan.Walk, filtered: bool, hidden: Array | None,
 ) -> Best:  # fmt: skip
-    frame, flock_size = graph.frame, min(_FLOCK, 1 + _VISITED_BYTES // len(graph.edges))
-    best = Best.cleared(stream, frame.metric, len(queries), k)
-    arrays = graph.edges, graph.entries, graph.node_of, frame.centre, *members, *graph.nodes
+    params, flock_size = graph.params, min(_FLOCK, 1 + _VISITED_BYTES // len(graph.edges))
+    best = Best.cleared(stream, params.metric, len(queries), k)
+    arrays = graph.edges, graph.entries, graph.node_of, params.centre, *members, *graph.nodes
 
-    def walk(queries: View, hidden: View | None, *views: View) -> None:
+    def walk(queries: HostArray, hidden: HostArray | None, *views: HostArray) -> None:
         found, distances = views[-2:]
         for block in row_blocks(len(queries), 1, flock_size):
-            exact, usable = widened(queries[block], frame.metric)
+            exact, usable = widened(queries[block], params.metric)
             slots = block.start + np.flatnonzero(usable)
             if len(slots):
                 own = None if hidden is None else hidden[slots]
-                flock = _Flock(_Views(*views[:-2]), frame, exact[usable], own)
+                flock = _Flock(_Views(*views[:-2]), params, exact[usable], own)
                 owners, ranks, *answer = flock.answer(flock.walk(sizes, filtered), k)
                 found[slots[owners], ranks], distances[slots[owners], ranks] = answer
 

@@ -8,15 +8,14 @@ at it, so that nodes which are nobody's near neighbour can be found too.
 
 import numpy as np
 
+from ferrule.ops.common.arrays import HostArray, RowIds
 from ferrule.ops.common.kernels import ceil_div, gpu_kernel, on_gpu, row_blocks, run_on_cpu
-from ferrule.ops.exact.batch import Numbers
 from ferrule.ops.graph import cpu_link
-from ferrule.ops.graph.parts import View
 from ferrule.runtime import Array, Stream
 
 
 def _each(stream: Stream, name: str, threads: int, *arguments: object) -> None:
-    stream.launch(gpu_kernel("graph/link.cu", name), ceil_div(threads, 256), 256, *arguments)
+    stream.launch(gpu_kernel(name), ceil_div(threads, 256), 256, *arguments)
 
 
 def affords_exact_search(stream: Stream) -> bool:
@@ -24,7 +23,7 @@ def affords_exact_search(stream: Stream) -> bool:
     return on_gpu(stream)
 
 
-def note_near(stream: Stream, found: Array, slots: Numbers, node_of: Array, near: Array) -> None:
+def note_near(stream: Stream, found: Array, slots: RowIds, node_of: Array, near: Array) -> None:
     """Sets `near` to the nodes of the rows in the lines `slots` of `found`. GPU only."""
     _each(stream, "note_near", near.size, found, stream.upload(slots), *near.shape, node_of, near)
 
@@ -34,7 +33,7 @@ def prune(stream: Stream, near: Array, degree: int) -> Array:
     nodes, k = near.shape
     forward = stream.empty((nodes, min(degree, k)), np.int32)
     if on_gpu(stream):
-        kernel = gpu_kernel("graph/link.cu", "prune")
+        kernel = gpu_kernel("prune")
         stream.launch(kernel, nodes, 128, near, k, forward.shape[1], forward)
         return forward
     for part in row_blocks(nodes, k * k, 1 << 25):  # short enough that an interrupt is felt quickly
@@ -48,7 +47,7 @@ def add_reverse_edges(stream: Stream, forward: Array, degree: int) -> Array:
     fixed = min(kept, degree // 2)
     edges, room = stream.empty((nodes, degree), np.int32), degree - fixed
 
-    def join_edges(forward: View, edges: View) -> None:
+    def join_edges(forward: HostArray, edges: HostArray) -> None:
         cpu_link.join_edges(forward, fixed, edges)
 
     if on_gpu(stream):
@@ -61,7 +60,7 @@ def add_reverse_edges(stream: Stream, forward: Array, degree: int) -> Array:
     return edges
 
 
-def unreached(stream: Stream, edges: Array, waiting: Numbers, starts: Numbers) -> Numbers:
+def unreached(stream: Stream, edges: Array, waiting: RowIds, starts: RowIds) -> RowIds:
     """Those of the `waiting` nodes to which no path through such nodes leads from `starts`."""
     initial = np.full(len(edges), -1, np.int32)
     initial[waiting], initial[starts] = 0, 1

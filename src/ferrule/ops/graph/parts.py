@@ -1,16 +1,14 @@
 """What a graph consists of on its device."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ferrule.ops.common.arrays import HostArray, RowIds
 from ferrule.ops.common.kernels import ceil_div, gpu_kernel, on_gpu, run_on_cpu
-from ferrule.ops.exact.batch import Frame, Numbers
+from ferrule.ops.exact.batch import QuantParams
 from ferrule.runtime import Array, Stream
-
-View = NDArray[Any]
 
 
 class Codes(NamedTuple):
@@ -27,7 +25,7 @@ class Members(NamedTuple):
     rows: Array
 
     @classmethod
-    def of(cls, stream: Stream, node_of: Numbers) -> tuple["Members", Numbers]:
+    def of(cls, stream: Stream, node_of: RowIds) -> tuple["Members", RowIds]:
         """From each row's node, or -1. Also returns each node's lowest row."""
         usable = np.flatnonzero(node_of >= 0)
         counts = np.bincount(node_of[usable])
@@ -40,7 +38,11 @@ class Members(NamedTuple):
         kept = Members(*(stream.empty(part.shape, np.int32) for part in self))
 
         def filter_members(
-            spans: View, rows: View, allowed: View, kept_spans: View, kept_rows: View
+            spans: HostArray,
+            rows: HostArray,
+            allowed: HostArray,
+            kept_spans: HostArray,
+            kept_rows: HostArray,
         ) -> None:
             passes = allowed[rows].view(bool)
             kept_spans[:, 1] = counts = np.add.reduceat(passes, spans[:, 0], dtype=np.int32)
@@ -48,7 +50,7 @@ class Members(NamedTuple):
             kept_rows[: counts.sum()] = rows[passes]
 
         if on_gpu(stream):
-            kernel, nodes = gpu_kernel("graph/members.cu", "filter_members"), len(self.spans)
+            kernel, nodes = gpu_kernel("filter_members"), len(self.spans)
             stream.launch(kernel, ceil_div(nodes, 8), 256, *self, nodes, allowed, *kept)
         else:
             run_on_cpu(stream, filter_members, reads=[*self, allowed], writes=kept)
@@ -63,7 +65,7 @@ class Graph:
     entries: Array
     node_of: Array  # by row; -1 for a skipped row
     members: Members
-    frame: Frame
+    params: QuantParams
     nodes: Codes
     entry_nodes: Codes
 
@@ -73,7 +75,7 @@ class Graph:
 
     @property
     def nbytes(self) -> int:
-        parts = self.edges, self.entries, self.node_of, self.frame.centre
+        parts = self.edges, self.entries, self.node_of, self.params.centre
         return sum(part.nbytes for part in (*parts, *self.members, *self.nodes, *self.entry_nodes))
 
 

@@ -105,7 +105,7 @@ walk(const Walker* walkers, const void* codes, const NodeTerms* terms, const int
   extern __shared__ Key memory[];
   __shared__ Round round;
   const Walker& walker = walkers[blockIdx.x];
-  double sign = metric == INNER_PRODUCT ? -1 : 1;
+  double sign = metric_sign(metric);
   rows += i64(blockIdx.x) * k, distances += i64(blockIdx.x) * k;
   for (int i = threadIdx.x; i < k; i += blockDim.x) rows[i] = -1, distances[i] = sign * infinity();
   if (!walker.usable) return;

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ferrule.ops.common.kernels import ceil_div, gpu_kernel, on_gpu, team_blocks, team_kernel
+from ferrule.ops.common.kernels import ceil_div, gpu_kernel, on_gpu, subwarp_blocks, subwarp_kernel
 from ferrule.ops.exact.merge_topk import Best
 from ferrule.ops.graph import cpu_walk, plan
 from ferrule.ops.graph.parts import Graph, Rows
@@ -33,7 +33,7 @@ def walk(
     `allowed` is a byte for each row. `hidden` names a row for each query, whose node is treated as
     absent unless it has other rows. With `pinned`, a GPU writes its answer to host memory.
     """
-    (count, width), frame, degree = queries.shape, graph.frame, graph.degree
+    (count, width), params, degree = queries.shape, graph.params, graph.degree
     sizes, filtered = plan.walk_for(k, beam, degree), allowed is not None
     members = graph.members if allowed is None else graph.members.passing(stream, allowed)
     if not on_gpu(stream):
@@ -42,23 +42,23 @@ def walk(
     lines, limits = plan.lines(width), stream.device.limits
     walkers = stream.empty((count, plan.walker_bytes(width)), np.uint8)
     stream.launch(
-        team_kernel("graph/codes.cu", "round_walkers", queries.dtype, width, LINES=lines),
-        team_blocks(count, width, 128), 128,
-        frame.metric, queries, width, count, frame.centre, frame.scale, walkers,
+        subwarp_kernel("round_walkers", queries.dtype, width, LINES=lines),
+        subwarp_blocks(count, width, 128), 128,
+        params.metric, queries, width, count, params.centre, params.scale, walkers,
     )  # fmt: skip
     stream.launch(
-        gpu_kernel("graph/seeds.cu", "choose_seeds", LINES=lines),
+        gpu_kernel("choose_seeds", LINES=lines),
         ceil_div(count, _SEED_QUERIES) * plan.SEEDS // _SEED_WARPS, 32 * _SEED_WARPS,
         *graph.entry_nodes, graph.entries, len(graph.entries), walkers, count,
     )  # fmt: skip
-    best = Best.unwritten(stream, frame.metric, count, k, pinned)
+    best = Best.unwritten(stream, params.metric, count, k, pinned)
     bits = plan.table_bits(sizes, degree, filtered, limits.shared_memory)
     stream.launch(
-        team_kernel("graph/walk.cu", "walk", rows.values.dtype, width, LINES=lines),
+        subwarp_kernel("walk", rows.values.dtype, width, LINES=lines),
         count, plan.threads_for(count, limits.multiprocessors),
         walkers, *graph.nodes, graph.edges, degree, *sizes, bits, filtered, *members,
         hidden, None if hidden is None else graph.node_of,
-        frame.metric, rows.values, width, rows.lengths, k, best.rows, best.distances,
+        params.metric, rows.values, width, rows.lengths, k, best.rows, best.distances,
         shared=sizes.shared_bytes(degree, filtered, bits),
     )  # fmt: skip
     return best

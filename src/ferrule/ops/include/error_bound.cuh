@@ -43,9 +43,7 @@ __device__ inline void round_down(float value, float& score) { score = value; }
 // The limit that keeps every row whose value of the metric is as good as `value`. It is never
 // -infinity, which marks a query that is not searched.
 __device__ inline float limit_for(int metric, double value, const CostLine& line) {
-  double key = metric == EUCLIDEAN ? value * value
-               : metric == COSINE  ? 2 * value
-               : metric == INNER_PRODUCT ? -value : value;
+  double key = metric_sign(metric) * sum_of_value(metric, value);
   double cost = (key + fabs(key) * SLACK + line.offset) * line.gain;
   return __double2float_ru(fmax(cost + 0x1p-140, -3e38));
 }

@@ -1,4 +1,4 @@
-// `run_sweep` and `SWEEP_BOUNDS` for the card at hand.
+// `run_mainloop` and `MAINLOOP_BOUNDS` for the card at hand.
 #pragma once
 #if HOPPER
 #include "mainloop_hopper.cuh"

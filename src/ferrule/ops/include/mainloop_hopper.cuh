@@ -7,7 +7,7 @@
 #include "ptx_hopper.cuh"
 #include "tiles.cuh"
 
-#define SWEEP_BOUNDS __launch_bounds__(384, 1)
+#define MAINLOOP_BOUNDS __launch_bounds__(384, 1)
 
 constexpr int STAGES = 4;
 constexpr int QUERY_SLOTS = 6;
@@ -45,26 +45,26 @@ struct Ring {
   }
 };
 
-__device__ inline void feed(const Sweep& sweep, Ring ring) {
-  for (int item = blockIdx.x; item < sweep.items(); item += gridDim.x) {
-    int query_tile = item % sweep.query_tiles, split = item / sweep.query_tiles;
-    for (int index = split; index < sweep.count; index += sweep.splits) {
-      int tile = sweep.tile(index);
+__device__ inline void feed(const Mainloop& mainloop, Ring ring) {
+  for (int item = blockIdx.x; item < mainloop.items(); item += gridDim.x) {
+    int query_tile = item % mainloop.query_tiles, split = item / mainloop.query_tiles;
+    for (int index = split; index < mainloop.count; index += mainloop.splits) {
+      int tile = mainloop.tile(index);
       bool with_queries = index == split || !ring.queries_stay();
-      for (int block = 0; block < sweep.blocks; ++block) {
+      for (int block = 0; block < mainloop.blocks; ++block) {
         unsigned filled = ring.filled(ring.stage);
         barrier_wait(ring.emptied(ring.stage), ring.phase ^ 1);
         barrier_expect(filled, ROW_BLOCK_BYTES + (with_queries ? QUERY_BLOCK_BYTES : 0));
         if (with_queries)
-          bulk_copy(ring.queries(block), sweep.query_block(query_tile, block), QUERY_BLOCK_BYTES,
+          bulk_copy(ring.queries(block), mainloop.query_block(query_tile, block), QUERY_BLOCK_BYTES,
                     filled);
-        const u8* rows = sweep.row_block(tile, block);
-        if (sweep.query_tiles == 1) bulk_copy_once(ring.rows(), rows, ROW_BLOCK_BYTES, filled);
+        const u8* rows = mainloop.row_block(tile, block);
+        if (mainloop.query_tiles == 1) bulk_copy_once(ring.rows(), rows, ROW_BLOCK_BYTES, filled);
         else bulk_copy(ring.rows(), rows, ROW_BLOCK_BYTES, filled);
         ring.next_stage();
       }
     }
-    if (split < sweep.count) ring.next_item();
+    if (split < mainloop.count) ring.next_item();
   }
 }
 
@@ -93,17 +93,17 @@ __device__ inline void multiply_tile(Score (&sums)[128], Ring& ring, int warpgro
 }
 
 template <class Epilogue, class Arguments>
-__device__ inline void multiply(const Sweep& sweep, Ring ring, const Arguments& arguments,
+__device__ inline void multiply(const Mainloop& mainloop, Ring ring, const Arguments& arguments,
                                 int warpgroup) {
   Score sums[128] = {};
-  for (int item = blockIdx.x; item < sweep.items(); item += gridDim.x) {
-    int query_tile = item % sweep.query_tiles, split = item / sweep.query_tiles;
+  for (int item = blockIdx.x; item < mainloop.items(); item += gridDim.x) {
+    int query_tile = item % mainloop.query_tiles, split = item / mainloop.query_tiles;
     int query = query_tile * TILE_QUERIES + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
     Epilogue upper, lower;
     upper.begin(arguments, query, split);
     lower.begin(arguments, query + 8, split);
-    for (int index = split; index < sweep.count; index += sweep.splits) {
-      int tile = sweep.tile(index);
+    for (int index = split; index < mainloop.count; index += mainloop.splits) {
+      int tile = mainloop.tile(index);
       upper.prefetch(arguments, tile);
       lower.prefetch(arguments, tile);
       multiply_tile(sums, ring, warpgroup);
@@ -113,17 +113,17 @@ __device__ inline void multiply(const Sweep& sweep, Ring ring, const Arguments& 
     }
     upper.end(arguments);
     lower.end(arguments);
-    if (split < sweep.count) ring.next_item();
+    if (split < mainloop.count) ring.next_item();
   }
 }
 
-// For threads that wrote codes before `run_sweep`, which begins with a barrier.
-__device__ inline void publish_to_sweep() { writes_publish(); }
+// For threads that wrote codes before `run_mainloop`, which begins with a barrier.
+__device__ inline void publish_to_mainloop() { writes_publish(); }
 
 template <class Epilogue, class Arguments>
-__device__ inline void run_sweep(const Sweep& sweep, const Arguments& arguments) {
+__device__ inline void run_mainloop(const Mainloop& mainloop, const Arguments& arguments) {
   extern __shared__ u8 memory[];
-  Ring ring{(shared_address(memory) + 1023) & ~1023u, sweep.blocks};  // the swizzle's period
+  Ring ring{(shared_address(memory) + 1023) & ~1023u, mainloop.blocks};  // the swizzle's period
   if (threadIdx.x == 0) {
     for (int stage = 0; stage < STAGES; ++stage) {
       barrier_init(ring.filled(stage), 1);
@@ -136,9 +136,9 @@ __device__ inline void run_sweep(const Sweep& sweep, const Arguments& arguments)
   int warpgroup = __shfl_sync(WHOLE_WARP, int(threadIdx.x / 128), 0);
   if (warpgroup == 2) {
     release_registers<40>();
-    if (threadIdx.x == CONSUMER_WARPS * 32) feed(sweep, ring);
+    if (threadIdx.x == CONSUMER_WARPS * 32) feed(mainloop, ring);
   } else {
     claim_registers<232>();
-    multiply<Epilogue>(sweep, ring, arguments, warpgroup);
+    multiply<Epilogue>(mainloop, ring, arguments, warpgroup);
   }
 }

@@ -6,7 +6,7 @@
 #include "ptx_mma.cuh"
 #include "tiles.cuh"
 
-#define SWEEP_BOUNDS __launch_bounds__(128, 2)
+#define MAINLOOP_BOUNDS __launch_bounds__(128, 2)
 
 constexpr int HALF_ROWS = TILE_ROWS / 2;
 constexpr int BUFFER_BYTES = 2 * QUERY_BLOCK_BYTES;  // the queries, then as many rows
@@ -43,25 +43,25 @@ __device__ inline void multiply_buffer(Score (&sums)[2][64], const u8* buffer) {
   }
 }
 
-// For threads that wrote codes before `run_sweep`, whose first load follows a barrier.
-__device__ inline void publish_to_sweep() { __threadfence(); }
+// For threads that wrote codes before `run_mainloop`, whose first load follows a barrier.
+__device__ inline void publish_to_mainloop() { __threadfence(); }
 
 template <class Epilogue, class Arguments>
-__device__ inline void run_sweep(const Sweep& sweep, const Arguments& arguments) {
+__device__ inline void run_mainloop(const Mainloop& mainloop, const Arguments& arguments) {
   extern __shared__ __align__(128) u8 memory[];
-  for (int item = blockIdx.x; item < sweep.items(); item += gridDim.x) {
-    int query_tile = item % sweep.query_tiles, split = item / sweep.query_tiles;
+  for (int item = blockIdx.x; item < mainloop.items(); item += gridDim.x) {
+    int query_tile = item % mainloop.query_tiles, split = item / mainloop.query_tiles;
     int query = query_tile * TILE_QUERIES + threadIdx.x / 32 * 32 + threadIdx.x % 32 / 4;
     Epilogue epilogues[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i) epilogues[i].begin(arguments, query + 8 * i, split);
 
     // `half` counts this item's half tiles.
-    int halves = 2 * ((sweep.count - split + sweep.splits - 1) / sweep.splits), buffer = 0;
-    auto tile_of = [&](int half) { return sweep.tile(split + half / 2 * sweep.splits); };
+    int halves = 2 * ((mainloop.count - split + mainloop.splits - 1) / mainloop.splits), buffer = 0;
+    auto tile_of = [&](int half) { return mainloop.tile(split + half / 2 * mainloop.splits); };
     auto load = [&](int into, int half, int block) {
-      load_buffer(memory + into * BUFFER_BYTES, sweep.query_block(query_tile, block),
-                  sweep.row_block(tile_of(half), block) + half % 2 * HALF_ROWS * LINE_BYTES);
+      load_buffer(memory + into * BUFFER_BYTES, mainloop.query_block(query_tile, block),
+                  mainloop.row_block(tile_of(half), block) + half % 2 * HALF_ROWS * LINE_BYTES);
     };
     __syncthreads();
     if (halves > 0) load(0, 0, 0);
@@ -71,8 +71,8 @@ __device__ inline void run_sweep(const Sweep& sweep, const Arguments& arguments)
       for (int i = 0; i < 4; ++i) epilogues[i].prefetch(arguments, tile);
       Score sums[2][64] = {};
 #pragma unroll 1
-      for (int block = 0; block < sweep.blocks; ++block) {
-        bool last = block + 1 == sweep.blocks;
+      for (int block = 0; block < mainloop.blocks; ++block) {
+        bool last = block + 1 == mainloop.blocks;
         int next_half = half + last, next_block = last ? 0 : block + 1;
         copies_wait();
         __syncthreads();

@@ -2,7 +2,7 @@
 #pragma once
 #include "quantizer.cuh"
 
-struct QueryArrays {  // as in RoundedQueries
+struct QueryArrays {  // as in QuantizedQueries
   double* exact;
   u8* codes;
   Terms* terms;
@@ -10,20 +10,20 @@ struct QueryArrays {  // as in RoundedQueries
   float* limits;
 };
 
-// A whole team writes query `index`, with the limit for the value `bar`. A flawed query only gets
+// A whole subwarp writes query `index`, with the limit for the value `bar`. An invalid query only gets
 // the limit -infinity, and the result is false.
-__device__ inline bool round_query(int metric, const Element* query, int width,
+__device__ inline bool quantize_query(int metric, const Element* query, int width,
                                    const double* centre, double scale, double bar, int blocks,
                                    const QueryArrays& out, int index) {
   double squared = squared_length(query, width);
-  if (!is_usable(metric, squared)) {
-    if (team_lane() == 0) out.limits[index] = -infinity();
+  if (!is_valid(metric, squared)) {
+    if (subwarp_lane() == 0) out.limits[index] = -infinity();
     return false;
   }
 
   // Under inner product the query is not centred, and its product with the centre is the offset.
-  bool product = metric == INNER_PRODUCT;
-  Normaliser normalise(metric == COSINE, sqrt(squared));
+  bool product = is_product(metric);
+  Normaliser normalise(normalises(metric), sqrt(squared));
   double* own = out.exact + i64(index) * padded_width(width);
   double peak = 0, offset = 0, magnitude = 0;
   for_each_quad(query, width, [&](int at, Quad<double> stored) {
@@ -35,9 +35,9 @@ __device__ inline bool round_query(int metric, const Element* query, int width,
       peak = fmax(peak, fabs(y)), offset += term, magnitude += fabs(term);
     }
   });
-  peak = team_max(peak);
+  peak = subwarp_max(peak);
   double own_scale = product ? ldexp(1.0, -ilogb(fmax(peak, 0x1p-400))) : scale;
-  CostLine line{team_sum(offset) + team_sum(magnitude) * SLACK,
+  CostLine line{subwarp_sum(offset) + subwarp_sum(magnitude) * SLACK,
                 product ? scale * own_scale : scale * scale / 2};
 
   Encoder encoder(out.codes, index, TILE_QUERIES, blocks, multiplier_for(float(peak * own_scale)));
@@ -46,7 +46,7 @@ __device__ inline bool round_query(int metric, const Element* query, int width,
   });
   Terms terms = encoder.finish();
   terms.error = __fmaf_ru(terms.norm, accumulation_error(blocks), terms.error);
-  if (team_lane() == 0) {
+  if (subwarp_lane() == 0) {
     out.terms[index] = terms, out.cost_lines[index] = line;
     out.limits[index] = limit_for(metric, bar, line);
   }

@@ -56,10 +56,10 @@ class Encoder {
     else *reinterpret_cast<u64*>(target) = packed;
   }
 
-  // The whole team calls this. The bias is half the squared norm; 2^-60 stands for all underflow.
+  // The whole subwarp calls this. The bias is half the squared norm; 2^-60 stands for all underflow.
   __device__ Terms finish() const {
-    float norm_squared = __double2float_ru(team_sum(squares) * (1 + SLACK));
-    float error_squared = __double2float_ru(team_sum(removed_squares) * (1 + SLACK));
+    float norm_squared = __double2float_ru(subwarp_sum(squares) * (1 + SLACK));
+    float error_squared = __double2float_ru(subwarp_sum(removed_squares) * (1 + SLACK));
     float length = __fdiv_ru(__fsqrt_ru(norm_squared), multiplier);
     float error = __fdiv_ru(__fsqrt_ru(error_squared), multiplier);
     error = __fadd_ru(__fmaf_ru(length, float(SLACK), error), 0x1p-60f);

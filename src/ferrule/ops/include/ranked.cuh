@@ -2,9 +2,6 @@
 #pragma once
 #include "metric.cuh"
 
-// The factor that makes smaller values better.
-__device__ inline double metric_sign(int metric) { return metric == INNER_PRODUCT ? -1 : 1; }
-
 struct alignas(16) Ranked {
   double key;  // the value times its sign
   i64 row;

@@ -1,4 +1,4 @@
-// Reading stored vectors in float64. A team of LANES threads shares one vector of ELEMENTs.
+// Reading stored vectors in float64. A subwarp of LANES threads shares one vector of ELEMENTs.
 //
 // This file fixes the summation order: lane l adds quads l, l + LANES, ... in turn, and the lanes'
 // sums meet in a butterfly. LANES depends on the width alone.
@@ -29,27 +29,27 @@ __device__ inline Quad<double> quad_at(const double* padded, int index) {
   return *reinterpret_cast<const Quad<double>*>(padded + index);
 }
 
-__device__ inline int team_lane() { return threadIdx.x % LANES; }
-__device__ inline i64 team_index() { return (i64(blockIdx.x) * blockDim.x + threadIdx.x) / LANES; }
-__device__ inline i64 team_count() { return i64(gridDim.x) * blockDim.x / LANES; }
+__device__ inline int subwarp_lane() { return threadIdx.x % LANES; }
+__device__ inline i64 subwarp_index() { return (i64(blockIdx.x) * blockDim.x + threadIdx.x) / LANES; }
+__device__ inline i64 subwarp_count() { return i64(gridDim.x) * blockDim.x / LANES; }
 
-__device__ inline unsigned team_mask() {
+__device__ inline unsigned subwarp_mask() {
   return WHOLE_WARP >> (32 - LANES) << (threadIdx.x % 32 / LANES * LANES);
 }
 
 template <class T>
-__device__ inline T team_sum(T value) {
+__device__ inline T subwarp_sum(T value) {
 #pragma unroll
   for (int step = LANES / 2; step > 0; step /= 2)
-    value += __shfl_xor_sync(team_mask(), value, step);
+    value += __shfl_xor_sync(subwarp_mask(), value, step);
   return value;
 }
 
 template <class T>
-__device__ inline T team_max(T value) {
+__device__ inline T subwarp_max(T value) {
 #pragma unroll
   for (int step = LANES / 2; step > 0; step /= 2)
-    value = max(value, __shfl_xor_sync(team_mask(), value, step));
+    value = max(value, __shfl_xor_sync(subwarp_mask(), value, step));
   return value;
 }
 
@@ -59,7 +59,7 @@ __device__ inline void for_each_quad(const T* vector, int width, Visit visit) {
   constexpr int IN_FLIGHT = 4, STEP = 4 * LANES;
   bool aligned = width % 4 == 0 && u64(vector) % alignof(Quad<T>) == 0;
   int end = padded_width(width);
-  for (int first = 4 * team_lane(); first < end; first += IN_FLIGHT * STEP) {
+  for (int first = 4 * subwarp_lane(); first < end; first += IN_FLIGHT * STEP) {
     Quad<T> stored[IN_FLIGHT] = {};
     if (aligned) {
 #pragma unroll
@@ -94,12 +94,12 @@ template <class T>
 __device__ inline double squared_length(const T* vector, int width) {
   double sum = 0;
   for_each_quad(vector, width, [&](int, Quad<double> quad) { sum = add_squares(sum, quad); });
-  return team_sum(sum);
+  return subwarp_sum(sum);
 }
 
 // False for NaN and infinity, for lengths whose distances would overflow, and for no direction.
-__device__ inline bool is_usable(int metric, double squared) {
-  return squared <= 1e300 && (metric != COSINE || squared >= 1e-290);
+__device__ inline bool is_valid(int metric, double squared) {
+  return squared <= 1e300 && (!normalises(metric) || squared >= 1e-290);
 }
 
 // Scales a vector to unit length under cosine. One correction step makes the product with the
@@ -128,11 +128,11 @@ struct Normaliser {
 template <class T>
 __device__ inline double exact_distance(int metric, const double* query, const T* row, int width,
                                         double length) {
-  Normaliser normalise(metric == COSINE, length);
+  Normaliser normalise(normalises(metric), length);
   double sum = 0;
   for_each_quad(row, width, [&](int index, Quad<double> stored) {
     Quad<double> x = normalise(stored), q = quad_at(query, index);
-    if (metric == INNER_PRODUCT) {
+    if (is_product(metric)) {
 #pragma unroll
       for (int j = 0; j < 4; ++j) sum = fma(q.at[j], x.at[j], sum);
     } else {
@@ -141,6 +141,5 @@ __device__ inline double exact_distance(int metric, const double* query, const T
       sum = add_squares(sum, x);
     }
   });
-  sum = team_sum(sum);
-  return metric == EUCLIDEAN ? sqrt(sum) : metric == COSINE ? sum / 2 : sum;
+  return value_of_sum(metric, subwarp_sum(sum));
 }

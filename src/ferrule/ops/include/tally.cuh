@@ -2,7 +2,7 @@
 #pragma once
 #include "ptx_common.cuh"
 
-enum Tally { PAIRS, UNFINISHED, DEFERRED, FLAWED };  // as in batch.py
+enum Tally { PAIRS, UNFINISHED, DEFERRED, INVALID_QUERIES };  // as in batch.py
 
 template <class T, class Combine>
 __device__ inline T warp_reduce(T value, Combine combine) {

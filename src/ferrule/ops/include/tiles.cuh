@@ -32,7 +32,7 @@ __device__ inline i64 code_offset(int index, int byte, int tile, int blocks) {
 
 // The work of one launch: every query tile against `count` row tiles, dealt out over `splits`.
 // The tiles are those from `first` in steps of `stride`, with `skip` leaving out every fourth.
-struct Sweep {
+struct Mainloop {
   const u8* query_codes;
   const u8* row_codes;
   int blocks, query_tiles, splits, first, stride, skip, count;

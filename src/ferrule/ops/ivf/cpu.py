@@ -1,11 +1,11 @@
 """Searching an inverted file on the CPU: one matrix product for each list and its visitors."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
-from numpy.typing import NDArray
 
+from ferrule.ops.common.arrays import HostArray
 from ferrule.ops.common.kernels import row_blocks, run_on_cpu
 from ferrule.ops.common.metrics import Metric, widened
 from ferrule.ops.common.threads import for_each_block
@@ -17,15 +17,13 @@ from ferrule.ops.ivf.rerank import rerank, skip_forbidden, with_twins
 from ferrule.ops.ivf.space import Space
 from ferrule.runtime import Array, Stream
 
-View = NDArray[Any]
-
 _COSTS_AT_ONCE = 1 << 23
 
 
 def search(
     stream: Stream,
     lists: Lists,
-    values: Array | View,
+    values: Array | HostArray,
     queries: Array,
     k: int,
     probes: int,
@@ -36,13 +34,13 @@ def search(
     want, capacity = lists.candidates(k, probes), plan.GROUP * lists.capacity(probes)
 
     def search_lists(
-        queries: View, stored: View, centre: View, centroids: View, starts: View, members: View,
-        next_twin: View | None, codes: View, terms: View, book: View | None, allowed: View | None,
-        best_rows: View, best_distances: View,
+        queries: HostArray, stored: HostArray, centre: HostArray, centroids: HostArray, starts: HostArray, members: HostArray,
+        next_twin: HostArray | None, codes: HostArray, terms: HostArray, book: HostArray | None, allowed: HostArray | None,
+        best_rows: HostArray, best_distances: HostArray,
     ) -> None:  # fmt: skip
         biases, gains = terms.T
         if allowed is not None:
-            following: View | int = -1
+            following: HostArray | int = -1
             if next_twin is not None:
                 next_twin = skip_forbidden(next_twin, allowed)
                 following = next_twin[members]
@@ -71,25 +69,25 @@ def search(
     return best
 
 
-def _placed(space: Space, centre: View, queries: View) -> View:
-    if space.metric is Metric.INNER_PRODUCT:  # only a query's direction matters
+def _placed(space: Space, centre: HostArray, queries: HostArray) -> HostArray:
+    if space.metric.is_product:  # only a query's direction matters
         return widened(queries, Metric.COSINE)[0].astype(np.float32)
     return space.moved(widened(queries, space.metric)[0], centre).astype(np.float32)
 
 
 class _Scan(NamedTuple):
     metric: Metric
-    centroids: View
-    starts: View
-    codes: View
-    biases: View
-    gains: View
+    centroids: HostArray
+    starts: HostArray
+    codes: HostArray
+    biases: HostArray
+    gains: HostArray
     decoder: Decoder | None
 
-    def shortlist(self, queries: View, probes: int, want: int) -> View:
+    def shortlist(self, queries: HostArray, probes: int, want: int) -> HostArray:
         """The places in the lists of each query's `want` lowest costs, padded with -1."""
         closeness = queries @ self.centroids.T
-        if self.metric is not Metric.INNER_PRODUCT:
+        if not self.metric.is_product:
             closeness -= np.einsum("ij,ij->i", self.centroids, self.centroids) / 2
         chosen = np.argpartition(closeness, -probes, axis=1)[:, -probes:]
         sizes = np.diff(self.starts).astype(np.intp)[chosen]
@@ -116,9 +114,9 @@ class _Scan(NamedTuple):
         places = self.starts[chosen[probe]] + (slots - firsts[probe])
         return np.where(np.isfinite(costs.ravel()[slots]), places, -1)
 
-    def _costs(self, number: int, queries: View) -> View:
+    def _costs(self, number: int, queries: HostArray) -> HostArray:
         own, centroid = slice(self.starts[number], self.starts[number + 1]), self.centroids[number]
-        if self.metric is Metric.INNER_PRODUCT:
+        if self.metric.is_product:
             offsets = -(queries @ centroid)
         else:
             queries -= centroid
@@ -128,6 +126,6 @@ class _Scan(NamedTuple):
         else:
             products = self.decoder.spread(queries) @ self.decoder.decode(self.codes[own]).T
         products *= self.gains[own]
-        costs: View = np.subtract(self.biases[own], products, out=products)
+        costs: HostArray = np.subtract(self.biases[own], products, out=products)
         costs += offsets[:, None]
         return costs

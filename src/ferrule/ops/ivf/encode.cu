@@ -85,5 +85,5 @@ extern "C" __global__ void find_terms(int metric, const float* directions, const
   along = fmaxf(warp_sum(along), fmaxf(sqrtf(warp_sum(squared)) / 4, 1.0f));
   if (threadIdx.x % 32 == 0)
     static_cast<CodeTerms*>(terms)[index] =
-        CodeTerms{metric == INNER_PRODUCT ? 0 : length * length / 2, length / along};
+        CodeTerms{is_product(metric) ? 0 : length * length / 2, length / along};
 }

@@ -1,19 +1,16 @@
 """Encodes residuals, and trains the book of a product code. encode.cu says what the codes mean."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ferrule.ops.common.arrays import HostArray
 from ferrule.ops.common.kernels import ceil_div, gpu_kernel, on_gpu, row_blocks, run_on_cpu
-from ferrule.ops.common.metrics import Metric
 from ferrule.ops.common.threads import for_each_block
 from ferrule.ops.ivf import plan
 from ferrule.ops.ivf.lists import Book, Codes
 from ferrule.ops.ivf.space import Space
 from ferrule.runtime import Array, Stream
-
-View = NDArray[Any]
 
 BOOK_SAMPLE = 64 * plan.ENTRIES
 _BOOK_ITERATIONS = 8
@@ -26,7 +23,7 @@ class Quantizer(NamedTuple):
     entries: Array
 
     @classmethod
-    def of(cls, stream: Stream, space: Space, entries: View, parts: int) -> "Quantizer":
+    def of(cls, stream: Stream, space: Space, entries: HostArray, parts: int) -> "Quantizer":
         step = np.abs(entries).max(initial=2.0**-20) / 127
         rounded = np.rint(entries / step)
         book = Book(stream.upload(space.pad(rounded.T.astype(np.int8))), parts)
@@ -34,7 +31,7 @@ class Quantizer(NamedTuple):
 
 
 def _per_row(stream: Stream, name: str, count: int, *arguments: object) -> None:
-    stream.launch(gpu_kernel("ivf/encode.cu", name), ceil_div(count, 8), 256, *arguments)
+    stream.launch(gpu_kernel(name), ceil_div(count, 8), 256, *arguments)
 
 
 def code_size(stream: Stream, width: int, parts: int) -> int:
@@ -53,7 +50,9 @@ def to_directions(stream: Stream, placed: Array, labels: Array, centroids: Array
     count, padded = placed.shape
     lengths = stream.empty((count,), np.float32)
 
-    def to_directions(labels: View, centroids: View, placed: View, lengths: View) -> None:
+    def to_directions(
+        labels: HostArray, centroids: HostArray, placed: HostArray, lengths: HostArray
+    ) -> None:
         for block in row_blocks(count, padded):
             residuals = placed[block] - centroids[labels[block]]
             lengths[block] = np.linalg.norm(residuals, axis=1)
@@ -69,7 +68,7 @@ def to_directions(stream: Stream, placed: Array, labels: Array, centroids: Array
 def _choose_entries(stream: Stream, directions: Array, entries: Array, codes: Array) -> None:
     (count, padded), width, parts = directions.shape, len(entries), codes.shape[1]
 
-    def choose_entries(directions: View, entries: View, codes: View) -> None:
+    def choose_entries(directions: HostArray, entries: HostArray, codes: HostArray) -> None:
         edges = np.searchsorted(plan.part_of(width, parts), np.arange(parts + 1))
         halves = np.add.reduceat(entries**2, edges[:-1]) / 2
 
@@ -82,7 +81,7 @@ def _choose_entries(stream: Stream, directions: Array, entries: Array, codes: Ar
         for_each_block(choose, row_blocks(count, plan.ENTRIES, 1 << 18))
 
     if on_gpu(stream):
-        kernel, grid = gpu_kernel("ivf/encode.cu", "nearest_entries"), (ceil_div(count, 128), parts)
+        kernel, grid = gpu_kernel("nearest_entries"), (ceil_div(count, 128), parts)
         stream.launch(kernel, grid, 128, directions, padded, count, entries, width, codes)
     else:
         run_on_cpu(stream, choose_entries, reads=[directions, entries], writes=[codes])
@@ -124,9 +123,13 @@ def encode(
         stream.copy(target.codes, directions)
 
     def find_terms(
-        directions: View, lengths: View, codes: View, book: View | None, terms: View
+        directions: HostArray,
+        lengths: HostArray,
+        codes: HostArray,
+        book: HostArray | None,
+        terms: HostArray,
     ) -> None:
-        terms[:, 0] = 0 if metric is Metric.INNER_PRODUCT else lengths**2 / 2
+        terms[:, 0] = 0 if metric.is_product else lengths**2 / 2
         terms[:, 1] = lengths
         if book is not None:
             decoder = Decoder(book, parts)
@@ -150,7 +153,7 @@ def encode(
 class Decoder:
     """Decodes product codes on the CPU. Parts are padded to one length, so each is one copy."""
 
-    def __init__(self, book: View, parts: int) -> None:
+    def __init__(self, book: HostArray, parts: int) -> None:
         width = book.shape[1]
         edges = -(-np.arange(parts + 1) * width // parts)
         columns = edges[:-1, None] + np.arange(ceil_div(width, parts))
@@ -160,10 +163,10 @@ class Decoder:
         self._table = table.swapaxes(0, 1).astype(np.float32, order="C").reshape(-1, real.shape[1])
         self._firsts = np.arange(parts) * plan.ENTRIES
 
-    def decode(self, codes: View) -> View:
-        parts: View = self._table.take(codes + self._firsts, axis=0)
+    def decode(self, codes: HostArray) -> HostArray:
+        parts: HostArray = self._table.take(codes + self._firsts, axis=0)
         return parts.reshape(len(codes), -1)
 
-    def spread(self, vectors: View) -> View:
+    def spread(self, vectors: HostArray) -> HostArray:
         """Vectors in the layout of decoded ones."""
         return vectors if vectors.shape[1] == len(self._columns) else vectors[:, self._columns]

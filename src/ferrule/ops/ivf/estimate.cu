@@ -66,7 +66,7 @@ __device__ inline void store_rounded(u8* target, float4 x, float multiplier) {
 }
 
 // Sixteen lanes round one query into shared memory. Its first 512 elements are read only once.
-__device__ inline void round_query(bool inner_product, const float* query, const float* centroid,
+__device__ inline void quantize_query(bool inner_product, const float* query, const float* centroid,
                                    int padded, u8* target, Visitor& visitor) {
   constexpr int HELD = 8;
   unsigned team = 0xffffu << (threadIdx.x & 16);
@@ -167,7 +167,7 @@ estimate(int metric, const float* queries, int query_count, int padded, int tile
   }
   __syncthreads();
   for (int i = threadIdx.x / 16; i < visit.count; i += blockDim.x / 16)
-    round_query(metric == INNER_PRODUCT, queries + i64(visitors[i].query) * padded,
+    quantize_query(is_product(metric), queries + i64(visitors[i].query) * padded,
                 centroids + i64(visit.list) * padded, padded, rounded + i * pitch, visitors[i]);
   __syncthreads();
 

@@ -52,7 +52,7 @@ struct Answer {
   int k;
   double sign;
 
-  __device__ Answer(int metric, int room, int k) : k(k), sign(metric == INNER_PRODUCT ? -1 : 1) {
+  __device__ Answer(int metric, int room, int k) : k(k), sign(metric_sign(metric)) {
     extern __shared__ double keys[];
     int* rows = reinterpret_cast<int*>(keys + room + k);
     found = {keys, rows}, best = {keys + room, rows + room}, twins = rows + room + k;
@@ -102,7 +102,7 @@ finish(int metric, const double* queries, const void* values, const double* leng
     i64 row = answer.found.rows[i];
     const Element* vector = static_cast<const Element*>(values) + row * width;
     double distance = exact_distance(metric, query, vector, width, lengths ? lengths[row] : 1);
-    if (team_lane() == 0) answer.found.keys[i] = answer.sign * distance;
+    if (subwarp_lane() == 0) answer.found.keys[i] = answer.sign * distance;
   }
   answer.write(count, next_twin, allowed, best_rows, best_distances);
 }
@@ -128,9 +128,9 @@ finish_fetched(int metric, const double* queries, const void* fetched, int width
   while (count > 0 && all_rows[first + count - 1] < 0) --count;
   for (int i = threadIdx.x / LANES; i < count; i += blockDim.x / LANES) {
     const Element* vector = static_cast<const Element*>(fetched) + (first + i) * width;
-    double length = metric == COSINE ? sqrt(squared_length(vector, width)) : 1;
+    double length = normalises(metric) ? sqrt(squared_length(vector, width)) : 1;
     double distance = exact_distance(metric, query, vector, width, length);
-    if (team_lane() == 0)
+    if (subwarp_lane() == 0)
       answer.found.keys[i] = answer.sign * distance, answer.found.rows[i] = all_rows[first + i];
   }
   answer.write(count, nullptr, nullptr, best_rows, best_distances);

@@ -1,13 +1,12 @@
 """Searching an inverted file on a GPU, with no wait for the host between the kernels."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ferrule.ops.common.gather import gather_rows
-from ferrule.ops.common.kernels import ceil_div, gpu_kernel, padded_width, team_kernel
+from ferrule.ops.common.kernels import ceil_div, gpu_kernel, padded_width, subwarp_kernel
 from ferrule.ops.exact.merge_topk import Best
 from ferrule.ops.ivf import plan
 from ferrule.ops.ivf.lists import Codes, Lists
@@ -37,11 +36,10 @@ def search(
     want = lists.candidates(k, probes)
     costs = batch.costs, batch.capacity, batch.probes, probes, lists.starts, lists.members
     best = Best.unwritten(stream, metric, count, k, pinned)
-    kernel = partial(team_kernel, "ivf/finish.cu")
     if isinstance(values, Array):
         room = want + want // 4  # an inexact count saves passes over the costs
         stream.launch(
-            kernel("finish", values.dtype, width), count, batch.threads,
+            subwarp_kernel("finish", values.dtype, width), count, batch.threads,
             metric, batch.exact, values, lengths, width, *costs, lists.next_twin, allowed,
             want, room, k, best.rows, best.distances,
             shared=12 * room + 16 * k,
@@ -50,11 +48,11 @@ def search(
 
     rows = stream.empty((count * want,), np.int32)
     stream.launch(
-        kernel("shortlist", values.dtype, width), count, batch.threads, *costs, want, rows
+        subwarp_kernel("shortlist", values.dtype, width), count, batch.threads, *costs, want, rows
     )
     fetched = gather_rows(stream, values, np.maximum(stream.download(rows), 0))
     stream.launch(
-        kernel("finish_fetched", values.dtype, width), count, batch.threads,
+        subwarp_kernel("finish_fetched", values.dtype, width), count, batch.threads,
         metric, batch.exact, fetched, width, rows, want, k, best.rows, best.distances,
         shared=12 * want + 16 * k,
     )  # fmt: skip
@@ -67,7 +65,7 @@ def _admitted(stream: Stream, lists: Lists, allowed: Array | None) -> Codes:
     codes, terms = lists.residuals
     count, admitted = len(terms), stream.empty(terms.shape, np.float32)
     stream.launch(
-        gpu_kernel("ivf/probes.cu", "admit"), ceil_div(count, 256), 256,
+        gpu_kernel("admit"), ceil_div(count, 256), 256,
         terms, lists.members, count, lists.next_twin, allowed, admitted,
     )  # fmt: skip
     return Codes(codes, admitted)
@@ -96,7 +94,7 @@ class _Batch:
     ) -> None:
         lists, space = self.lists, self.lists.space
         self.stream.launch(
-            gpu_kernel("ivf/estimate.cu", "estimate", CODES=kind), grid, _THREADS,
+            gpu_kernel("estimate", CODES=kind), grid, _THREADS,
             space.metric, self.placed, self.count, space.padded, tile,
             lists.centroids, lists.starts, lists.count, *rows,
             lists.book and lists.book.entries, space.width, lists.parts,
@@ -118,7 +116,7 @@ class _Batch:
         if self.count > plan.FEW_QUERIES:
             visitors = self.stream.zeros((lists.count,), np.int32)
         self.stream.launch(
-            gpu_kernel("ivf/probes.cu", "pick"), self.count, self.threads,
+            gpu_kernel("pick"), self.count, self.threads,
             self.costs, self.capacity, lists.starts, lists.count, self.each, self.probes, visitors,
             shared=4 * ceil_div(lists.count, 32),
         )  # fmt: skip
@@ -133,7 +131,7 @@ class _Batch:
             firsts = stream.empty((lists.count, 2), np.int32)
             visits, ordered = stream.zeros((blocks, 3), np.int32), stream.empty((probes,), np.int32)
             stream.launch(
-                gpu_kernel("ivf/probes.cu", "schedule"),
+                gpu_kernel("schedule"),
                 1,
                 1024,
                 visitors,
@@ -142,7 +140,7 @@ class _Batch:
                 firsts,
             )
             stream.launch(
-                gpu_kernel("ivf/probes.cu", "invert"), ceil_div(probes, 256), 256,
+                gpu_kernel("invert"), ceil_div(probes, 256), 256,
                 self.probes, probes, visitors, firsts, tile, ordered, visits,
             )  # fmt: skip
         kind = FLAT

@@ -1,14 +1,14 @@
 """An inverted file on a device."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ferrule.ops.common.arrays import HostArray, RowIds
 from ferrule.ops.common.kernels import on_gpu
 from ferrule.ops.common.metrics import Metric
-from ferrule.ops.exact.batch import Numbers
 from ferrule.ops.ivf import plan
 from ferrule.ops.ivf.space import Space
 from ferrule.runtime import Array, Stream
@@ -49,9 +49,9 @@ class Lists:
         stream: Stream,
         space: Space,
         centroids: NDArray[np.float32],
-        starts: Numbers,
+        starts: RowIds,
         members: Array,
-        next_twin: Numbers | None,
+        next_twin: RowIds | None,
         residuals: Codes,
         book: Book | None,
     ) -> "Lists":
@@ -93,9 +93,9 @@ class Lists:
         return plan.candidates(k, probes, self.space.width, self.parts)
 
 
-def _rounded(stream: Stream, metric: Metric, centroids: NDArray[Any]) -> Codes:
+def _rounded(stream: Stream, metric: Metric, centroids: HostArray) -> Codes:
     gains = np.abs(centroids).max(axis=1, initial=2.0**-100)
-    biases = np.einsum("ij,ij->i", centroids, centroids) / 2 * (metric is not Metric.INNER_PRODUCT)
+    biases = np.einsum("ij,ij->i", centroids, centroids) / 2 * (not metric.is_product)
     codes = (centroids / gains[:, None]).astype(np.float16)
     return Codes(
         stream.upload(codes), stream.upload(np.stack([biases, gains], 1, dtype=np.float32))

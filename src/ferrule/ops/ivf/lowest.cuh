@@ -65,7 +65,7 @@ class Costs {
       : costs(all + i64(query) * capacity * (GROUP + 1)),
         minima{costs + i64(capacity) * GROUP, groups} {}
 
-  // Eight lanes read a group. Neighbouring groups, which are often all good, go to different teams.
+  // Eight lanes read a group. Neighbouring groups, which are often all good, go to different subwarps.
   template <class Visitor>
   __device__ void each(u64 bound, Visitor visit) const {
     int lane = threadIdx.x % 8, team = threadIdx.x / 8, teams = blockDim.x / 8;

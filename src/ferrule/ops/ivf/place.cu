@@ -1,4 +1,4 @@
-// Brings vectors into an index's space, as float32. One team per vector.
+// Brings vectors into an index's space, as float32. One subwarp per vector.
 #include "subwarp.cuh"
 
 constexpr double LARGEST = 1e15;  // keeps sums of squares finite in float32
@@ -8,16 +8,16 @@ constexpr double LARGEST = 1e15;  // keeps sums of squares finite in float32
 extern "C" __global__ void place(int metric, const void* values, int width, const int* rows,
                                  int count, const double* centre, double scale, int padded,
                                  float* placed, double* exact) {
-  i64 index = team_index();
+  i64 index = subwarp_index();
   if (index >= count) return;
   i64 row = rows ? rows[index] : index;
   const Element* vector = static_cast<const Element*>(values) + row * width;
   double squared = squared_length(vector, width);
-  bool usable = is_usable(metric, squared);
+  bool usable = is_valid(metric, squared);
   // Only its direction matters to a query's largest inner products.
-  bool direction = exact && metric == INNER_PRODUCT;
+  bool direction = exact && is_product(metric);
   if (direction) scale = squared > 0 ? 1 / sqrt(squared) : 0;
-  Normaliser normalise(metric == COSINE, sqrt(squared));
+  Normaliser normalise(normalises(metric), sqrt(squared));
   for_each_quad(vector, width, [&](int at, Quad<double> stored) {
     Quad<double> quad = normalise(stored);
     Quad<double> origin = direction ? Quad<double>{} : quad_at(centre, at);

@@ -1,19 +1,16 @@
 """Measures shortlisted rows exactly on the CPU, and keeps each query's best k."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
+from ferrule.ops.common.arrays import HostArray
 from ferrule.ops.common.kernels import row_blocks
 from ferrule.ops.common.metrics import Metric, paired_distances, widened
 from ferrule.ops.common.threads import for_each_block
 
-View = NDArray[Any]
-
 
 def rerank(
-    metric: Metric, values: View, queries: View, rows: View, k: int
+    metric: Metric, values: HostArray, queries: HostArray, rows: HostArray, k: int
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """The best k of `rows`, which are padded with -1, and their distances."""
     (count, each), width = rows.shape, values.shape[1]
@@ -30,13 +27,17 @@ def rerank(
     return _best(metric, np.where(np.isfinite(distances), rows, -1), distances, k)
 
 
-def _best(metric: Metric, rows: View, distances: View, k: int) -> tuple[View, View]:
+def _best(
+    metric: Metric, rows: HostArray, distances: HostArray, k: int
+) -> tuple[HostArray, HostArray]:
     order = np.lexsort((rows, metric.sign * distances), axis=1)[:, :k]
     rows, distances = (np.take_along_axis(part, order, 1) for part in (rows, distances))
     return rows.astype(np.int64), distances
 
 
-def with_twins(metric: Metric, rows: View, distances: View, next_twin: View) -> tuple[View, View]:
+def with_twins(
+    metric: Metric, rows: HostArray, distances: HostArray, next_twin: HostArray
+) -> tuple[HostArray, HostArray]:
     """The same answers, with each row followed by its chain of twins."""
     k = rows.shape[1]
     crowded = np.flatnonzero(((next_twin[rows] >= 0) & (rows >= 0)).any(axis=1))
@@ -53,7 +54,7 @@ def with_twins(metric: Metric, rows: View, distances: View, next_twin: View) -> 
     return rows, distances
 
 
-def skip_forbidden(next_twin: View, allowed: View) -> View:
+def skip_forbidden(next_twin: HostArray, allowed: HostArray) -> HostArray:
     """The chains of twins without the rows that are not allowed."""
     following = next_twin.copy()
     linked = np.flatnonzero(following >= 0)

@@ -1,24 +1,22 @@
 """The space of an inverted file: centred and scaled so that float32 loses nothing that matters."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ferrule.ops.common.arrays import Floats, HostArray
 from ferrule.ops.common.kernels import (
     on_gpu,
     padded_width,
     row_blocks,
     run_on_cpu,
-    team_blocks,
-    team_kernel,
+    subwarp_blocks,
+    subwarp_kernel,
 )
-from ferrule.ops.common.metrics import Floats, Metric, widened
+from ferrule.ops.common.metrics import Metric, widened
 from ferrule.ops.ivf import plan
 from ferrule.runtime import Array, Stream
-
-View = NDArray[Any]
 
 LARGEST = 1e15  # as in place.cu
 LARGEST_EXPONENT = 500
@@ -40,7 +38,7 @@ class Space(NamedTuple):
         return cls(metric, width, plan.padded(width, on_gpu(stream)), on_device, exponent)
 
     @classmethod
-    def around(cls, stream: Stream, metric: Metric, sample: View) -> "Space":
+    def around(cls, stream: Stream, metric: Metric, sample: HostArray) -> "Space":
         """The space in which a typical one of these rows has a length near 1."""
         rows = widened(sample, metric)[0]
         centre = np.median(rows, axis=0) if len(rows) else np.zeros(rows.shape[1])
@@ -49,7 +47,7 @@ class Space(NamedTuple):
         exponent = min(max(-math.frexp(typical)[1], -LARGEST_EXPONENT), LARGEST_EXPONENT)
         return cls.of(stream, metric, centre, exponent)
 
-    def pad(self, vectors: View) -> View:
+    def pad(self, vectors: HostArray) -> HostArray:
         return np.pad(vectors, [(0, 0), (0, self.padded - vectors.shape[1])])
 
     def place(
@@ -60,14 +58,16 @@ class Space(NamedTuple):
         placed = stream.empty((count, self.padded), np.float32)
         if on_gpu(stream):
             stream.launch(
-                team_kernel("ivf/place.cu", "place", values.dtype, width),
-                team_blocks(count, width), 256,
+                subwarp_kernel("place", values.dtype, width),
+                subwarp_blocks(count, width), 256,
                 self.metric, values, width, rows, count, self.centre, 2.0**self.exponent,
                 self.padded, placed, exact,
             )  # fmt: skip
             return placed
 
-        def place(values: View, rows: View | None, centre: View, placed: View) -> None:
+        def place(
+            values: HostArray, rows: HostArray | None, centre: HostArray, placed: HostArray
+        ) -> None:
             for block in row_blocks(count, width):
                 stored = values[block if rows is None else rows[block]]
                 placed[block] = self.moved(widened(stored, self.metric)[0], centre)

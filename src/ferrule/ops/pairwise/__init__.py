@@ -1,31 +1,29 @@
 """Every distance between two sets of vectors, with the same bits as a search gives."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ferrule.ops.common import metrics
+from ferrule.ops.common.arrays import HostArray
 from ferrule.ops.common.kernels import (
     ceil_div,
     gpu_kernel,
     on_gpu,
     row_blocks,
     run_on_cpu,
-    team_blocks,
-    team_kernel,
-    team_lanes,
+    subwarp_blocks,
+    subwarp_kernel,
+    subwarp_lanes,
 )
 from ferrule.ops.common.metrics import Metric
 from ferrule.runtime import Array, Kernel, Stream
-
-View = NDArray[Any]
 
 TILE = 64
 
 
 class Widened(NamedTuple):
-    """Float64 copies of vectors, in the layout that the device wants. Flawed ones are NaN."""
+    """Float64 copies of vectors, in the layout that the device wants. Invalid ones are NaN."""
 
     metric: Metric
     rows: int
@@ -34,7 +32,7 @@ class Widened(NamedTuple):
 
 
 def _stored_width(stream: Stream, width: int) -> int:
-    step = 4 * team_lanes(width) if on_gpu(stream) else 1
+    step = 4 * subwarp_lanes(width) if on_gpu(stream) else 1
     return ceil_div(width, step) * step
 
 
@@ -49,31 +47,29 @@ def most_pairs(stream: Stream, width: int) -> int:
 
 
 def distance_kernel(width: int, metric: Metric) -> Kernel:
-    product = int(metric is Metric.INNER_PRODUCT)
-    return gpu_kernel(
-        "pairwise/pairwise.cu", "all_distances", LANES=team_lanes(width), PRODUCT=product
-    )
+    product = int(metric.is_product)
+    return gpu_kernel("all_distances", LANES=subwarp_lanes(width), PRODUCT=product)
 
 
-def widen(stream: Stream, values: Array, metric: Metric, flawed: Array) -> Widened:
-    """Also marks the unusable rows in `flawed`. Rows that it marks already are not looked at."""
+def widen(stream: Stream, values: Array, metric: Metric, invalid: Array) -> Widened:
+    """Also marks the unusable rows in `invalid`. Rows that it marks already are not looked at."""
     rows, width = values.shape
     padded = ceil_div(rows, TILE) * TILE
     wide = stream.empty((padded, _stored_width(stream, width)), np.float64)
 
-    def widen(values: View, flawed: View, wide: View) -> None:
+    def widen(values: HostArray, invalid: HostArray, wide: HostArray) -> None:
         for block in row_blocks(rows, width):
             wide[block], usable = metrics.widened(values[block], metric)
-            flawed[block] |= ~usable
-        wide[np.flatnonzero(flawed)] = np.nan
+            invalid[block] |= ~usable
+        wide[np.flatnonzero(invalid)] = np.nan
 
     if on_gpu(stream):
-        kernel = team_kernel("pairwise/widen.cu", "widen", values.dtype, width)
+        kernel = subwarp_kernel("widen", values.dtype, width)
         stream.launch(
-            kernel, team_blocks(padded, width), 256, metric, values, rows, width, flawed, wide
+            kernel, subwarp_blocks(padded, width), 256, metric, values, rows, width, invalid, wide
         )
     else:
-        run_on_cpu(stream, widen, reads=[values], writes=[flawed, wide])
+        run_on_cpu(stream, widen, reads=[values], writes=[invalid, wide])
     return Widened(metric, rows, width, wide)
 
 
@@ -90,7 +86,7 @@ def all_distances(
         )  # fmt: skip
         return
 
-    def all_distances(few: View, many: View, distances: View) -> None:
+    def all_distances(few: HostArray, many: HostArray, distances: HostArray) -> None:
         few, many = few[: a.rows], many[: b.rows]
         distances = distances[:, first_column : first_column + b.rows]
         if a.rows > b.rows:  # every metric is symmetric to the bit

@@ -96,8 +96,7 @@ all_distances(int metric, const void* a, int a_count, const void* b, int b_count
       int column = b_tile * TILE + j * SPAN + threadIdx.x % SPAN;
       double sum = sums.at[i][j];
       if (row < a_count && column < b_count)
-        distances[row * stride + first_column + column] =
-            metric == EUCLIDEAN ? sqrt(sum) : metric == COSINE ? sum / 2 : sum;
+        distances[row * stride + first_column + column] = value_of_sum(metric, sum);
     }
   }
 }

@@ -2,18 +2,18 @@
 #include "layout.cuh"
 #include "subwarp.cuh"
 
-// One team per vector, up to a whole tile. A vector that is unusable, or that `flawed` already
+// One subwarp per vector, up to a whole tile. A vector that is unusable, or that `invalid` already
 // marks, is marked there and becomes NaN, and so do its distances.
 extern "C" __global__ void __launch_bounds__(256)
-widen(int metric, const void* values, int count, int width, u8* flawed, void* tiles) {
-  i64 index = team_index();
+widen(int metric, const void* values, int count, int width, u8* invalid, void* tiles) {
+  i64 index = subwarp_index();
   const Element* vector = static_cast<const Element*>(values) + min(index, i64(count - 1)) * width;
-  bool marked = index >= count || flawed[index];
+  bool marked = index >= count || invalid[index];
   double squared = squared_length(vector, width);
-  bool usable = !marked && is_usable(metric, squared);
-  if (!marked && !usable && team_lane() == 0) flawed[index] = 1;
+  bool usable = !marked && is_valid(metric, squared);
+  if (!marked && !usable && subwarp_lane() == 0) invalid[index] = 1;
 
-  Normaliser normalise(metric == COSINE, sqrt(squared));
+  Normaliser normalise(normalises(metric), sqrt(squared));
   double2* own = static_cast<double2*>(tiles) + index / TILE * tile_length(width) + index % TILE;
   for_each_quad(vector, width, [&](int at, Quad<double> stored) {
     if (at >= 4 * LANES * quads_per_lane(width)) return;

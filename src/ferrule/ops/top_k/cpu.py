@@ -1,14 +1,11 @@
 """The best k of each row, with NumPy."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-View = NDArray[Any]
+from ferrule.ops.common.arrays import HostArray
 
 
-def best_columns(scores: View, k: int, largest: bool) -> tuple[View, View]:
+def best_columns(scores: HostArray, k: int, largest: bool) -> tuple[HostArray, HostArray]:
     """Each row's best `k` columns, best first, and the column of its first NaN or -1."""
     first_nans = np.full(len(scores), -1)
     if scores.dtype.kind in "iu":

@@ -82,10 +82,10 @@ merge_lists(const void* lists, i64 rows, int count, i64 length, void* merged, i6
     static_cast<Item*>(merged)[pair * merged_length + index + low] = item;
 }
 
-// Turns each row's one list into k columns and scores. A row that is `broken` or holds a NaN gets
+// Turns each row's one list into k columns and scores. A row that is `unreadable` or holds a NaN gets
 // only padding; `first_nans` gets the NaN's column, or -1, and `any_nan` is set.
 extern "C" __global__ void __launch_bounds__(256)
-write_best(const void* scores, i64 rows, i64 width, const void* lists, i64 length, const u8* broken,
+write_best(const void* scores, i64 rows, i64 width, const void* lists, i64 length, const u8* unreadable,
            i64 k, u64 padding, i64* columns, void* values, i64* first_nans, int* any_nan) {
   i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x, row = thread / k, rank = thread % k;
   if (row >= rows) return;
@@ -93,7 +93,7 @@ write_best(const void* scores, i64 rows, i64 width, const void* lists, i64 lengt
   bool has_nan = INFINITY_BITS != 0 && list[0].key == 0;
   if (rank == 0) first_nans[row] = has_nan ? i64(list[0].column) : -1;
   if (rank == 0 && has_nan) *any_nan = 1;
-  i64 column = rank >= length || has_nan || (broken && broken[row]) ? -1 : i64(list[rank].column);
+  i64 column = rank >= length || has_nan || (unreadable && unreadable[row]) ? -1 : i64(list[rank].column);
   columns[thread] = column;
   static_cast<Bits*>(values)[thread] =
       column < 0 ? Bits(padding) : static_cast<const Bits*>(scores)[row * width + column];

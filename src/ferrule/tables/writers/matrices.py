@@ -55,7 +55,7 @@ class NpyEncoder(Encoder):
                 batch = decode_lists(rows.column(0), self._width, self._dtype, 0, name, 0)
             if batch.cause:
                 raise InputError(
-                    f"Cannot write {name}: row {self._rows + batch.broken[0]} {batch.cause}, "
+                    f"Cannot write {name}: row {self._rows + batch.unreadable[0]} {batch.cause}, "
                     "which a plain matrix cannot express. Use .parquet."
                 )
             self.file.write(batch.values.data)

@@ -7,11 +7,12 @@ import numpy as np
 
 from ferrule.algorithms.exact.join import Join
 from ferrule.algorithms.index.rows import StoredRows
-from ferrule.core.context import Work
+from ferrule.core.context import CallContext
 from ferrule.ops.common import identical
+from ferrule.ops.common.arrays import RowIds
 from ferrule.ops.common.kernels import row_blocks
-from ferrule.ops.exact import quantize as rounding
-from ferrule.ops.exact.batch import Frame, Numbers
+from ferrule.ops.exact import quantize
+from ferrule.ops.exact.batch import QuantParams
 from ferrule.ops.exact.merge_topk import Best
 from ferrule.ops.graph import cpu_near, link, plan
 from ferrule.ops.graph.codes import round_nodes
@@ -22,12 +23,12 @@ from ferrule.runtime import Array, Stream
 def graph_bytes(stream: Stream, rows: int, width: int, degree: int, building: bool) -> int:
     """The most device memory that a graph takes beside its rows, exact search aside."""
     codes = (rows + plan.most_entries(rows, degree)) * (128 * plan.lines(width) + 16)
-    held = codes + rows * 4 * degree + rounding.fixed_bytes(stream, width)
+    held = codes + rows * 4 * degree + quantize.fixed_bytes(stream, width)
     return held + rows * (16 + 8 * degree * building) + (1 << 16)
 
 
-def build_graph(work: Work, rows: StoredRows, degree: int, seed: int) -> Graph:
-    stream, usable = work.stream, rows.usable()
+def build_graph(call: CallContext, rows: StoredRows, degree: int, seed: int) -> Graph:
+    stream, usable = call.stream, rows.usable()
     # A crowd of identical rows would use up each other's edges, and trap every walk that met it.
     twins = identical.find_twins(stream, rows.on_device, usable)[0]
     firsts, node_of = usable[twins == usable], np.full(rows.count, -1, np.int32)
@@ -38,9 +39,9 @@ def build_graph(work: Work, rows: StoredRows, degree: int, seed: int) -> Graph:
     else:
         k = plan.near_count(len(firsts), degree)
         if link.affords_exact_search(stream):
-            near = _exact_neighbours(work, rows, firsts, node_of, k)
+            near = _exact_neighbours(call, rows, firsts, node_of, k)
         else:
-            near = _estimated_neighbours(work, rows, firsts, k, seed)
+            near = _estimated_neighbours(call, rows, firsts, k, seed)
         forward = link.prune(stream, near, degree)
         del near
         edges = link.add_reverse_edges(stream, forward, degree)
@@ -49,19 +50,19 @@ def build_graph(work: Work, rows: StoredRows, degree: int, seed: int) -> Graph:
 
 
 def _exact_neighbours(
-    work: Work, rows: StoredRows, firsts: Numbers, node_of: Numbers, k: int
+    call: CallContext, rows: StoredRows, firsts: RowIds, node_of: RowIds, k: int
 ) -> Array:
-    stream, count = work.stream, len(firsts)
+    stream, count = call.stream, len(firsts)
     near, nodes = stream.empty((count, k), np.int32), stream.upload(node_of)
     mask = np.zeros(rows.count, bool)
     mask[firsts] = True
 
     def report(stage: str, done: int, total: int | None) -> None:
-        work.report("Linking", done, count)
+        call.report("Linking", done, count)
 
-    with Work(memory=work.limit, progress=report, stream=stream) as inner:
-        feed, done = rows.feed(inner), 0
-        join = Join(feed, feed, rows.metric, mask, k=k, answer=k * Best.BYTES + 4)
+    with CallContext(memory=call.limit, progress=report, stream=stream) as inner:
+        loader, done = rows.loader(inner), 0
+        join = Join(loader, loader, rows.metric, mask, k=k, answer=k * Best.BYTES + 4)
         with closing(join.groups()) as groups:
             for group in groups:
                 slots = group.chosen(mask)
@@ -75,21 +76,21 @@ def _exact_neighbours(
 
 
 def _estimated_neighbours(
-    work: Work, rows: StoredRows, firsts: Numbers, k: int, seed: int
+    call: CallContext, rows: StoredRows, firsts: RowIds, k: int, seed: int
 ) -> Array:
-    stream, done = work.stream, 0
-    frame = rounding.widest_frame(stream, rows.on_device, rows.metric, firsts)
-    nodes = round_nodes(stream, Rows(rows.on_device, rows.lengths), frame, firsts)
+    stream, done = call.stream, 0
+    params = quantize.widest_params(stream, rows.on_device, rows.metric, firsts)
+    nodes = round_nodes(stream, Rows(rows.on_device, rows.lengths), params, firsts)
     near = stream.empty((len(firsts), k), np.int32)
     cells = cpu_near.divide(stream, nodes, k, seed)
     for part in row_blocks(len(cells), 1, cpu_near.CELLS_PER_TASK):
         cpu_near.search_cells(stream, nodes, cells[part], near)
         done += sum(len(cell.own) for cell in cells[part])
-        work.report("Linking", done, len(firsts))
+        call.report("Linking", done, len(firsts))
     return near
 
 
-def _choose_entries(stream: Stream, edges: Array, seed: int) -> Numbers:
+def _choose_entries(stream: Stream, edges: Array, seed: int) -> RowIds:
     """A sample of the nodes, and more from every part of the graph that the sample cannot reach.
 
     Separate clusters share no edges. Each search scores all entries, so it need not cross over.
@@ -107,21 +108,21 @@ def _choose_entries(stream: Stream, edges: Array, seed: int) -> Numbers:
 
 
 def assemble(
-    stream: Stream, rows: StoredRows, node_of: Numbers, edges: Array, entries: Numbers
+    stream: Stream, rows: StoredRows, node_of: RowIds, edges: Array, entries: RowIds
 ) -> Graph:
     """Adds what a file does not hold, because each device makes it quickly in its own form."""
     members, firsts = Members.of(stream, node_of)
     stored = Rows(rows.on_device, rows.lengths)
-    frame = Frame(rows.metric, stream.empty((0,), np.float64), 1.0, "int8")
+    params = QuantParams(rows.metric, stream.empty((0,), np.float64), 1.0, "int8")
     if len(firsts):
-        widest = rounding.widest_frame(stream, stored.values, rows.metric, firsts)
-        frame = replace(widest, precision="int8")
+        widest = quantize.widest_params(stream, stored.values, rows.metric, firsts)
+        params = replace(widest, precision="int8")
     return Graph(
         edges,
         stream.upload(entries),
         stream.upload(node_of),
         members,
-        frame,
-        round_nodes(stream, stored, frame, firsts),
-        round_nodes(stream, stored, frame, firsts[entries]),
+        params,
+        round_nodes(stream, stored, params, firsts),
+        round_nodes(stream, stored, params, firsts[entries]),
     )

@@ -12,8 +12,8 @@ from ferrule.algorithms.index.graph.build import assemble, build_graph, graph_by
 from ferrule.algorithms.index.rows import StoredRows, check_row_count, own_rows
 from ferrule.algorithms.index.storage.contents import Contents
 from ferrule.core.arguments import whole_number
-from ferrule.core.context import DeviceSpec, Memory, Work
-from ferrule.core.loader import Feed
+from ferrule.core.context import CallContext, DeviceSpec, Memory
+from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
 from ferrule.core.results import Neighbors
 from ferrule.errors import InputError
@@ -56,12 +56,14 @@ class GraphIndex(ApproximateIndex[Graph]):
                 f"degree is {degree}, but must be from {plan.LEAST_DEGREE} to {plan.MOST_DEGREE}. "
                 "The default, 32, suits most data."
             )
-        with Work(data, device=device, memory=memory, progress=progress, stream=stream) as work:
-            feed = Feed(work, work.sources[0])
-            check_row_count(feed)
-            extra = graph_bytes(work.stream, feed.rows, feed.width, degree, building=True)
-            rows = own_rows(feed, kind, extra)
-            return cls(work, rows, build_graph(work, rows, degree, seed))
+        with CallContext(
+            data, device=device, memory=memory, progress=progress, stream=stream
+        ) as call:
+            loader = ChunkLoader(call, call.sources[0])
+            check_row_count(loader)
+            extra = graph_bytes(call.stream, loader.rows, loader.width, degree, building=True)
+            rows = own_rows(loader, kind, extra)
+            return cls(call, rows, build_graph(call, rows, degree, seed))
 
     def search(
         self,
@@ -86,8 +88,10 @@ class GraphIndex(ApproximateIndex[Graph]):
             device=device, memory=memory, progress=progress, stream=stream,
         )  # fmt: skip
 
-    def _find(self, work: Work, rows: StoredRows, structure: Graph, request: Request) -> Best:
-        return walk(work.stream, structure, Rows(rows.on_device, rows.lengths), *request)
+    def _find(
+        self, call: CallContext, rows: StoredRows, structure: Graph, request: Request
+    ) -> Best:
+        return walk(call.stream, structure, Rows(rows.on_device, rows.lengths), *request)
 
     def _bytes_per_query(self, structure: Graph, k: int, effort: int) -> int:
         return plan.walker_bytes(self.width) + k * Best.BYTES
@@ -116,7 +120,7 @@ class GraphIndex(ApproximateIndex[Graph]):
         }
 
     @classmethod
-    def _restore(cls, work: Work, contents: Contents) -> Self:
+    def _restore(cls, call: CallContext, contents: Contents) -> Self:
         degree = contents.setting("degree", plan.LEAST_DEGREE, plan.MOST_DEGREE)
         node_of = contents.array("node_of", np.int32, (contents.count,), (-1, contents.count))
         valid, sizes = contents.host_rows.valid, np.bincount(node_of[node_of >= 0])
@@ -127,8 +131,8 @@ class GraphIndex(ApproximateIndex[Graph]):
         entries = contents.array("entries", np.int32, (None,), (0, nodes))
         if not min(nodes, 1) <= len(entries) <= nodes:
             raise contents.damaged(f"it has {len(entries):,} entries for {nodes:,} nodes")
-        extra = graph_bytes(work.stream, contents.count, contents.width, degree, building=False)
-        rows = contents.rows(work, extra)
+        extra = graph_bytes(call.stream, contents.count, contents.width, degree, building=False)
+        rows = contents.rows(call, extra)
         return cls(
-            work, rows, assemble(work.stream, rows, node_of, work.stream.upload(edges), entries)
+            call, rows, assemble(call.stream, rows, node_of, call.stream.upload(edges), entries)
         )

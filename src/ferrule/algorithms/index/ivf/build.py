@@ -3,7 +3,6 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,13 +10,13 @@ from numpy.typing import NDArray
 from ferrule.algorithms.index import recall_tuning as tuning
 from ferrule.algorithms.index.rows import StoredRows, own_rows, own_rows_on_host, require_memory
 from ferrule.algorithms.kmeans import assign, train
-from ferrule.core.context import Work
+from ferrule.core.context import CallContext
 from ferrule.core.devices import default_device
-from ferrule.core.loader import Feed
+from ferrule.core.loader import ChunkLoader
 from ferrule.ops.common import identical
+from ferrule.ops.common.arrays import HostArray, RowIds
 from ferrule.ops.common.gather import gather_rows
 from ferrule.ops.common.metrics import Metric
-from ferrule.ops.exact.batch import Numbers
 from ferrule.ops.ivf import encode, plan
 from ferrule.ops.ivf.lists import Codes, Lists
 from ferrule.ops.ivf.space import Space
@@ -31,62 +30,62 @@ _TRAINING_BYTES = 8 << 30
 _SHARE_OF_HOST_MEMORY = 0.5
 
 
-def held_bytes(work: Work, rows: int, width: int, lists: int, parts: int) -> int:
+def held_bytes(call: CallContext, rows: int, width: int, lists: int, parts: int) -> int:
     """The most that finished lists hold on the device."""
     centroids = (6 * lists + 8 * plan.ENTRIES * bool(parts) + 32) * (width + 64)
-    return rows * (encode.code_size(work.stream, width, parts) + 8) + centroids
+    return rows * (encode.code_size(call.stream, width, parts) + 8) + centroids
 
 
-def passing_bytes(work: Work, width: int) -> int:
+def passing_bytes(call: CallContext, width: int) -> int:
     """What a row takes while it is trained on, assigned or encoded."""
-    return 12 * (width + 64) + lloyd.bytes_per_row(work.stream, width + 64)
+    return 12 * (width + 64) + lloyd.bytes_per_row(call.stream, width + 64)
 
 
 def build(
-    feed: Feed, metric: Metric, lists: int | None, parts: int, seed: int
+    loader: ChunkLoader, metric: Metric, lists: int | None, parts: int, seed: int
 ) -> tuple[StoredRows, Lists]:
-    work, most = feed.work, lists or plan.default_lists(feed.rows)
-    each = passing_bytes(work, feed.width)
-    fixed = held_bytes(work, feed.rows, feed.width, most, parts)
-    fixed += lloyd.fixed_bytes(work.stream, most, feed.width + 64) + (1 << 16)
-    least = fixed + each * min(feed.rows, max(4 * most, plan.ENTRIES))
-    wanted = fixed + min(each * feed.rows, _TRAINING_BYTES)
+    call, most = loader.call, lists or plan.default_lists(loader.rows)
+    each = passing_bytes(call, loader.width)
+    fixed = held_bytes(call, loader.rows, loader.width, most, parts)
+    fixed += lloyd.fixed_bytes(call.stream, most, loader.width + 64) + (1 << 16)
+    least = fixed + each * min(loader.rows, max(4 * most, plan.ENTRIES))
+    wanted = fixed + min(each * loader.rows, _TRAINING_BYTES)
     if parts:
-        room = require_memory(work, feed, least, wanted)
+        room = require_memory(call, loader, least, wanted)
         at_once = max(1, min(room - fixed, _BATCH_BYTES) // each)
-        rows = own_rows_on_host(feed, metric, _host_matrix(feed), at_once)
+        rows = own_rows_on_host(loader, metric, _host_matrix(loader), at_once)
         members, next_twin = rows.usable(), None
     else:
-        raw = feed.rows * (feed.width * feed.dtype.itemsize + 8)
-        room = require_memory(work, feed, raw + least, raw + wanted) - raw
-        rows = own_rows(feed, metric)
-        members, next_twin = rows.distinct(work.stream)
-    builder = Builder(work, rows, max(1, (min(room, wanted) - fixed) // each))
+        raw = loader.rows * (loader.width * loader.dtype.itemsize + 8)
+        room = require_memory(call, loader, raw + least, raw + wanted) - raw
+        rows = own_rows(loader, metric)
+        members, next_twin = rows.distinct(call.stream)
+    builder = Builder(call, rows, max(1, (min(room, wanted) - fixed) // each))
     lists = lists or plan.default_lists(len(members))
     return rows, builder.build(members, next_twin, lists, parts, np.random.default_rng(seed))
 
 
-def _host_matrix(feed: Feed) -> NDArray[Any]:
+def _host_matrix(loader: ChunkLoader) -> HostArray:
     """Room for the rows: in memory, or in an unnamed file if they would take most of it."""
-    shape, size = (feed.rows, feed.width), feed.rows * feed.width * feed.dtype.itemsize
+    shape, size = (loader.rows, loader.width), loader.rows * loader.width * loader.dtype.itemsize
     if size <= default_device("cpu").free_memory() * _SHARE_OF_HOST_MEMORY:
-        return np.empty(shape, feed.dtype)
+        return np.empty(shape, loader.dtype)
     with tempfile.TemporaryFile() as file:
         if hasattr(os, "posix_fallocate"):  # a full disk is then an error, not a crash
             os.posix_fallocate(file.fileno(), 0, size)
-        return np.asarray(np.memmap(file, feed.dtype, "w+", shape=shape))
+        return np.asarray(np.memmap(file, loader.dtype, "w+", shape=shape))
 
 
 class Builder:
     """Has room for `at_once` rows in passing."""
 
-    def __init__(self, work: Work, rows: StoredRows, at_once: int) -> None:
-        self.work, self.stream, self.rows, self.at_once = work, work.stream, rows, at_once
+    def __init__(self, call: CallContext, rows: StoredRows, at_once: int) -> None:
+        self.call, self.stream, self.rows, self.at_once = call, call.stream, rows, at_once
 
     def build(
         self,
-        members: Numbers,
-        next_twin: Numbers | None,
+        members: RowIds,
+        next_twin: RowIds | None,
         lists: int,
         parts: int,
         random: np.random.Generator,
@@ -114,9 +113,7 @@ class Builder:
         on_device = stream.upload(members)
         return Lists.of(stream, space, centroids, starts, on_device, next_twin, residuals, book)
 
-    def _training_sample(
-        self, members: Numbers, lists: int, random: np.random.Generator
-    ) -> Numbers:
+    def _training_sample(self, members: RowIds, lists: int, random: np.random.Generator) -> RowIds:
         if len(members) >= tuning.SAMPLE_QUERIES + max(lists, tuning.SAMPLE_QUERIES):
             # Centroids that had seen the rows that calibration asks for would flatter its recall.
             unseen = tuning.sample_of(self.rows.usable())
@@ -124,23 +121,23 @@ class Builder:
         size = min(len(members), self.at_once, plan.training_rows(self.stream, lists))
         return random.choice(members, size, replace=False)
 
-    def _place(self, space: Space, rows: Numbers) -> Array:
+    def _place(self, space: Space, rows: RowIds) -> Array:
         stream, values = self.stream, self.rows.values
         if isinstance(values, Array):
             return space.place(stream, values, stream.upload(rows))
         return space.place(stream, gather_rows(stream, values, rows))
 
-    def _batches(self, space: Space, rows: Numbers, stage: str) -> Iterator[tuple[slice, Array]]:
+    def _batches(self, space: Space, rows: RowIds, stage: str) -> Iterator[tuple[slice, Array]]:
         step = min(self.at_once, max(1, _BATCH_BYTES // (4 * space.padded)))
         for start in range(0, len(rows), step):
             span = slice(start, min(start + step, len(rows)))
             yield span, self._place(space, rows[span])
-            self.work.report(stage, span.stop, len(rows))
+            self.call.report(stage, span.stop, len(rows))
 
-    def _train(self, space: Space, sample: Numbers, lists: int, seed: int) -> NDArray[Any]:
+    def _train(self, space: Space, sample: RowIds, lists: int, seed: int) -> HostArray:
         if not len(sample):
             return np.empty((0, space.padded))
-        self.work.report("Training", 0, 1)
+        self.call.report("Training", 0, 1)
         placed = self._place(space, sample)
         if not isinstance(self.rows.values, Array):
             # Copies of one row would draw many centroids, which could never share them out.
@@ -150,15 +147,15 @@ class Builder:
                 placed = gather_rows(self.stream, placed, numbers[distinct])
         lists = min(lists, len(placed))
         centroids = train(self.stream, placed, lists, iterations=_ITERATIONS, seed=seed)
-        self.work.report("Training", 1, 1)
+        self.call.report("Training", 1, 1)
         return centroids
 
     def _train_quantizer(
         self,
         space: Space,
         centroids: NDArray[np.float32],
-        starts: Numbers,
-        members: Numbers,
+        starts: RowIds,
+        members: RowIds,
         parts: int,
         random: np.random.Generator,
     ) -> encode.Quantizer:
@@ -172,15 +169,15 @@ class Builder:
         encode.to_directions(self.stream, placed, labels, self.stream.upload(centroids))
         return encode.train_quantizer(self.stream, space, placed, parts, random)
 
-    def _labels(self, starts: Numbers, places: NDArray[np.int64]) -> Array:
+    def _labels(self, starts: RowIds, places: NDArray[np.int64]) -> Array:
         return self.stream.upload(np.searchsorted(starts[1:], places, "right").astype(np.int32))
 
     def encode(
         self,
         space: Space,
         centroids: NDArray[np.float32],
-        starts: Numbers,
-        members: Numbers,
+        starts: RowIds,
+        members: RowIds,
         quantizer: encode.Quantizer | None,
     ) -> Codes:
         stream, parts = self.stream, 0 if quantizer is None else quantizer.book.parts

@@ -11,8 +11,8 @@ from ferrule.algorithms.index.recall_tuning import ladder
 from ferrule.algorithms.index.rows import StoredRows, check_row_count
 from ferrule.algorithms.index.storage.contents import Contents
 from ferrule.core.arguments import whole_number
-from ferrule.core.context import DeviceSpec, Memory, Work
-from ferrule.core.loader import Feed
+from ferrule.core.context import CallContext, DeviceSpec, Memory
+from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
 from ferrule.core.results import Neighbors
 from ferrule.errors import InputError
@@ -51,25 +51,27 @@ class IVFIndex(ApproximateIndex[Lists]):
         kind, seed = parse_metric(metric), whole_number(seed, "seed", 0)
         lists = None if lists is None else whole_number(lists, "lists")
         parts = 0 if code_bytes is None else whole_number(code_bytes, "code_bytes")
-        with Work(data, device=device, memory=memory, progress=progress, stream=stream) as work:
-            feed = Feed(work, work.sources[0])
-            check_row_count(feed)
-            if lists is not None and lists > (most := min(feed.rows, plan.MOST_LISTS)):
+        with CallContext(
+            data, device=device, memory=memory, progress=progress, stream=stream
+        ) as call:
+            loader = ChunkLoader(call, call.sources[0])
+            check_row_count(loader)
+            if lists is not None and lists > (most := min(loader.rows, plan.MOST_LISTS)):
                 raise InputError(
-                    f"lists is {lists:,}, but {feed.rows:,} rows can have at most {most:,}. "
+                    f"lists is {lists:,}, but {loader.rows:,} rows can have at most {most:,}. "
                     "Leave it out to let ferrule choose."
                 )
-            if parts > feed.width:
+            if parts > loader.width:
                 raise InputError(
-                    f"code_bytes is {parts}, but rows of width {feed.width} can have at most "
-                    f"{feed.width}. An eighth of the width is a good start."
+                    f"code_bytes is {parts}, but rows of width {loader.width} can have at most "
+                    f"{loader.width}. An eighth of the width is a good start."
                 )
-            if feed.width > plan.MOST_WIDTH:
+            if loader.width > plan.MOST_WIDTH:
                 raise InputError(
-                    f"{feed.source.name} has width {feed.width:,}, but an IVFIndex takes at most "
+                    f"{loader.source.name} has width {loader.width:,}, but an IVFIndex takes at most "
                     f"{plan.MOST_WIDTH:,}. Use ExactIndex, or shorten the rows with pca."
                 )
-            return cls(work, *building.build(feed, kind, lists, parts, seed))
+            return cls(call, *building.build(loader, kind, lists, parts, seed))
 
     def search(
         self,
@@ -99,9 +101,11 @@ class IVFIndex(ApproximateIndex[Lists]):
         """The number of lists. Empty ones are dropped, so it can be lower than was asked for."""
         return self._open("lists")[1].count
 
-    def _find(self, work: Work, rows: StoredRows, structure: Lists, request: Request) -> Best:
+    def _find(
+        self, call: CallContext, rows: StoredRows, structure: Lists, request: Request
+    ) -> Best:
         return ivf.search(
-            work.stream, structure, rows.values, rows.lengths, request.queries, request.k,
+            call.stream, structure, rows.values, rows.lengths, request.queries, request.k,
             min(request.effort, structure.count), request.allowed, request.pinned,
         )  # fmt: skip
 
@@ -133,5 +137,5 @@ class IVFIndex(ApproximateIndex[Lists]):
         return storing.export(stream, structure, len(self))
 
     @classmethod
-    def _restore(cls, work: Work, contents: Contents) -> Self:
-        return cls(work, *storing.restore(work, contents))
+    def _restore(cls, call: CallContext, contents: Contents) -> Self:
+        return cls(call, *storing.restore(call, contents))

@@ -6,7 +6,7 @@ from ferrule.algorithms.index.base import Sections
 from ferrule.algorithms.index.ivf.build import Builder, held_bytes, passing_bytes
 from ferrule.algorithms.index.rows import StoredRows, require_memory
 from ferrule.algorithms.index.storage.contents import Contents
-from ferrule.core.context import Work
+from ferrule.core.context import CallContext
 from ferrule.ops.ivf import plan
 from ferrule.ops.ivf.lists import Book, Codes, Lists
 from ferrule.ops.ivf.space import LARGEST, LARGEST_EXPONENT, Space
@@ -30,8 +30,8 @@ def export(stream: Stream, lists: Lists, rows: int) -> tuple[dict[str, int], Sec
     return {"code_bytes": lists.parts, "exponent": lists.space.exponent}, sections
 
 
-def restore(work: Work, contents: Contents) -> tuple[StoredRows, Lists]:
-    stream, width, rows = work.stream, contents.width, contents.host_rows
+def restore(call: CallContext, contents: Contents) -> tuple[StoredRows, Lists]:
+    stream, width, rows = call.stream, contents.width, contents.host_rows
     parts = contents.setting("code_bytes", 0, width)
     exponent = contents.setting("exponent", -LARGEST_EXPONENT, LARGEST_EXPONENT)
     centre = contents.array("centre", np.float64, (width,))
@@ -47,21 +47,21 @@ def restore(work: Work, contents: Contents) -> tuple[StoredRows, Lists]:
     if parts and count != len(rows.usable()):
         raise contents.damaged("its quantized lists leave rows out")
 
-    held, each = held_bytes(work, count, width, len(centroids), parts), passing_bytes(work, width)
+    held, each = held_bytes(call, count, width, len(centroids), parts), passing_bytes(call, width)
     if parts:
         entries = contents.array("book", np.int8, (plan.ENTRIES, width))
         codes = contents.array("codes", np.uint8, (count, parts))
         terms = contents.array("terms", np.float32, (count, 2))
-        require_memory(work, rows.feed(work), held)
+        require_memory(call, rows.loader(call), held)
         space = Space.of(stream, rows.metric, centre, exponent)
         book = Book(stream.upload(space.pad(entries)), parts)
         residuals = Codes(stream.upload(codes), stream.upload(terms))
     else:
-        rows, book = contents.rows(work, held + each), None
+        rows, book = contents.rows(call, held + each), None
         space = Space.of(stream, rows.metric, centre, exponent)
         held += rows.device_bytes if stream.budget is None else 0
-        at_once = (work.available(held + each * _ROWS_AT_ONCE) - held) // each
-        builder = Builder(work, rows, min(max(at_once, 1), _ROWS_AT_ONCE))
+        at_once = (call.available(held + each * _ROWS_AT_ONCE) - held) // each
+        builder = Builder(call, rows, min(max(at_once, 1), _ROWS_AT_ONCE))
         residuals = builder.encode(space, centroids, starts, members, None)
     on_device = stream.upload(members)
     return rows, Lists.of(stream, space, centroids, starts, on_device, next_twin, residuals, book)

@@ -3,11 +3,10 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from ferrule.algorithms.index.rows import (
     MOST_APPROXIMATE_ROWS,
@@ -16,11 +15,11 @@ from ferrule.algorithms.index.rows import (
     require_memory,
 )
 from ferrule.algorithms.index.storage.file_format import IndexFile, Section, write_file
-from ferrule.core.context import Work
+from ferrule.core.context import CallContext
 from ferrule.errors import InputError
+from ferrule.ops.common.arrays import HostArray, RowIds
 from ferrule.ops.common.metrics import Metric
-from ferrule.ops.common.validate import vet
-from ferrule.ops.exact.batch import Numbers
+from ferrule.ops.common.validate import validate
 from ferrule.runtime import Array, Stream
 from ferrule.tables.limits import check_width
 from ferrule.tables.wording import printable
@@ -34,7 +33,7 @@ def write_index(
     kind: str,
     rows: StoredRows,
     settings: Mapping[str, int],
-    arrays: Mapping[str, Array | NDArray[Any]],
+    arrays: Mapping[str, Array | HostArray],
 ) -> None:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"save takes a path, not a {type(path).__name__}.")
@@ -51,7 +50,7 @@ def write_index(
     write_file(path, {**description, "settings": settings}, sections)
 
 
-def _pieces(stream: Stream, array: Array | NDArray[Any]) -> Iterator[NDArray[Any]]:
+def _pieces(stream: Stream, array: Array | HostArray) -> Iterator[HostArray]:
     step = max(1, _PIECE_BYTES * len(array) // max(array.nbytes, 1))
     for start in range(0, len(array), step):
         piece = array[start : start + step]
@@ -113,7 +112,7 @@ class Contents(IndexFile):
         dtype: DTypeLike,
         shape: tuple[int | None, ...],
         within: tuple[int, int] | None = None,
-    ) -> NDArray[Any]:
+    ) -> HostArray:
         """A section of this type and shape (None: any length), finite, and in range(*within)."""
         array = self.sections.get(name)
         if array is None:
@@ -127,7 +126,7 @@ class Contents(IndexFile):
             raise self.damaged(f"section {name} holds a NaN or an infinity")
         return array
 
-    def twins(self, members: str) -> tuple[Numbers, Numbers]:
+    def twins(self, members: str) -> tuple[RowIds, RowIds]:
         """Sections `members` and "next_twin", whose chains must reach each usable row just once."""
         firsts = self.array(members, np.int32, (None,), within=(0, self.count))
         next_twin = self.array("next_twin", np.int32, (self.count,), within=(-1, self.count))
@@ -137,17 +136,17 @@ class Contents(IndexFile):
             raise self.damaged(f"sections {members} and next_twin do not list each row once")
         return firsts, next_twin
 
-    def rows(self, work: Work, extra: int = 0) -> StoredRows:
+    def rows(self, call: CallContext, extra: int = 0) -> StoredRows:
         """The rows on the work's device, if they fit beside `extra` bytes. A CPU uses the map."""
         saved = self.host_rows
-        feed = saved.feed(work)
-        require_memory(work, feed, self.count * (feed.bytes_per_row + 8) + extra)
+        loader = saved.loader(call)
+        require_memory(call, loader, self.count * (loader.bytes_per_row + 8) + extra)
         # The feed's own lease on the map would end with this call.
-        values = feed.load().values if feed.whole is None else work.stream.borrow(saved.values)
+        values = loader.load().values if loader.whole is None else call.stream.borrow(saved.values)
         lengths = None
         for start in range(0, self.count, MOST_APPROXIMATE_ROWS):
             part = values[start : start + MOST_APPROXIMATE_ROWS]
-            lengths, flawed = vet(work.stream, part, saved.metric)
-            if len(flawed) and (saved.valid is None or saved.valid[start:][flawed].any()):
+            lengths, invalid = validate(call.stream, part, saved.metric)
+            if len(invalid) and (saved.valid is None or saved.valid[start:][invalid].any()):
                 raise self.damaged("it holds unusable rows")
         return replace(saved, values=values, lengths=lengths)

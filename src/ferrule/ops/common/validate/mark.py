@@ -4,21 +4,27 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ferrule.ops.common.kernels import on_gpu, row_blocks, run_on_cpu, team_blocks, team_kernel
+from ferrule.ops.common.kernels import (
+    on_gpu,
+    row_blocks,
+    run_on_cpu,
+    subwarp_blocks,
+    subwarp_kernel,
+)
 from ferrule.ops.common.metrics import Metric, widened
 from ferrule.runtime import Array, Stream
 
 
-def mark_unusable(stream: Stream, values: Array, flawed: Array) -> None:
-    """Sets the bytes of `flawed` for such rows, and leaves the others as they are."""
+def mark_unusable(stream: Stream, values: Array, invalid: Array) -> None:
+    """Sets the bytes of `invalid` for such rows, and leaves the others as they are."""
     rows, width = values.shape
 
-    def mark_unusable(values: NDArray[Any], flawed: NDArray[Any]) -> None:
+    def mark_unusable(values: NDArray[Any], invalid: NDArray[Any]) -> None:
         for block in row_blocks(rows, width):
-            flawed[block] |= ~widened(values[block], Metric.EUCLIDEAN)[1]
+            invalid[block] |= ~widened(values[block], Metric.EUCLIDEAN)[1]
 
     if on_gpu(stream):
-        kernel = team_kernel("common/validate/mark.cu", "mark_unusable", values.dtype, width)
-        stream.launch(kernel, team_blocks(rows, width), 256, values, rows, width, flawed)
+        kernel = subwarp_kernel("mark_unusable", values.dtype, width)
+        stream.launch(kernel, subwarp_blocks(rows, width), 256, values, rows, width, invalid)
     else:
-        run_on_cpu(stream, mark_unusable, reads=[values], writes=[flawed])
+        run_on_cpu(stream, mark_unusable, reads=[values], writes=[invalid])

@@ -1,19 +1,16 @@
 """Each query's best k rows so far, by exact distance and then by row number."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ferrule.ops.common.arrays import HostArray
 from ferrule.ops.common.kernels import ceil_div, gpu_kernel, on_gpu, run_on_cpu
 from ferrule.ops.common.metrics import Metric
-from ferrule.ops.exact.batch import PAIRS, Pairs, RoundedQueries
+from ferrule.ops.exact.batch import PAIRS, Pairs, QuantizedQueries
 from ferrule.ops.exact.merge_topk import plan
 from ferrule.ops.exact.quantize.cpu import limits_for
 from ferrule.runtime import Array, Stream
-
-View = NDArray[Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,11 +36,11 @@ class Best:
     def cleared(cls, stream: Stream, metric: Metric, queries: int, k: int) -> "Best":
         rows, distances = (stream.empty((queries, k), dtype) for dtype in (np.int64, np.float64))
 
-        def clear(rows: View, distances: View) -> None:
+        def clear(rows: HostArray, distances: HostArray) -> None:
             rows[:], distances[:] = -1, metric.worst
 
         if queries and on_gpu(stream):
-            kernel, size = gpu_kernel("exact/merge_topk/merge_topk.cu", "clear"), queries * k
+            kernel, size = gpu_kernel("clear"), queries * k
             stream.launch(kernel, ceil_div(size, 256), 256, rows, distances, size, metric.worst)
         elif queries:
             run_on_cpu(stream, clear, writes=[rows, distances])
@@ -60,7 +57,9 @@ class Best:
     def __getitem__(self, queries: slice) -> "Best":
         return Best(self.metric, self.rows[queries], self.distances[queries], self.pinned)
 
-    def merge(self, stream: Stream, queries: RoundedQueries, pairs: Pairs, first_row: int) -> None:
+    def merge(
+        self, stream: Stream, queries: QuantizedQueries, pairs: Pairs, first_row: int
+    ) -> None:
         """Takes in measured pairs, whose rows count from `first_row`, and tightens the limits.
 
         Pairs that were merged before change nothing. Afterwards `pairs` is empty.
@@ -71,7 +70,7 @@ class Best:
         k = self.k
         size = queries.count * plan.scratch_bytes(k)
         stream.launch(
-            gpu_kernel("exact/merge_topk/merge_topk.cu", "merge"), queries.count, plan.threads_for(k),
+            gpu_kernel("merge"), queries.count, plan.threads_for(k),
             self.metric, pairs.spans, pairs.rows, pairs.distances, first_row, queries.slots,
             self.rows, self.distances, k, queries.cost_lines, queries.limits,
             stream.empty((size,), np.uint8) if size else None, plan.room_for(k), queries.tally,
@@ -79,13 +78,13 @@ class Best:
         )  # fmt: skip
 
     def _merge_on_cpu(
-        self, stream: Stream, queries: RoundedQueries, pairs: Pairs, first_row: int
+        self, stream: Stream, queries: QuantizedQueries, pairs: Pairs, first_row: int
     ) -> None:
         metric, k = self.metric, self.k
 
         def merge(
-            pair_queries: View, pair_rows: View, distances: View, slots: View | None, lines: View,
-            best_rows: View, best_distances: View, limits: View, tally: View,
+            pair_queries: HostArray, pair_rows: HostArray, distances: HostArray, slots: HostArray | None, lines: HostArray,
+            best_rows: HostArray, best_distances: HostArray, limits: HostArray, tally: HostArray,
         ) -> None:  # fmt: skip
             count, tally[PAIRS] = min(int(tally[PAIRS]), len(distances)), 0
             touched = np.unique(pair_queries[:count])

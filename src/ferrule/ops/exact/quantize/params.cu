@@ -3,18 +3,18 @@
 
 constexpr int MOST_SAMPLES = 512;
 
-// One team per sample. Steps of the golden ratio spread every prefix of the sample over all rows.
+// One subwarp per sample. Steps of the golden ratio spread every prefix of the sample over all rows.
 extern "C" __global__ void gather_sample(int metric, const void* values, int width, const int* rows,
                                          int count, double* sample, int samples) {
-  i64 index = team_index();
+  i64 index = subwarp_index();
   if (index >= samples) return;
   i64 pick = samples == count ? index : u64(unsigned(index) * 2654435769u) * count >> 32;
   const Element* row = static_cast<const Element*>(values) + (rows ? rows[pick] : pick) * width;
   double squared = squared_length(row, width);
-  Normaliser normalise(metric == COSINE, sqrt(squared));
+  Normaliser normalise(normalises(metric), sqrt(squared));
   for_each_quad(row, width, [&](int at, Quad<double> quad) {
     *reinterpret_cast<Quad<double>*>(sample + index * padded_width(width) + at) =
-        is_usable(metric, squared) ? normalise(quad) : Quad<double>{};
+        is_valid(metric, squared) ? normalise(quad) : Quad<double>{};
   });
 }
 
@@ -44,13 +44,13 @@ probe(const double* sample, int others, int padded, const double* centre, double
   double* report = reports + 4 * blockIdx.x;
   if (threadIdx.x < LANES) {
     double squared = exact_distance(SQEUCLIDEAN, centre, own, padded, 1), peak = 0;
-    for (int i = team_lane(); i < padded; i += LANES) peak = fmax(peak, fabs(own[i] - centre[i]));
-    peak = team_max(peak);
-    if (team_lane() == 0) report[0] = squared, report[1] = peak, report[2] = report[3] = 0;
+    for (int i = subwarp_lane(); i < padded; i += LANES) peak = fmax(peak, fabs(own[i] - centre[i]));
+    peak = subwarp_max(peak);
+    if (subwarp_lane() == 0) report[0] = squared, report[1] = peak, report[2] = report[3] = 0;
   }
   for (int other = threadIdx.x / LANES; other < others; other += blockDim.x / LANES) {
     double squared = exact_distance(SQEUCLIDEAN, own, sample + i64(other) * padded, padded, 1);
-    if (team_lane() == 0) distances[other] = squared;
+    if (subwarp_lane() == 0) distances[other] = squared;
   }
   __syncthreads();
   int rank = threadIdx.x < others ? rank_of(threadIdx.x, distances, others) : 0;

@@ -4,7 +4,7 @@
 
 // One block per tile. None of the floats reduced here is negative, so their bits order as they do.
 extern "C" __global__ void __launch_bounds__(512, 2)
-round_rows(int metric, const void* values, int width, const int* rows, const int* order,
+quantize_rows(int metric, const void* values, int width, const int* rows, const int* order,
            int count, const double* centre, double scale, const double* lengths,
            const float* peaks, int blocks, u8* codes, void* row_terms, void* tile_terms) {
   __shared__ int numbers[TILE_ROWS];
@@ -24,18 +24,18 @@ round_rows(int metric, const void* values, int width, const int* rows, const int
     Encoder encoder(codes, first + line, TILE_ROWS, blocks, tile.multiplier);
     i64 number = numbers[line];
     if (number < 0) {
-      for (int at = 4 * team_lane(); at < padded_width(width); at += 4 * LANES)
+      for (int at = 4 * subwarp_lane(); at < padded_width(width); at += 4 * LANES)
         encoder.add(at, Quad<double>{}, scale);
       continue;
     }
-    Normaliser normalise(metric == COSINE, metric == COSINE ? lengths[number] : 1);
+    Normaliser normalise(normalises(metric), normalises(metric) ? lengths[number] : 1);
     for_each_quad(static_cast<const Element*>(values) + number * width, width,
                   [&](int at, Quad<double> quad) {
                     encoder.add(at, centred(normalise(quad), centre, at), scale);
                   });
     Terms own = encoder.finish();
-    if (metric == INNER_PRODUCT) own.bias = 0;
-    if (team_lane() == 0)
+    if (is_product(metric)) own.bias = 0;
+    if (subwarp_lane() == 0)
       static_cast<RowTerms*>(row_terms)[first + line] = {own.bias, own.norm, own.error,
                                                          int(number)};
     tile.bias = fminf(tile.bias, own.bias);
@@ -52,20 +52,20 @@ round_rows(int metric, const void* values, int width, const int* rows, const int
                                                    __int_as_float(most_error), tile.multiplier};
 }
 
-// One team per query. Its first limit comes from the last of its k `best` distances so far, or else
+// One subwarp per query. Its first limit comes from the last of its k `best` distances so far, or else
 // from `radius`.
 extern "C" __global__ void __launch_bounds__(128)
-round_queries(int metric, const void* values, int width, const int* slots, int count,
+quantize_queries(int metric, const void* values, int width, const int* slots, int count,
               const double* centre, double scale, const double* best, int k, double radius,
               int blocks, double* exact, u8* codes, void* query_terms, void* cost_lines,
               float* limits, u64* tally) {
-  int index = team_index();
+  int index = subwarp_index();
   if (index >= count) return;
   i64 slot = slots ? slots[index] : index;
   QueryArrays arrays{exact, codes, static_cast<Terms*>(query_terms),
                      static_cast<CostLine*>(cost_lines), limits};
   bool usable =
-      round_query(metric, static_cast<const Element*>(values) + slot * width, width, centre, scale,
+      quantize_query(metric, static_cast<const Element*>(values) + slot * width, width, centre, scale,
                   best ? best[slot * k + k - 1] : radius, blocks, arrays, index);
-  if (!usable && team_lane() == 0) atomicAdd(&tally[FLAWED], u64(1));
+  if (!usable && subwarp_lane() == 0) atomicAdd(&tally[INVALID_QUERIES], u64(1));
 }

@@ -10,21 +10,21 @@ __device__ inline int bucket_of(float squared) {
   return min(max(steps + BUCKETS / 2, 0), BUCKETS - 1);
 }
 
-// One team per row. `places` gets its bucket and its rank there. Flawed rows get bucket -1, and
+// One subwarp per row. `places` gets its bucket and its rank there. Invalid rows get bucket -1, and
 // are counted in sizes[BUCKETS].
 extern "C" __global__ void __launch_bounds__(256, 4)
 survey(int metric, const void* values, int width, const int* rows, int count, const double* centre,
        double scale, double* lengths, float* peaks, int* places, int* sizes) {
-  i64 index = team_index();
+  i64 index = subwarp_index();
   if (index >= count) return;
   i64 number = rows ? rows[index] : index;
   const Element* row = static_cast<const Element*>(values) + number * width;
-  double squared = metric == COSINE ? squared_length(row, width) : 0;
-  Normaliser normalise(metric == COSINE, metric == COSINE ? sqrt(squared) : 1);
+  double squared = normalises(metric) ? squared_length(row, width) : 0;
+  Normaliser normalise(normalises(metric), normalises(metric) ? sqrt(squared) : 1);
   double stored = 0;
   float centred = 0, peak = 0;
   for_each_quad(row, width, [&](int at, Quad<double> quad) {
-    if (metric != COSINE) stored = add_squares(stored, quad);
+    if (!normalises(metric)) stored = add_squares(stored, quad);
     Quad<double> x = normalise(quad), c = quad_at(centre, at);
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
@@ -33,13 +33,13 @@ survey(int metric, const void* values, int width, const int* rows, int count, co
       peak = fmaxf(peak, fabsf(y));
     }
   });
-  if (metric != COSINE) squared = team_sum(stored);
-  centred = team_sum(centred);
-  peak = team_max(peak);
-  if (team_lane() > 0) return;
-  bool usable = is_usable(metric, squared);
+  if (!normalises(metric)) squared = subwarp_sum(stored);
+  centred = subwarp_sum(centred);
+  peak = subwarp_max(peak);
+  if (subwarp_lane() > 0) return;
+  bool usable = is_valid(metric, squared);
   int bucket = usable ? bucket_of(centred) : BUCKETS;
-  if (metric == COSINE) lengths[number] = normalise.length;
+  if (normalises(metric)) lengths[number] = normalise.length;
   peaks[index] = peak;
   places[2 * index] = usable ? bucket : -1;
   places[2 * index + 1] = atomicAdd(&sizes[bucket], 1);
@@ -65,7 +65,8 @@ extern "C" __global__ void __launch_bounds__(1024) sizes_to_starts(int* sizes) {
   for (int i = 0; i < 32; ++i) own[32 * i] = before + starts[i];
 }
 
-extern "C" __global__ void place(const int* places, const int* starts, int count, int* order) {
+extern "C" __global__ void place_in_order(const int* places, const int* starts, int count,
+                                          int* order) {
   int index = blockIdx.x * blockDim.x + threadIdx.x;
   if (index < count && places[2 * index] >= 0)
     order[starts[places[2 * index]] + places[2 * index + 1]] = index;

@@ -1,39 +1,40 @@
 """Step three of a search: the exact float64 distances of the pairs that survived."""
 
-from typing import Any
-
-from numpy.typing import NDArray
-
+from ferrule.ops.common.arrays import HostArray
 from ferrule.ops.common.kernels import (
     ELEMENTS_PER_TASK,
     on_gpu,
     row_blocks,
     run_on_cpu,
-    team_blocks,
-    team_kernel,
+    subwarp_blocks,
+    subwarp_kernel,
 )
 from ferrule.ops.common.metrics import paired_distances, widened
 from ferrule.ops.common.threads import for_each_block
-from ferrule.ops.exact.batch import Pairs, RoundedQueries, RoundedRows, Tally
+from ferrule.ops.exact.batch import Pairs, QuantizedQueries, QuantizedRows, Tally
 from ferrule.runtime import Stream
 
-View = NDArray[Any]
 
-
-def measure(stream: Stream, rows: RoundedRows, queries: RoundedQueries, pairs: Pairs) -> None:
+def measure(stream: Stream, rows: QuantizedRows, queries: QuantizedQueries, pairs: Pairs) -> None:
     """Fills `pairs.distances` for as many pairs as the batch's tally says."""
-    metric, width = rows.frame.metric, rows.width
+    metric, width = rows.params.metric, rows.width
     if on_gpu(stream):
-        blocks = min(team_blocks(pairs.capacity, width), 4 * stream.device.limits.multiprocessors)
+        blocks = min(
+            subwarp_blocks(pairs.capacity, width), 4 * stream.device.limits.multiprocessors
+        )
         stream.launch(
-            team_kernel("exact/refine/refine.cu", "measure", rows.values.dtype, width), blocks, 256,
+            subwarp_kernel("measure", rows.values.dtype, width), blocks, 256,
             metric, queries.exact, rows.values, rows.lengths, width,
             pairs.queries, pairs.rows, pairs.capacity, queries.tally, pairs.distances,
         )  # fmt: skip
         return
 
     def measure(
-        exact: View, values: View, pair_queries: View, pair_rows: View, distances: View
+        exact: HostArray,
+        values: HostArray,
+        pair_queries: HostArray,
+        pair_rows: HostArray,
+        distances: HostArray,
     ) -> None:
         def measure_block(block: slice) -> None:
             own, _ = widened(values[pair_rows[block]], metric)

@@ -1,4 +1,4 @@
-// The exact value of the metric for a list of pairs, one team per pair.
+// The exact value of the metric for a list of pairs, one subwarp per pair.
 #include "tally.cuh"
 #include "subwarp.cuh"
 
@@ -7,12 +7,12 @@ measure(int metric, const double* queries, const void* rows, const double* lengt
         const int* pair_queries, const int* pair_rows, int capacity, const u64* tally,
         double* distances) {
   i64 count = min(i64(tally[PAIRS]), i64(capacity));
-  for (i64 pair = team_index(); pair < count; pair += team_count()) {
+  for (i64 pair = subwarp_index(); pair < count; pair += subwarp_count()) {
     i64 row = pair_rows[pair];
     double distance =
         exact_distance(metric, queries + i64(pair_queries[pair]) * padded_width(width),
                        static_cast<const Element*>(rows) + row * width, width,
-                       metric == COSINE ? lengths[row] : 1);
-    if (team_lane() == 0) distances[pair] = distance;
+                       normalises(metric) ? lengths[row] : 1);
+    if (subwarp_lane() == 0) distances[pair] = distance;
   }
 }

@@ -4,7 +4,7 @@ from ferrule.ops.common.kernels import on_gpu, padded_width
 from ferrule.ops.exact.batch import Precision
 from ferrule.ops.exact.scan.candidates import Candidates
 from ferrule.ops.exact.scan.cpu import CpuCandidates
-from ferrule.ops.exact.scan.gpu import GpuCandidates, sweep_for
+from ferrule.ops.exact.scan.gpu import GpuCandidates, mainloop_for
 from ferrule.ops.exact.scan.plan import Shape
 from ferrule.runtime import Stream
 
@@ -14,7 +14,7 @@ def candidates_for(stream: Stream) -> type[Candidates]:
 
 
 def shape_for(stream: Stream, tiles: int, width: int, precision: Precision, k: int) -> Shape:
-    blocks = sweep_for(stream.device).blocks(stream.device) if on_gpu(stream) else 0
+    blocks = mainloop_for(stream.device).blocks(stream.device) if on_gpu(stream) else 0
     return Shape(blocks, tiles, width, precision, k)
 
 
@@ -23,7 +23,7 @@ def most_working_bytes(stream: Stream) -> int:
     return 1536 << 20 if on_gpu(stream) else 384 << 20
 
 
-def detour_pairs(stream: Stream, width: int) -> int:
+def rescan_pairs(stream: Stream, width: int) -> int:
     """How many pairs can be decided in the time it takes to round some rows anew."""
     # Listing and merging a pair costs about as much as reading 64 more elements.
     if on_gpu(stream):

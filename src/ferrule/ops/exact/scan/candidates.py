@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from ferrule.ops.exact.batch import OwnRows, Pairs, RoundedQueries, RoundedRows
+from ferrule.ops.exact.batch import OwnRows, Pairs, QuantizedQueries, QuantizedRows
 from ferrule.ops.exact.scan.plan import Lists, Stage
 from ferrule.runtime import Array, Stream
 
@@ -17,8 +17,8 @@ class Candidates(ABC):
     def __init__(
         self,
         stream: Stream,
-        rows: RoundedRows,
-        queries: RoundedQueries,
+        rows: QuantizedRows,
+        queries: QuantizedQueries,
         lists: Lists,
         own: OwnRows = OwnRows.KEEP_ALL,
         own_shift: int = 0,

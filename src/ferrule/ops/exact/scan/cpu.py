@@ -2,11 +2,10 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ferrule.ops.common.arrays import HostArray
 from ferrule.ops.common.kernels import run_on_cpu
 from ferrule.ops.common.threads import for_each_block
 from ferrule.ops.exact.batch import DEFERRED, PAIRS, TILE_ROWS, UNFINISHED, OwnRows, Pairs
@@ -15,25 +14,23 @@ from ferrule.ops.exact.scan.candidates import NO_CAP, Candidates
 from ferrule.ops.exact.scan.plan import Stage
 from ferrule.runtime import Array
 
-View = NDArray[Any]
-
 _SCORES_PER_BLOCK = 1 << 20
 _PRODUCTS_PER_TASK = 1 << 35  # short enough that an interrupt is felt quickly
 
 
-def _promise(scores: View) -> View:
+def _promise(scores: HostArray) -> HostArray:
     """Scores, except that rows which pass only because they cannot be bounded come last."""
     return np.where(scores > ALWAYS / 2, np.float32(-ALWAYS), scores)
 
 
-def _kth_highest(scores: View, k: int) -> View:
+def _kth_highest(scores: HostArray, k: int) -> HostArray:
     """As a column. Reorders `scores`."""
     k = min(k, scores.shape[1])
     scores.partition(-k, axis=1)
     return scores[:, -k, None]
 
 
-def _best_of(scores: View, count: int) -> View:
+def _best_of(scores: HostArray, count: int) -> HostArray:
     """A mask of the `count` highest scores in each line."""
     if count >= scores.shape[1]:
         return np.ones(scores.shape, bool)
@@ -62,7 +59,7 @@ class CpuCandidates(Candidates):
         for start in range(0, len(blocks), step):
 
             def scan(
-                query_codes: View, row_codes: View, numbers: View, *others: View | None,
+                query_codes: HostArray, row_codes: HostArray, numbers: HostArray, *others: HostArray | None,
                 part: list[slice] = blocks[start : start + step],
             ) -> None:  # fmt: skip
                 own = threading.local()  # a fresh buffer for each block would fault in its pages
@@ -83,8 +80,8 @@ class CpuCandidates(Candidates):
         own, own_shift, appending = self.own, self.own_shift, threading.Lock()
 
         def append(
-            found: View, row_numbers: View, limits: View, slots: View | None,
-            numbers: View, scores: View, counts: View,
+            found: HostArray, row_numbers: HostArray, limits: HostArray, slots: HostArray | None,
+            numbers: HostArray, scores: HostArray, counts: HostArray,
         ) -> None:  # fmt: skip
             capacity = numbers.shape[1]
             # A list that has overflowed will be made again, so nothing more is added to it.
@@ -114,7 +111,9 @@ class CpuCandidates(Candidates):
         self._run(stage, append, self.numbers, self.scores, self.counts)
 
     def mark(self, stage: Stage, marks: Array) -> None:
-        def mark(found: View, row_numbers: View, limits: View, _: object, marks: View) -> None:
+        def mark(
+            found: HostArray, row_numbers: HostArray, limits: HostArray, _: object, marks: HostArray
+        ) -> None:
             rows = row_numbers[(found >= -limits[:, None]).any(axis=0)]
             marks[rows[rows >= 0]] = 1
 
@@ -124,8 +123,8 @@ class CpuCandidates(Candidates):
         row_count = self.rows.count
 
         def take(
-            limits: View, scores: View, counts: View, numbers: View, pair_queries: View,
-            pair_rows: View, tally: View, deferred: View,
+            limits: HostArray, scores: HostArray, counts: HostArray, numbers: HostArray, pair_queries: HostArray,
+            pair_rows: HostArray, tally: HostArray, deferred: HostArray,
         ) -> None:  # fmt: skip
             capacity = numbers.shape[1]
             depth = min(int(counts.max()), capacity)

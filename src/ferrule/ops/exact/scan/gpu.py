@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ferrule.errors import InputError
-from ferrule.ops.common.kernels import ceil_div, gpu_kernel
+from ferrule.ops.common.kernels import GpuKernel, ceil_div, gpu_kernel
 from ferrule.ops.exact.batch import (
     LINE_BYTES,
     TILE_QUERIES,
@@ -17,10 +17,10 @@ from ferrule.ops.exact.batch import (
 )
 from ferrule.ops.exact.scan.candidates import NO_CAP, Candidates
 from ferrule.ops.exact.scan.plan import Stage
-from ferrule.runtime import Array, Device, Kernel
+from ferrule.runtime import Array, Device
 
 
-class Sweep(NamedTuple):
+class Mainloop(NamedTuple):
     """How to build and launch a kernel on mainloop.cuh."""
 
     defines: dict[str, int]
@@ -33,30 +33,30 @@ class Sweep(NamedTuple):
         """How many rows an epilogue is given at a time."""
         return TILE_ROWS if self.defines["HOPPER"] else TILE_ROWS // 2
 
-    def kernel(self, file: str, name: str, precision: Precision) -> Kernel:
-        return gpu_kernel(file, name, INT8=int(precision == "int8"), **self.defines)
+    def kernel(self, name: str, precision: Precision) -> GpuKernel:
+        return gpu_kernel(name, INT8=int(precision == "int8"), **self.defines)
 
     def blocks(self, device: Device) -> int:
         return self.blocks_per_multiprocessor * device.limits.multiprocessors
 
 
-SWEEPS = {
-    "hopper": Sweep({"HOPPER": 1}, 384, 4 * 32768 + 6 * 16384 + 1024 + 64, 1),
-    "portable": Sweep({"HOPPER": 0, "BUFFERS": 2}, 128, 65536, 2),
-    "portable-small": Sweep({"HOPPER": 0, "BUFFERS": 1}, 128, 32768, 2),
-    "portable-turing": Sweep({"HOPPER": 0, "BUFFERS": 1, "TURING": 1}, 128, 32768, 2),
+MAINLOOPS = {
+    "hopper": Mainloop({"HOPPER": 1}, 384, 4 * 32768 + 6 * 16384 + 1024 + 64, 1),
+    "portable": Mainloop({"HOPPER": 0, "BUFFERS": 2}, 128, 65536, 2),
+    "portable-small": Mainloop({"HOPPER": 0, "BUFFERS": 1}, 128, 32768, 2),
+    "portable-turing": Mainloop({"HOPPER": 0, "BUFFERS": 1, "TURING": 1}, 128, 32768, 2),
 }
 
 
-def sweep_for(device: Device) -> Sweep:
+def mainloop_for(device: Device) -> Mainloop:
     """The best sweep for the card, or the portable one that FERRULE_SCAN names."""
     name, limits = os.environ.get("FERRULE_SCAN"), device.limits
     if not name and limits.compute_capability == (9, 0):
-        return SWEEPS["hopper"]
+        return MAINLOOPS["hopper"]
     if not name or name == "portable":
-        return SWEEPS["portable" if limits.shared_memory >= 2 * 66560 else "portable-small"]
-    if name in SWEEPS and name != "hopper":
-        return SWEEPS[name]
+        return MAINLOOPS["portable" if limits.shared_memory >= 2 * 66560 else "portable-small"]
+    if name in MAINLOOPS and name != "hopper":
+        return MAINLOOPS[name]
     raise InputError(f"FERRULE_SCAN is {name!r}: use portable, or unset it")
 
 
@@ -67,19 +67,19 @@ class GpuCandidates(Candidates):
         self.entries = self.stream.empty((*shape, 2), np.uint32)
         self.keys = self.stream.empty(shape, np.uint32)
         self.counts = self.stream.empty((self.queries.count, self.segments), np.int32)
-        self.sweep = sweep_for(self.stream.device)
+        self.mainloop = mainloop_for(self.stream.device)
 
     def scan(self, stage: Stage) -> None:
-        rows, queries, lists, sweep = self.rows, self.queries, self.lists, self.sweep
+        rows, queries, lists, mainloop = self.rows, self.queries, self.lists, self.mainloop
         items = ceil_div(queries.count, TILE_QUERIES) * lists.splits
         self.stream.launch(
-            sweep.kernel("exact/scan/scan.cu", "scan", rows.frame.precision),
-            min(items, sweep.blocks(self.stream.device)), sweep.threads,
+            mainloop.kernel("scan", rows.params.precision),
+            min(items, mainloop.blocks(self.stream.device)), mainloop.threads,
             queries.codes, queries.terms, queries.limits, queries.count, rows.codes,
-            rows.tile_terms, code_bytes(rows.width, rows.frame.precision) // LINE_BYTES,
+            rows.tile_terms, code_bytes(rows.width, rows.params.precision) // LINE_BYTES,
             stage.first, stage.stride, stage.skip, stage.tiles, stage.sample,
             self.entries, self.counts, lists.splits, lists.capacity,
-            shared=sweep.shared,
+            shared=mainloop.shared,
         )  # fmt: skip
 
     def mark(self, stage: Stage, marks: Array) -> None:
@@ -95,7 +95,7 @@ class GpuCandidates(Candidates):
     ) -> None:
         rows, queries = self.rows, self.queries
         self.stream.launch(
-            gpu_kernel("exact/scan/take.cu", "take", INT8=int(rows.frame.precision == "int8")),
+            gpu_kernel("take", INT8=int(rows.params.precision == "int8")),
             queries.count, 1024 if queries.count <= 256 else 128,
             self.entries, self.keys, self.counts, self.segments, self.lists.capacity,
             queries.terms, queries.limits, queries.slots, rows.terms, rows.tile_terms, rows.count,

@@ -74,14 +74,14 @@ class Collector {
   }
 };
 
-extern "C" __global__ void SWEEP_BOUNDS
+extern "C" __global__ void MAINLOOP_BOUNDS
 scan(const u8* query_codes, const void* query_terms, const float* limits, int queries,
      const u8* row_codes, const void* tile_terms, int blocks, int first, int stride, int skip,
      int count, int sample, void* entries, int* counts, int splits, int capacity) {
   int query_tiles = (queries + TILE_QUERIES - 1) / TILE_QUERIES;
-  Sweep sweep{query_codes, row_codes, blocks, query_tiles, splits, first, stride, skip, count};
+  Mainloop mainloop{query_codes, row_codes, blocks, query_tiles, splits, first, stride, skip, count};
   Lists lists{static_cast<const Terms*>(query_terms), limits, static_cast<const Terms*>(tile_terms),
               static_cast<Entry*>(entries), counts, queries, 4 * splits, capacity, skip > 0,
               sample > 0};
-  run_sweep<Collector>(sweep, lists);
+  run_mainloop<Collector>(mainloop, lists);
 }

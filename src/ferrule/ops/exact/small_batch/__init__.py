@@ -8,10 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ferrule.ops.common.kernels import on_gpu, team_kernel
-from ferrule.ops.exact.batch import LINE_BYTES, TILE_ROWS, RoundedQueries, RoundedRows, code_bytes
+from ferrule.ops.common.kernels import on_gpu, subwarp_kernel
+from ferrule.ops.exact.batch import (
+    LINE_BYTES,
+    TILE_ROWS,
+    QuantizedQueries,
+    QuantizedRows,
+    code_bytes,
+)
 from ferrule.ops.exact.quantize.gpu import allocate_queries, fill_queries
-from ferrule.ops.exact.scan.gpu import sweep_for
+from ferrule.ops.exact.scan.gpu import mainloop_for
 from ferrule.runtime import Array, Stream
 
 _MOST_QUERIES = 128
@@ -30,14 +36,14 @@ class Answer(NamedTuple):
     unanswered: Array
 
 
-def suits(stream: Stream, rows: RoundedRows, queries: int, k: int) -> bool:
+def suits(stream: Stream, rows: QuantizedRows, queries: int, k: int) -> bool:
     few = 0 < queries <= _MOST_QUERIES and 8 * rows.tiles * queries <= _MOST_GROUPS
     return few and k <= _MOST_K and on_gpu(stream)
 
 
 def _arrays_for(
-    stream: Stream, rows: RoundedRows, count: int, groups: int
-) -> tuple[RoundedQueries, Array]:
+    stream: Stream, rows: QuantizedRows, count: int, groups: int
+) -> tuple[QuantizedQueries, Array]:
     """For the queries and their peaks: the last search's if they fit."""
     try:
         queries, peaks = rows.spare.pop()  # atomic, so two threads never get the same
@@ -48,23 +54,23 @@ def _arrays_for(
     return allocate_queries(stream, rows, count), stream.empty((count, groups, 4), np.float32)
 
 
-def search_few(stream: Stream, rows: RoundedRows, values: Array, k: int, pinned: bool) -> Answer:
+def search_few(stream: Stream, rows: QuantizedRows, values: Array, k: int, pinned: bool) -> Answer:
     """Queues the search. With `pinned`, the answer lands in host memory."""
-    device, frame, width, tiles = stream.device, rows.frame, rows.width, rows.tiles
-    sweep, count = sweep_for(device), len(values)
-    groups = 4 * tiles * TILE_ROWS // sweep.rows_per_step
+    device, params, width, tiles = stream.device, rows.params, rows.width, rows.tiles
+    mainloop, count = mainloop_for(device), len(values)
+    groups = 4 * tiles * TILE_ROWS // mainloop.rows_per_step
     queries, peaks = _arrays_for(stream, rows, count, groups)
     separately = count > _MOST_ROUNDED_IN_SCAN
     if separately:
-        fill_queries(stream, values, rows, frame.metric.worst, queries)
-    int8 = int(frame.precision == "int8")
+        fill_queries(stream, values, rows, params.metric.worst, queries)
+    int8 = int(params.precision == "int8")
     stream.launch(
-        team_kernel("exact/small_batch/scan.cu", "scan_few", values.dtype, width, INT8=int8, **sweep.defines),
-        min(tiles, sweep.blocks(device)), sweep.threads,
-        frame.metric, None if separately else values, width, count, frame.centre, frame.scale,
+        subwarp_kernel("scan_few", values.dtype, width, INT8=int8, **mainloop.defines),
+        min(tiles, mainloop.blocks(device)), mainloop.threads,
+        params.metric, None if separately else values, width, count, params.centre, params.scale,
         queries.exact, queries.codes, queries.terms, queries.cost_lines, queries.limits,
-        rows.codes, code_bytes(width, frame.precision) // LINE_BYTES, tiles, peaks, groups,
-        shared=sweep.shared,
+        rows.codes, code_bytes(width, params.precision) // LINE_BYTES, tiles, peaks, groups,
+        shared=mainloop.shared,
     )  # fmt: skip
 
     # The card is busy now, so the host's time for the rest is free.
@@ -73,11 +79,11 @@ def search_few(stream: Stream, rows: RoundedRows, values: Array, k: int, pinned:
         make((count, k), np.int64), make((count, k), np.float64), device.pinned((1,), np.int32)
     )
     stream.launch(
-        team_kernel("exact/small_batch/decide.cu", "decide_few", rows.values.dtype, width, INT8=int8),
+        subwarp_kernel("decide_few", rows.values.dtype, width, INT8=int8),
         count, 1024,
-        frame.metric, queries.exact, queries.terms, queries.cost_lines, queries.limits,
+        params.metric, queries.exact, queries.terms, queries.cost_lines, queries.limits,
         rows.values, rows.lengths, width, rows.terms, rows.tile_terms, rows.count, peaks, groups,
-        sweep.rows_per_step, stream.empty((count, _SUSPECTS, 2), np.int32), _SUSPECTS, k, *answer,
+        mainloop.rows_per_step, stream.empty((count, _SUSPECTS, 2), np.int32), _SUSPECTS, k, *answer,
     )  # fmt: skip
     if peaks.nbytes <= _MOST_SPARE_BYTES:
         rows.spare.append((queries, peaks))

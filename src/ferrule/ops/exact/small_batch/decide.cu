@@ -24,10 +24,10 @@ struct Problem {
 
   __device__ Terms tile_of(int group) const { return tile_terms[group / 4 * span / TILE_ROWS]; }
 
-  // The whole team calls this.
+  // The whole subwarp calls this.
   __device__ double key_of_row(i64 row) const {
     return metric_sign(metric) * exact_distance(metric, exact, values + row * width, width,
-                                                metric == COSINE ? lengths[row] : 1);
+                                                normalises(metric) ? lengths[row] : 1);
   }
 };
 
@@ -148,7 +148,7 @@ __device__ const Ranked* best_of(const Problem& problem, float limit, const Susp
                      i % lines * (128 / sizeof(Element)));
     for (int i = k + threadIdx.x / LANES; i < size; i += THREADS / LANES) {
       double key = problem.key_of_row(items[i].row);
-      if (team_lane() == 0) items[i].key = key;
+      if (subwarp_lane() == 0) items[i].key = key;
     }
     __syncthreads();
     for (int i = threadIdx.x; i < size; i += THREADS) {
@@ -161,7 +161,7 @@ __device__ const Ranked* best_of(const Problem& problem, float limit, const Susp
   return best;
 }
 
-// Sets `unanswered` for a flawed query, and for one with more suspects than `capacity`.
+// Sets `unanswered` for an invalid query, and for one with more suspects than `capacity`.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 decide_few(int metric, const double* exact, const void* query_terms, const void* cost_lines,
            const float* limits, const void* values, const double* lengths, int width,

@@ -38,7 +38,7 @@ class PeakFinder {
 
 // Given their `values`, every block first rounds the queries for itself, which saves the host a
 // launch. All blocks write the same bytes.
-extern "C" __global__ void SWEEP_BOUNDS
+extern "C" __global__ void MAINLOOP_BOUNDS
 scan_few(int metric, const void* values, int width, int queries, const double* centre, double scale,
          double* exact, u8* query_codes, void* query_terms, void* cost_lines, float* limits,
          const u8* row_codes, int blocks, int tiles, void* peaks, int groups) {
@@ -46,10 +46,10 @@ scan_few(int metric, const void* values, int width, int queries, const double* c
     QueryArrays arrays{exact, query_codes, static_cast<Terms*>(query_terms),
                        static_cast<CostLine*>(cost_lines), limits};
     for (int index = threadIdx.x / LANES; index < queries; index += blockDim.x / LANES)
-      round_query(metric, static_cast<const Element*>(values) + index * width, width, centre, scale,
+      quantize_query(metric, static_cast<const Element*>(values) + index * width, width, centre, scale,
                   metric_sign(metric) * infinity(), blocks, arrays, index);
-    publish_to_sweep();
+    publish_to_mainloop();
   }
-  Sweep sweep{query_codes, row_codes, blocks, 1, int(gridDim.x), 0, 1, 0, tiles};
-  run_sweep<PeakFinder>(sweep, Records{static_cast<Peaks*>(peaks), queries, groups});
+  Mainloop mainloop{query_codes, row_codes, blocks, 1, int(gridDim.x), 0, 1, 0, tiles};
+  run_mainloop<PeakFinder>(mainloop, Records{static_cast<Peaks*>(peaks), queries, groups});
 }

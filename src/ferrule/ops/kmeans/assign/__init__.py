@@ -1,8 +1,9 @@
 """The assignment step of k-means: every point's truly nearest centroid."""
 
+from ferrule.ops.common.arrays import RowIds
 from ferrule.ops.common.kernels import on_gpu, padded_width
 from ferrule.ops.common.metrics import Metric
-from ferrule.ops.exact.batch import TILE_QUERIES, TILE_ROWS, Numbers, code_bytes
+from ferrule.ops.exact.batch import TILE_QUERIES, TILE_ROWS, code_bytes
 from ferrule.ops.exact.quantize.plan import PROBES, sample_size
 from ferrule.ops.kmeans.assign.centroids import centroid_width
 from ferrule.ops.kmeans.assign.cpu import CpuPoints
@@ -11,9 +12,9 @@ from ferrule.ops.kmeans.assign.points import Points
 from ferrule.runtime import Array, Stream
 
 
-def points_for(stream: Stream, values: Array, metric: Metric, broken: Numbers) -> Points:
+def points_for(stream: Stream, values: Array, metric: Metric, unreadable: RowIds) -> Points:
     """Rounds `values`, which has at least one row."""
-    return (GpuPoints if on_gpu(stream) else CpuPoints)(stream, values, metric, broken)
+    return (GpuPoints if on_gpu(stream) else CpuPoints)(stream, values, metric, unreadable)
 
 
 def bytes_per_row(stream: Stream, width: int) -> int:

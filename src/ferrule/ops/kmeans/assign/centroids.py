@@ -1,30 +1,34 @@
 """Centroids on a device are float64, of unit length under cosine, and on a GPU padded with 0."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-from ferrule.ops.common.kernels import ceil_div, on_gpu, padded_width, team_blocks, team_kernel
-from ferrule.ops.common.metrics import Floats, Metric, widened
+from ferrule.ops.common.arrays import Floats, HostArray
+from ferrule.ops.common.kernels import (
+    ceil_div,
+    on_gpu,
+    padded_width,
+    subwarp_blocks,
+    subwarp_kernel,
+)
+from ferrule.ops.common.metrics import Metric, widened
 from ferrule.runtime import Array, Stream
-
-View = NDArray[Any]
 
 
 def centroid_width(stream: Stream, width: int) -> int:
     return padded_width(width) if on_gpu(stream) else width
 
 
-def centroids_from(stream: Stream, rows: Array | View, metric: Metric) -> Array:
+def centroids_from(stream: Stream, rows: Array | HostArray, metric: Metric) -> Array:
     """Usable rows of any type, as centroids."""
     if not on_gpu(stream):
         stored = stream.download(rows) if isinstance(rows, Array) else rows
         return stream.upload(widened(stored, metric)[0])
     values, (count, width) = rows if isinstance(rows, Array) else stream.upload(rows), rows.shape
     centroids = stream.empty((count, padded_width(width)), np.float64)
-    kernel = team_kernel("kmeans/assign/centroids.cu", "widen_centroids", values.dtype, width)
-    stream.launch(kernel, team_blocks(count, width), 256, metric, values, width, count, centroids)
+    kernel = subwarp_kernel("widen_centroids", values.dtype, width)
+    stream.launch(
+        kernel, subwarp_blocks(count, width), 256, metric, values, width, count, centroids
+    )
     return centroids
 
 
@@ -37,11 +41,11 @@ def download_centroids(stream: Stream, centroids: Array, width: int) -> Floats:
     return np.ascontiguousarray(stream.download(centroids)[:, :width])
 
 
-def count_empty(stream: Stream, labels: Array | View, clusters: int) -> int:
+def count_empty(stream: Stream, labels: Array | HostArray, clusters: int) -> int:
     """How many clusters no label names."""
     if isinstance(labels, Array) and on_gpu(stream):
         marks = stream.zeros((clusters,), np.uint8)
-        kernel = team_kernel("kmeans/assign/centroids.cu", "mark_occupied", np.dtype(np.float32), 1)
+        kernel = subwarp_kernel("mark_occupied", np.dtype(np.float32), 1)
         stream.launch(kernel, ceil_div(len(labels), 256), 256, labels, len(labels), marks)
         occupied = stream.download(marks)
     else:

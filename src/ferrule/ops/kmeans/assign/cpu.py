@@ -7,21 +7,17 @@ product is below |c|^2 / 2 - x . c plus the point's slack, by at most twice the 
 import math
 import threading
 from functools import reduce
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ferrule.ops.common.arrays import Floats, HostArray, RowIds
 from ferrule.ops.common.kernels import ceil_div, row_blocks, run_on_cpu
-from ferrule.ops.common.metrics import Floats, Metric, paired_distances, widened
+from ferrule.ops.common.metrics import Metric, paired_distances, widened
 from ferrule.ops.common.threads import for_each_block
-from ferrule.ops.exact import quantize as rounding
-from ferrule.ops.exact.batch import Numbers
+from ferrule.ops.exact import quantize
 from ferrule.ops.exact.quantize.cpu import relative_error
 from ferrule.ops.kmeans.assign.points import SUBTOTAL_ROWS, Extent, Points, subtotals
 from ferrule.runtime import Array
-
-View = NDArray[Any]
 
 # A point longer than this is compared with every centroid in float64. All other points are at
 # least three times as far from a centroid that is four times as long.
@@ -32,9 +28,9 @@ _PRODUCTS_PER_TASK = 1 << 34  # short enough that an interrupt is felt quickly
 _ELEMENTS_PER_TASK = 1 << 26
 
 
-def usable_rows(stored: View, metric: Metric) -> Floats:
+def usable_rows(stored: HostArray, metric: Metric) -> Floats:
     """`widened`, for rows that have been checked."""
-    return widened(stored, metric)[0] if metric is Metric.COSINE else stored.astype(np.float64)
+    return widened(stored, metric)[0] if metric.normalises else stored.astype(np.float64)
 
 
 def _extent_of(rows: Floats) -> Extent:
@@ -45,7 +41,7 @@ def _extent_of(rows: Floats) -> Extent:
     return Extent(math.frexp(largest)[1], math.frexp(smallest)[1])
 
 
-def _encode(scaled: Floats, codes: View, far: float) -> Floats:
+def _encode(scaled: Floats, codes: HostArray, far: float) -> Floats:
     """Fills all but the last column. Returns the squared norms, or inf for vectors beyond `far`."""
     squares: Floats = np.einsum("ij,ij->i", scaled, scaled)
     codes[:, :-1] = scaled
@@ -55,8 +51,12 @@ def _encode(scaled: Floats, codes: View, far: float) -> Floats:
 
 
 def _decide(
-    stored: View, centroids: Floats, candidates: View, metric: Metric, abandoned: threading.Event
-) -> View:
+    stored: HostArray,
+    centroids: Floats,
+    candidates: HostArray,
+    metric: Metric,
+    abandoned: threading.Event,
+) -> HostArray:
     """Each row's nearest centroid among those that its line of `candidates` marks."""
     rows, clusters = np.divmod(np.flatnonzero(candidates), len(centroids))
     costs = np.full(candidates.shape, np.inf)
@@ -65,27 +65,29 @@ def _decide(
             break
         own = usable_rows(stored[rows[part]], metric)
         costs[rows[part], clusters[part]] = paired_distances(centroids[clusters[part]], own, metric)
-    nearest: View = costs.argmin(axis=1)
+    nearest: HostArray = costs.argmin(axis=1)
     return nearest
 
 
 class CpuPoints(Points):
-    def _round(self, broken: Numbers) -> None:
+    def _round(self, unreadable: RowIds) -> None:
         stream, count, width, metric = self.stream, self.count, self.width, self.metric
         read = np.ones(count, bool)
-        read[broken] = False
-        readable = np.flatnonzero(read).astype(np.int32) if 0 < len(broken) < count else None
-        frame = self._frame = rounding.widest_frame(stream, self.values, metric, readable)
+        read[unreadable] = False
+        readable = np.flatnonzero(read).astype(np.int32) if 0 < len(unreadable) < count else None
+        params = self._params = quantize.widest_params(stream, self.values, metric, readable)
         self._codes = stream.empty((count, width + 1), np.float32)
         self._slacks = stream.empty((count,), np.float64)  # negative for an invalid point
         extents = [Extent()]
 
-        def encode(values: View, centre: View, codes: View, slacks: View) -> None:
+        def encode(
+            values: HostArray, centre: HostArray, codes: HostArray, slacks: HostArray
+        ) -> None:
             def encode_block(block: slice) -> None:
                 rows, usable = widened(values[block], metric)
                 extents.append(_extent_of(rows))
                 rows -= centre
-                rows *= frame.scale
+                rows *= params.scale
                 squares = _encode(rows, codes[block], _FAR)
                 codes[block, -1] = 1
                 slack = relative_error(width) / 2 * squares + _UNDERFLOW
@@ -95,23 +97,25 @@ class CpuPoints(Points):
 
         for part in row_blocks(count, width, _ELEMENTS_PER_TASK):
             outputs = [self._codes[part], self._slacks[part]]
-            reads = [self.values[part], frame.centre]
+            reads = [self.values[part], params.centre]
             run_on_cpu(stream, encode, reads=reads, writes=outputs).wait()
         self.extent = reduce(Extent.merged, extents)
-        self.flawed = np.flatnonzero(read & (stream.download(self._slacks) < 0)).astype(np.int32)
+        self.invalid = np.flatnonzero(read & (stream.download(self._slacks) < 0)).astype(np.int32)
 
     def _encode_centroids(self, centroids: Array) -> tuple[Array, Array]:
-        width, scale = self.width, self._frame.scale
+        width, scale = self.width, self._params.scale
 
         @np.errstate(all="ignore")
-        def encode_centroids(centroids: View, centre: View, codes: View, slacks: View) -> None:
+        def encode_centroids(
+            centroids: HostArray, centre: HostArray, codes: HostArray, slacks: HostArray
+        ) -> None:
             squares = _encode((centre - centroids) * scale, codes, 4 * _FAR)
             slacks[:] = relative_error(width) * squares
             codes[:, -1] = np.where(np.isinf(squares), 3 * _FAR**2, squares / 2 - slacks)
 
         codes = self.stream.empty((len(centroids), width + 1), np.float32)
         slacks = self.stream.empty((len(centroids),), np.float64)
-        reads = [centroids, self._frame.centre]
+        reads = [centroids, self._params.centre]
         run_on_cpu(self.stream, encode_centroids, reads=reads, writes=[codes, slacks])
         return codes, slacks
 
@@ -122,8 +126,8 @@ class CpuPoints(Points):
         abandoned = threading.Event()
 
         def assign(
-            values: View, codes: View, slacks: View, centroids: View, centroid_codes: View,
-            centroid_slacks: View, labels: View,
+            values: HostArray, codes: HostArray, slacks: HostArray, centroids: HostArray, centroid_codes: HostArray,
+            centroid_slacks: HostArray, labels: HostArray,
         ) -> None:  # fmt: skip
             def assign_block(block: slice) -> None:
                 if abandoned.is_set():
@@ -156,7 +160,13 @@ class CpuPoints(Points):
     def measure(self, centroids: Array, labels: Array) -> tuple[Array, Array]:
         stream, metric = self.stream, self.metric
 
-        def measure(values: View, centroids: View, labels: View, costs: View, totals: View) -> None:
+        def measure(
+            values: HostArray,
+            centroids: HostArray,
+            labels: HostArray,
+            costs: HostArray,
+            totals: HostArray,
+        ) -> None:
             def measure_block(block: slice) -> None:
                 rows = usable_rows(values[block], metric)
                 costs[block] = paired_distances(centroids[labels[block]], rows, metric)

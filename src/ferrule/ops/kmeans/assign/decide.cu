@@ -63,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4)
 decide(int metric, const void* values, int width, const int* rows, int count,
        const double* lengths, const double* centroids, int clusters, const void* all_doubts,
        int span, int* labels) {
-  // Points for one team fill the lists from the front, and those for the block from the back.
+  // Points for one subwarp fill the lists from the front, and those for the block from the back.
   constexpr int ROOM = 2 * THREADS;
   __shared__ int points[ROOM], light, heavy;
   __shared__ Doubt doubts[ROOM][4];
@@ -92,12 +92,12 @@ decide(int metric, const void* values, int width, const int* rows, int count,
   int team = threadIdx.x / LANES;
   for (int at = team; at < light; at += TEAMS) {
     Choice best = best_of(costs, row_at(at), doubts[at], clusters, 0, 1);
-    if (team_lane() == 0) labels[points[at]] = best.cluster;
+    if (subwarp_lane() == 0) labels[points[at]] = best.cluster;
   }
   for (int at = ROOM - heavy; at < ROOM; ++at) {
     Choice best = best_of(costs, row_at(at), doubts[at], clusters, team, TEAMS);
     __syncthreads();
-    if (team_lane() == 0) choices[team] = best;
+    if (subwarp_lane() == 0) choices[team] = best;
     __syncthreads();
     if (threadIdx.x > 0) continue;
     for (int other = 1; other < TEAMS; ++other) best.consider(choices[other]);
@@ -135,7 +135,7 @@ measure_costs(int metric, const void* values, int width, int count, const double
   Costs costs{metric, values, width, lengths, centroids};
   for (int at = threadIdx.x / LANES; at < THREADS; at += TEAMS) {
     double cost = clusters[at] == INVALID ? 0 : costs(first + at, clusters[at]);
-    if (team_lane() == 0) own[at] = cost;
+    if (subwarp_lane() == 0) own[at] = cost;
   }
   __syncthreads();
   if (point < count) all_costs[point] = own[threadIdx.x];

@@ -22,23 +22,23 @@ __device__ inline float slack_of(const Terms& terms, double weight, int blocks) 
   return __double2float_ru(weight * products / 2 + square * 0x1p-20 + 0x1p-60);
 }
 
-// One block per tile. `findings` counts the flawed points, and keeps the high words of the largest
+// One block per tile. `findings` counts the invalid points, and keeps the high words of the largest
 // magnitude and, negated, of the smallest that is not zero.
 extern "C" __global__ void __launch_bounds__(256)
 encode_points(int metric, const void* values, int width, const int* rows, int count,
-              const u8* broken, const double* centre, double scale, int blocks, u8* codes,
+              const u8* unreadable, const double* centre, double scale, int blocks, u8* codes,
               void* point_terms, double* lengths, unsigned* findings) {
   __shared__ unsigned found[3];
   if (threadIdx.x < 3) found[threadIdx.x] = 0;
   __syncthreads();
-  unsigned flawed = 0, largest = 0, smallest = 0;
+  unsigned invalid = 0, largest = 0, smallest = 0;
   int end = min(count, int(blockIdx.x + 1) * TILE_QUERIES);
   for (int index = blockIdx.x * TILE_QUERIES + threadIdx.x / LANES; index < end;
        index += 256 / LANES) {
     i64 row = rows ? rows[index] : index;
     const Element* point = static_cast<const Element*>(values) + row * width;
-    double squared = metric == COSINE ? squared_length(point, width) : 0, stored_squares = 0;
-    Normaliser normalise(metric == COSINE, sqrt(squared));
+    double squared = normalises(metric) ? squared_length(point, width) : 0, stored_squares = 0;
+    Normaliser normalise(normalises(metric), sqrt(squared));
     Encoder encoder(codes, index, TILE_QUERIES, blocks, 1);
     unsigned high = 0, low = 0;
     for_each_quad(point, width, [&](int at, Quad<double> quad) {
@@ -51,10 +51,10 @@ encode_points(int metric, const void* values, int width, const int* rows, int co
       encoder.add(at, centred(normalise(quad), centre, at), scale);
     });
     Terms terms = encoder.finish();
-    bool read = !broken || !broken[row], usable = is_usable(metric, team_sum(stored_squares));
+    bool read = !unreadable || !unreadable[row], usable = is_valid(metric, subwarp_sum(stored_squares));
     if (read && usable) largest = max(largest, high), smallest = max(smallest, low);
-    if (team_lane() > 0) continue;
-    flawed += read && !usable;
+    if (subwarp_lane() > 0) continue;
+    invalid += read && !usable;
     float slack = slack_of(terms, USUAL_RATIO, blocks);
     static_cast<PointTerms*>(point_terms)[index] =
         !read || !usable    ? PointTerms{0, -1}
@@ -62,7 +62,7 @@ encode_points(int metric, const void* values, int width, const int* rows, int co
                             : PointTerms{0, infinity()};
     if (lengths) lengths[row] = sqrt(squared);
   }
-  block_add(&found[0], flawed);
+  block_add(&found[0], invalid);
   block_max(&found[1], largest);
   block_max(&found[2], smallest);
   __syncthreads();
@@ -70,11 +70,11 @@ encode_points(int metric, const void* values, int width, const int* rows, int co
   if (threadIdx.x == 1 || threadIdx.x == 2) atomicMax(&findings[threadIdx.x], found[threadIdx.x]);
 }
 
-// One team per place in the tiles. Places past the last cluster can never be nearest.
+// One subwarp per place in the tiles. Places past the last cluster can never be nearest.
 extern "C" __global__ void __launch_bounds__(128)
 encode_centroids(const double* centroids, int width, int clusters, const double* centre,
                  double scale, int blocks, u8* codes, float* biases, float* slacks) {
-  int cluster = team_index(), padded = padded_width(width);
+  int cluster = subwarp_index(), padded = padded_width(width);
   Encoder encoder(codes, cluster, TILE_ROWS, blocks, 1);
   float bias = infinity(), slack = 0;
   bool coded = cluster < clusters;
@@ -88,8 +88,8 @@ encode_centroids(const double* centroids, int width, int clusters, const double*
     bias = coded ? __fsub_rd(terms.bias, slack) : 3 * FAR * FAR;
   }
   if (!coded)
-    for (int at = 4 * team_lane(); at < padded; at += 4 * LANES) encoder.add(at, Quad<double>{}, 1);
-  if (team_lane() == 0) biases[bias_position(cluster)] = bias, slacks[cluster] = slack;
+    for (int at = 4 * subwarp_lane(); at < padded; at += 4 * LANES) encoder.add(at, Quad<double>{}, 1);
+  if (subwarp_lane() == 0) biases[bias_position(cluster)] = bias, slacks[cluster] = slack;
 }
 
 // One warp per cluster. A copy of a lower centroid is never nearest, and would leave every point

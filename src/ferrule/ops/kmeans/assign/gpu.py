@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ferrule.ops.common.arrays import RowIds
 from ferrule.ops.common.gather import gather_rows
-from ferrule.ops.common.kernels import ceil_div, team_blocks, team_kernel
-from ferrule.ops.common.metrics import Metric
-from ferrule.ops.exact import quantize as rounding
-from ferrule.ops.exact.batch import LINE_BYTES, TILE_QUERIES, TILE_ROWS, Numbers, code_bytes
+from ferrule.ops.common.kernels import GpuKernel, ceil_div, subwarp_blocks, subwarp_kernel
+from ferrule.ops.exact import quantize
+from ferrule.ops.exact.batch import LINE_BYTES, TILE_QUERIES, TILE_ROWS, code_bytes
 from ferrule.ops.exact.quantize.plan import sample_size
-from ferrule.ops.exact.scan.gpu import sweep_for
+from ferrule.ops.exact.scan.gpu import mainloop_for
 from ferrule.ops.kmeans.assign import partitions as districts
 from ferrule.ops.kmeans.assign.points import SUBTOTAL_ROWS, Extent, Points
-from ferrule.runtime import Array, Kernel
+from ferrule.runtime import Array
 
 # The usual norm of a code: float16 then has room for far longer points, and far shorter centroids.
 _USUAL_NORM = 8
@@ -42,41 +42,43 @@ def _exponent(high_word: int) -> int:
 class GpuPoints(Points):
     """Points lie in the order of their rows, as one district, until that proves too crowded."""
 
-    def _kernel(self, file: str, name: str) -> Kernel:
-        return team_kernel(f"kmeans/assign/{file}.cu", name, self.values.dtype, self.width, INT8=0)
+    def _kernel(self, name: str) -> GpuKernel:
+        return subwarp_kernel(name, self.values.dtype, self.width, INT8=0)
 
-    def _round(self, broken: Numbers) -> None:
+    def _round(self, unreadable: RowIds) -> None:
         stream, count, size = self.stream, self.count, code_bytes(self.width, "float16")
         readable, self._unread = None, None
-        if len(broken):
+        if len(unreadable):
             marks = np.zeros(count, np.uint8)
-            marks[broken] = 1
+            marks[unreadable] = 1
             self._unread = stream.upload(marks)
-            readable = np.flatnonzero(marks == 0).astype(np.int32) if len(broken) < count else None
-        self._blocks, self._sweep = size // LINE_BYTES, sweep_for(stream.device)
+            readable = (
+                np.flatnonzero(marks == 0).astype(np.int32) if len(unreadable) < count else None
+            )
+        self._blocks, self._mainloop = size // LINE_BYTES, mainloop_for(stream.device)
         self._codes = stream.empty((ceil_div(count, TILE_QUERIES) * TILE_QUERIES, size), np.uint8)
         self._terms = stream.empty((count, 2), np.float32)
         self._doubts = stream.empty((count, 4), np.uint64)
-        if self.metric is Metric.COSINE:
+        if self.metric.normalises:
             self.lengths = stream.empty((count,), np.float64)
         self._order: Array | None = None  # each position's row
         self._clusters_checked = 16
         findings = stream.zeros((3,), np.uint32)
         self._districts = [self._encode(slice(0, count), readable, findings)]
-        flawed, largest, smallest = stream.download(findings).tolist()
+        invalid, largest, smallest = stream.download(findings).tolist()
         self.extent = Extent()
         if largest:
             self.extent = Extent(_exponent(largest), _exponent((1 << 32) - smallest))
-        invalid = np.flatnonzero(stream.download(self._terms)[:, 1] < 0 if flawed else [])
-        self.flawed = np.setdiff1d(invalid, broken).astype(np.int32)
+        marked = np.flatnonzero(stream.download(self._terms)[:, 1] < 0 if invalid else [])
+        self.invalid = np.setdiff1d(marked, unreadable).astype(np.int32)
 
-    def _encode(self, span: slice, typical: Numbers | None, findings: Array) -> _District:
-        frame = rounding.widest_frame(self.stream, self.values, self.metric, typical)
+    def _encode(self, span: slice, typical: RowIds | None, findings: Array) -> _District:
+        params = quantize.widest_params(self.stream, self.values, self.metric, typical)
         codes, terms, doubts = self._codes[span.start :], self._terms[span], self._doubts[span]
-        district = _District(span, frame.centre, frame.scale * _USUAL_NORM, codes, terms, doubts)
+        district = _District(span, params.centre, params.scale * _USUAL_NORM, codes, terms, doubts)
         rows = None if self._order is None else self._order[span]
         self.stream.launch(
-            self._kernel("encode", "encode_points"), ceil_div(len(terms), TILE_QUERIES), 256,
+            self._kernel("encode_points"), ceil_div(len(terms), TILE_QUERIES), 256,
             self.metric, self.values, self.width, rows, len(terms), self._unread, district.centre,
             district.scale, self._blocks, codes, terms, self.lengths, findings,
         )  # fmt: skip
@@ -95,7 +97,7 @@ class GpuPoints(Points):
 
     def _sweep_districts(self, centroids: Array) -> Array:
         """Labels by position, with doubts left open."""
-        stream, sweep, clusters = self.stream, self._sweep, len(centroids)
+        stream, mainloop, clusters = self.stream, self._mainloop, len(centroids)
         tiles = ceil_div(clusters, TILE_ROWS)
         places = tiles * TILE_ROWS
         codes = stream.empty((places * self._blocks * LINE_BYTES,), np.uint8)
@@ -103,22 +105,22 @@ class GpuPoints(Points):
         labels = stream.empty((self.count,), np.int32)
         for own in self._districts:
             stream.launch(
-                self._kernel("encode", "encode_centroids"),
-                team_blocks(places, self.width, 128), 128,
+                self._kernel("encode_centroids"),
+                subwarp_blocks(places, self.width, 128), 128,
                 centroids, self.width, clusters, own.centre, own.scale, self._blocks, codes, biases,
                 slacks,
             )  # fmt: skip
             stream.launch(
-                self._kernel("encode", "hide_copies"), ceil_div(clusters, 4), 128,
+                self._kernel("hide_copies"), ceil_div(clusters, 4), 128,
                 centroids, self.width, clusters, slacks, biases,
             )  # fmt: skip
             stream.launch(
-                sweep.kernel("kmeans/assign/nearest.cu", "nearest", "float16"),
-                min(ceil_div(len(own.terms), TILE_QUERIES), sweep.blocks(stream.device)),
-                sweep.threads,
+                mainloop.kernel("nearest", "float16"),
+                min(ceil_div(len(own.terms), TILE_QUERIES), mainloop.blocks(stream.device)),
+                mainloop.threads,
                 own.codes, own.terms, len(own.terms), codes, biases, slacks, tiles, self._blocks,
                 labels[own.span], own.doubts,
-                shared=sweep.shared,
+                shared=mainloop.shared,
             )  # fmt: skip
         return labels
 
@@ -126,14 +128,14 @@ class GpuPoints(Points):
         stream, count = self.stream, self.count
         span = min(512, ceil_div(count, 8 * stream.device.limits.multiprocessors))
         stream.launch(
-            self._kernel("decide", "decide"), ceil_div(count, span), 256,
+            self._kernel("decide"), ceil_div(count, span), 256,
             self.metric, self.values, self.width, self._order, count, self.lengths, centroids,
             len(centroids), self._doubts, span, labels,
         )  # fmt: skip
         if self._order is None:
             return labels
         by_row = stream.empty((count,), np.int32)
-        kernel = self._kernel("decide", "restore_order")
+        kernel = self._kernel("restore_order")
         stream.launch(kernel, ceil_div(count, 256), 256, labels, self._order, count, by_row)
         return by_row
 
@@ -144,7 +146,7 @@ class GpuPoints(Points):
         self._clusters_checked = clusters
         samples, total = min(self.count, _CROWD_SAMPLES), self.stream.zeros((1,), np.uint64)
         self.stream.launch(
-            self._kernel("decide", "count_candidates"), ceil_div(samples, 256), 256,
+            self._kernel("count_candidates"), ceil_div(samples, 256), 256,
             labels, self._doubts, self.count, samples, clusters, total,
         )  # fmt: skip
         return bool(self.stream.download(total)[0] > _CROWDED * samples)
@@ -170,7 +172,7 @@ class GpuPoints(Points):
         stream, runs = self.stream, ceil_div(self.count, SUBTOTAL_ROWS)
         costs, totals = stream.empty((self.count,), np.float64), stream.empty((runs,), np.float64)
         stream.launch(
-            self._kernel("decide", "measure_costs"), runs, SUBTOTAL_ROWS,
+            self._kernel("measure_costs"), runs, SUBTOTAL_ROWS,
             self.metric, self.values, self.width, self.count, self.lengths, centroids, labels,
             costs, totals,
         )  # fmt: skip

@@ -187,16 +187,16 @@ class Labeller {
   }
 };
 
-extern "C" __global__ void SWEEP_BOUNDS
+extern "C" __global__ void MAINLOOP_BOUNDS
 nearest(const u8* point_codes, const void* point_terms, int points, const u8* centroid_codes,
         const float4* biases, const float* slacks, int tiles, int blocks, int* labels,
         void* doubts) {
   int groups = tiles * (TILE_ROWS / GROUP), group_bits = (1 << (32 - __clz(groups - 1))) - 1;
   int point_tiles = (points + TILE_QUERIES - 1) / TILE_QUERIES;
-  Sweep sweep{point_codes, centroid_codes, blocks, point_tiles, 1, 0, 1, 0, tiles};
+  Mainloop mainloop{point_codes, centroid_codes, blocks, point_tiles, 1, 0, 1, 0, tiles};
   Labelling job{static_cast<const PointTerms*>(point_terms), biases, slacks, labels,
                 static_cast<Doubt*>(doubts), points, groups, group_bits};
   Turn::open();
-  run_sweep<Labeller>(sweep, job);
+  run_mainloop<Labeller>(mainloop, job);
   Turn::close();
 }

@@ -8,13 +8,13 @@ import itertools
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.ops.common.metrics import Floats
-from ferrule.ops.exact.batch import TILE_QUERIES, Numbers
+from ferrule.ops.common.arrays import Floats, RowIds
+from ferrule.ops.exact.batch import TILE_QUERIES
 
 MOST_DISTRICTS = 64
 
 
-def choose_anchors(centroids: Floats) -> Numbers:
+def choose_anchors(centroids: Floats) -> RowIds:
     """A few centroids, each the farthest from those before, that leave most others close to one."""
     anchors, reaches, gaps = [0], [], np.full(len(centroids), np.inf)
     for _ in range(min(MOST_DISTRICTS, len(centroids) // 4)):
@@ -26,7 +26,7 @@ def choose_anchors(centroids: Floats) -> Numbers:
     return np.array(anchors[:enough], np.int32)
 
 
-def arrange(nearest: NDArray[np.int32]) -> tuple[Numbers, list[slice]]:
+def arrange(nearest: NDArray[np.int32]) -> tuple[RowIds, list[slice]]:
     """The rows in the order of their `nearest` anchor, and that order cut at the edges of tiles."""
     keys = nearest.astype(np.uint8)
     edges = (np.cumsum(np.bincount(keys)) + TILE_QUERIES // 2) // TILE_QUERIES * TILE_QUERIES

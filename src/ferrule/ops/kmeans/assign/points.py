@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ferrule.ops.common.arrays import Floats, RowIds
 from ferrule.ops.common.kernels import ceil_div
-from ferrule.ops.common.metrics import Floats, Metric
-from ferrule.ops.exact.batch import Numbers
+from ferrule.ops.common.metrics import Metric
 from ferrule.runtime import Array, Stream
 
 SUBTOTAL_ROWS = 256  # as in decide.cu
@@ -28,22 +28,22 @@ class Extent(NamedTuple):
 class Points(ABC):
     """A point's cost is its squared distance to its centroid, or under cosine 1 - cos.
 
-    Invalid points get the label -1 and cost nothing. They are the `broken` ones, which could not be
-    read, and the `flawed` ones, which are found here.
+    Invalid points get the label -1 and cost nothing. They are the `unreadable` ones, which could not be
+    read, and the `invalid` ones, which are found here.
     """
 
-    flawed: Numbers
+    invalid: RowIds
     extent: Extent
     lengths: Array | None = None  # under cosine on a GPU
 
-    def __init__(self, stream: Stream, values: Array, metric: Metric, broken: Numbers) -> None:
+    def __init__(self, stream: Stream, values: Array, metric: Metric, unreadable: RowIds) -> None:
         self.stream, self.values = stream, values
-        self.metric = Metric.COSINE if metric is Metric.COSINE else Metric.SQEUCLIDEAN
+        self.metric = Metric.COSINE if metric.normalises else Metric.SQEUCLIDEAN
         self.count, self.width = values.shape
-        self._round(broken)
+        self._round(unreadable)
 
     @abstractmethod
-    def _round(self, broken: Numbers) -> None: ...
+    def _round(self, unreadable: RowIds) -> None: ...
 
     def is_quick(self, clusters: int) -> bool:
         """Whether `assign` only queues work, so short that the host's own delays matter."""

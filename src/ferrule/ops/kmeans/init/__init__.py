@@ -4,18 +4,17 @@ A row of the pool stands for `weight` rows, and its mass is that times its cost.
 a few trials by mass, and takes the one that removes the most.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ferrule.ops.common.arrays import Floats, HostArray
 from ferrule.ops.common.gather import gather_rows
-from ferrule.ops.common.kernels import on_gpu, team_kernel
-from ferrule.ops.common.metrics import Floats, Metric, widened
-from ferrule.ops.common.validate import vet
+from ferrule.ops.common.kernels import on_gpu, subwarp_kernel
+from ferrule.ops.common.metrics import Metric, widened
+from ferrule.ops.common.validate import validate
 from ferrule.runtime import Array, Stream
-
-View = NDArray[Any]
 
 LARGEST_POOL = 2048  # as in seeding.cu
 MOST_TRIALS = 16
@@ -24,7 +23,7 @@ _MOST_CLUSTERS_ON_HOST = 256
 
 
 class Pool(NamedTuple):
-    values: Array | View
+    values: Array | HostArray
     costs: Floats  # all positive
     weights: Floats
     least_mass: float  # with no more than this left, the pool no longer represents the rows
@@ -39,28 +38,28 @@ def bytes_for(stream: Stream, clusters: int, row_bytes: int) -> int:
     return size if runs_on_device(stream, clusters) else 0
 
 
-def choose(stream: Stream, pool: Pool, metric: Metric, draws: NDArray[np.float32]) -> View:
+def choose(stream: Stream, pool: Pool, metric: Metric, draws: NDArray[np.float32]) -> HostArray:
     """The stored values of the next centres: at least one, at most one per line of `draws`."""
     # Float32 masses are enough once the largest is near 1. Far smaller ones wait for a later pool.
     scale = 1 / max(float(pool.costs.max()), 1e-300)
     masses = (pool.costs * scale * pool.weights).astype(np.float32)
     weights, least = pool.weights.astype(np.float32), pool.least_mass * scale
-    scale *= 0.5 if metric is Metric.COSINE else 1
+    scale *= 0.5 if metric.normalises else 1
     if not isinstance(values := pool.values, Array):
         costs = _host_costs(values, metric, scale)
         return values[_choose_on_host(costs, masses, weights, draws, least)]
 
     count, width = values.shape
     costs_there = stream.empty((LARGEST_POOL, LARGEST_POOL), np.float32)
-    lengths = vet(stream, values, metric)[0] if metric is Metric.COSINE else None
+    lengths = validate(stream, values, metric)[0] if metric.normalises else None
     stream.launch(
-        team_kernel("kmeans/init/plus_plus.cu", "pool_costs", values.dtype, 1),
+        subwarp_kernel("pool_costs", values.dtype, 1),
         (LARGEST_POOL // 64, -(-count // 64)), 256,
         values, width, count, lengths, scale, costs_there,
     )  # fmt: skip
     padding, picks = (0, LARGEST_POOL - count), stream.upload(np.full(len(draws), -1, np.int32))
     stream.launch(
-        team_kernel("kmeans/init/plus_plus.cu", "choose_centres", values.dtype, 1), 1, LARGEST_POOL // 4,
+        subwarp_kernel("choose_centres", values.dtype, 1), 1, LARGEST_POOL // 4,
         costs_there, stream.upload(np.pad(masses, padding)),
         stream.upload(np.pad(weights, padding, constant_values=1)), stream.upload(draws),
         draws.shape[1], len(draws), least, picks,
@@ -70,7 +69,7 @@ def choose(stream: Stream, pool: Pool, metric: Metric, draws: NDArray[np.float32
 
 
 @np.errstate(all="ignore")
-def _host_costs(stored: View, metric: Metric, scale: float) -> NDArray[np.float32]:
+def _host_costs(stored: HostArray, metric: Metric, scale: float) -> NDArray[np.float32]:
     rows, _ = widened(stored, metric)
     sample = rows[:: max(1, len(rows) // 32)]
     rows -= np.partition(sample, len(sample) // 2, axis=0)[len(sample) // 2]
@@ -85,7 +84,7 @@ def _host_costs(stored: View, metric: Metric, scale: float) -> NDArray[np.float3
 
 @np.errstate(all="ignore")
 def _choose_on_host(
-    costs: View, masses: View, weights: View, draws: View, least: float
+    costs: HostArray, masses: HostArray, weights: HostArray, draws: HostArray, least: float
 ) -> list[int]:
     picks: list[int] = []
     for line in draws:

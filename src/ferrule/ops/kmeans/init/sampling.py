@@ -3,35 +3,32 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ferrule.ops.common.arrays import Floats, HostArray
 from ferrule.ops.common.gather import gather_rows
-from ferrule.ops.common.kernels import ceil_div, on_gpu, team_kernel
-from ferrule.ops.common.metrics import Floats
+from ferrule.ops.common.kernels import ceil_div, on_gpu, subwarp_kernel
 from ferrule.ops.top_k import Selection
 from ferrule.runtime import Array, Stream
-
-View = NDArray[Any]
 
 _MOST_ON_DEVICE = 2560  # so many are selected in the shared memory of any card
 _SHIFTS = 1 << 12
 
 
-def values_at(stream: Stream, values: Array | View, places: View) -> View:
+def values_at(stream: Stream, values: Array | HostArray, places: HostArray) -> HostArray:
     if not isinstance(values, Array):
         return values[places]
     chosen = gather_rows(stream, values.reshape(len(values), 1), places.astype(np.int32))
     return stream.download(chosen)[:, 0]
 
 
-def largest(stream: Stream, values: Array | Floats, count: int, above: float = 0) -> View:
+def largest(stream: Stream, values: Array | Floats, count: int, above: float = 0) -> HostArray:
     """The places of the `count` largest values `above` a bar: largest first, then lowest place."""
     count = min(count, len(values))
     if isinstance(values, Array) and on_gpu(stream) and count <= _MOST_ON_DEVICE:
         best, found = stream.empty((1, count), np.int64), stream.empty((1, count), np.float64)
         selection = Selection(stream, 1, len(values), values.dtype, count, largest=True)
         selection.run(values.reshape(1, len(values)), None, best, found)
-        chosen: View = stream.download(best)[stream.download(found) > above]
+        chosen: HostArray = stream.download(best)[stream.download(found) > above]
         return chosen
     own = stream.download(values) if isinstance(values, Array) else values
     sample = own[:: max(1, len(own) // (16 * count + 1024))]
@@ -65,12 +62,12 @@ class Lottery:
             self._luck, self._least = stream.upload(self._luck), stream.upload(costs)
         found = stream.empty((rows,), np.float64)
         stream.launch(
-            team_kernel("kmeans/init/plus_plus.cu", "prioritise", np.dtype(np.float32), 1),
+            subwarp_kernel("prioritise", np.dtype(np.float32), 1),
             ceil_div(rows, 256), 256, costs, self._luck, shift, rows, self._least, found,
         )  # fmt: skip
         return found
 
-    def draw(self, costs: Array | Floats, size: int) -> tuple[View, Floats, float]:
+    def draw(self, costs: Array | Floats, size: int) -> tuple[HostArray, Floats, float]:
         """Up to `size` rows in order, their least costs, and the best priority that missed out.
 
         A row with a cost below that priority stands for as many rows as their ratio says.

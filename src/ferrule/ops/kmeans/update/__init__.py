@@ -4,22 +4,21 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ferrule.ops.common.arrays import Floats
+from ferrule.ops.common.arrays import HostArray as HostArray
 from ferrule.ops.common.kernels import (
     ELEMENTS_PER_TASK,
     ceil_div,
     on_gpu,
     row_blocks,
     run_on_cpu,
-    team_kernel,
+    subwarp_kernel,
 )
-from ferrule.ops.common.metrics import Floats, Metric
+from ferrule.ops.common.metrics import Metric
 from ferrule.ops.kmeans.update import cpu
 from ferrule.ops.kmeans.update.grid import Grid
 from ferrule.runtime import Array, Stream
-
-View = NDArray[Any]
 
 
 class Report(NamedTuple):
@@ -74,7 +73,7 @@ class Sums:
             return
         span = min(256, ceil_div(count, 8 * stream.device.limits.multiprocessors))
         stream.launch(
-            team_kernel("kmeans/update/update.cu", "move_points", values.dtype, 1), ceil_div(count, span), 256,
+            subwarp_kernel("move_points", values.dtype, 1), ceil_div(count, span), 256,
             values, width, count, lengths, before, after, len(self.sizes) - 1, grid.scale,
             grid.radix, grid.limbs, span, self.digits, self.sizes,
         )  # fmt: skip
@@ -91,7 +90,7 @@ class Sums:
 
         if on_gpu(stream):
             stream.launch(
-                team_kernel("kmeans/update/update.cu", "find_means", means.dtype, 1),
+                subwarp_kernel("find_means", means.dtype, 1),
                 ceil_div(clusters, 4), 128,
                 metric, self.digits, self.sizes, clusters, width, grid.scale, grid.radix,
                 grid.limbs, anchor, centroids, means, report,

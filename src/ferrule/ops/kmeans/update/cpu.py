@@ -1,24 +1,27 @@
 """The NumPy twins of sums.cu."""
 
 import threading
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ferrule.ops.common.arrays import Floats, HostArray
 from ferrule.ops.common.kernels import row_blocks
-from ferrule.ops.common.metrics import SMALLEST_SQUARE, Floats, Metric
+from ferrule.ops.common.metrics import SMALLEST_SQUARE, Metric
 from ferrule.ops.common.threads import for_each_block
 from ferrule.ops.kmeans.assign.cpu import usable_rows
 from ferrule.ops.kmeans.update.grid import Grid
-
-View = NDArray[Any]
 
 _ROUNDER = np.float64(1.5 * 2.0**52)  # adding it rounds to an integer, left in the low bits
 
 
 def _add(
-    grid: Grid, metric: Metric, values: View, rows: View, labels: View, sign: int, sums: View
+    grid: Grid,
+    metric: Metric,
+    values: HostArray,
+    rows: HostArray,
+    labels: HostArray,
+    sign: int,
+    sums: HostArray,
 ) -> None:
     # NumPy sorts 16-bit keys in linear time.
     keys = labels[rows].astype(np.min_scalar_type(sums.shape[1]))
@@ -45,8 +48,8 @@ def _add(
 
 
 def move(
-    grid: Grid, metric: Metric, values: View, before: View | None, after: View, sums: View,
-    sizes: View,
+    grid: Grid, metric: Metric, values: HostArray, before: HostArray | None, after: HostArray, sums: HostArray,
+    sizes: HostArray,
 ) -> None:  # fmt: skip
     rows = np.flatnonzero(after != (-1 if before is None else before))
     for labels, sign in ((after, 1), (before, -1)):
@@ -63,7 +66,7 @@ def _halves(values: Floats) -> tuple[Floats, Floats]:
     return high, values - high
 
 
-def _quotients(grid: Grid, sums: View, sizes: Floats) -> Floats:
+def _quotients(grid: Grid, sums: HostArray, sizes: Floats) -> Floats:
     high, low = np.zeros(sums.shape[1:]), np.zeros(sums.shape[1:])
     for index, limb in enumerate(sums):
         for digits in (limb & ~0x7FF, limb & 0x7FF):
@@ -81,8 +84,8 @@ def _quotients(grid: Grid, sums: View, sizes: Floats) -> Floats:
 
 @np.errstate(all="ignore")
 def find_means(
-    grid: Grid, metric: Metric, sums: View, anchor: View, centroids: View, sizes: View,
-    means: View, report: View,
+    grid: Grid, metric: Metric, sums: HostArray, anchor: HostArray, centroids: HostArray, sizes: HostArray,
+    means: HostArray, report: HostArray,
 ) -> None:  # fmt: skip
     lines = report[:-1].reshape(4, -1)
     lines[0], report[-1], sizes[-1] = sizes[:-1], sizes[-1], 0
@@ -91,7 +94,7 @@ def find_means(
         for line, offsets in enumerate((own, own - anchor, own - centroids[block]), 1):
             lines[line, block] = np.add.reduce(offsets * offsets, axis=1)
         keeps = lines[0, block] == 0
-        if metric is Metric.COSINE:
+        if metric.normalises:
             keeps |= lines[1, block] < SMALLEST_SQUARE
             own /= np.sqrt(lines[1, block, None])
         means[block] = np.where(keeps[:, None], centroids[block], own)

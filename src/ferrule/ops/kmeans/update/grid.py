@@ -28,7 +28,7 @@ class Grid(NamedTuple):
     @classmethod
     def covering(cls, extent: Extent, rows: int, dtype: np.dtype[Any], metric: Metric) -> Self:
         bits = min(50, 62 - rows.bit_length())
-        if metric is Metric.COSINE:
+        if metric.normalises:
             return cls(1, bits, 2)
         top = max(extent.highest, -960)
         last = 0 if dtype.kind in "iu" else extent.lowest - _FLOAT_BITS[dtype.itemsize]

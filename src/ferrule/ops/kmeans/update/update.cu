@@ -107,8 +107,8 @@ find_means(int metric, const i64* sums, i64* sizes, int clusters, int width, dou
   squared = warp_reduce(squared, add);
   to_anchor = warp_reduce(to_anchor, add);
   to_centroid = warp_reduce(to_centroid, add);
-  bool keeps = size == 0 || !is_usable(metric, squared);
-  if (keeps || metric == COSINE)
+  bool keeps = size == 0 || !is_valid(metric, squared);
+  if (keeps || normalises(metric))
     for (int column = lane; column < padded; column += 32)
       own[column] = keeps ? centroid[column] : own[column] / sqrt(squared);
   if (lane > 0) return;

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ferrule.ops.common.arrays import Floats
 from ferrule.ops.common.kernels import ceil_div, gpu_kernel, on_gpu
-from ferrule.ops.common.metrics import Floats
 from ferrule.runtime import Array, Stream
 
 
@@ -34,7 +34,7 @@ class Polynomials:
             self._uploaded = stream.upload(self.matrix)
         rows, width = block.shape
         current, previous = stream.upload(block), stream.zeros(block.shape, np.float64)
-        kernel = gpu_kernel("pca/chebyshev/chebyshev.cu", "recur")
+        kernel = gpu_kernel("recur")
         for step in range(degree):
             stream.launch(
                 kernel, (ceil_div(rows, 8), ceil_div(width, 32)), 256,

@@ -5,8 +5,8 @@ A piece is centred on its own mean, so neither an offset nor a drift through the
 
 import numpy as np
 
+from ferrule.ops.common.arrays import Floats
 from ferrule.ops.common.kernels import on_gpu
-from ferrule.ops.common.metrics import Floats
 from ferrule.ops.pca.covariance import cpu, gpu, plan
 from ferrule.ops.pca.covariance.piece import Piece, Summary
 from ferrule.runtime import Array, Stream

@@ -1,20 +1,19 @@
 """The moments of a piece of rows, with float64 BLAS."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ferrule.ops.common.arrays import Floats, HostArray
 from ferrule.ops.common.kernels import row_blocks, run_on_cpu
-from ferrule.ops.common.metrics import Floats
 from ferrule.ops.pca.covariance.piece import Piece, Summary
 from ferrule.runtime import Array, Stream
 
-View = NDArray[Any]
 
-
-def _blocks(values: View, usable: NDArray[np.bool_] | None, elements: int) -> Iterator[View]:
+def _blocks(
+    values: HostArray, usable: NDArray[np.bool_] | None, elements: int
+) -> Iterator[HostArray]:
     for rows in row_blocks(len(values), values.shape[1], elements):
         block = values[rows] if usable is None else values[rows][usable[rows]]
         if len(block):
@@ -22,7 +21,7 @@ def _blocks(values: View, usable: NDArray[np.bool_] | None, elements: int) -> It
 
 
 def column_totals(stream: Stream, piece: Piece) -> Floats:
-    def summarise(values: View, totals: View) -> None:
+    def summarise(values: HostArray, totals: HostArray) -> None:
         totals[:] = [[0], [np.inf], [-np.inf]]
         with np.errstate(all="ignore"):
             for stored in _blocks(values, piece.usable, 1 << 16):
@@ -40,7 +39,7 @@ def column_totals(stream: Stream, piece: Piece) -> Floats:
 def add_scatter(
     stream: Stream, scatter: Array, piece: Piece, summary: Summary, shift: Floats
 ) -> None:
-    def add_scatter(values: View, scatter: View) -> None:
+    def add_scatter(values: HostArray, scatter: HostArray) -> None:
         with np.errstate(all="ignore"):
             scatter += np.outer(shift, shift)
             for stored in _blocks(values, piece.usable, max(1 << 20, 2048 * len(scatter))):

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.ops.common.kernels import ceil_div, team_kernel
-from ferrule.ops.common.metrics import Floats
+from ferrule.ops.common.arrays import Floats
+from ferrule.ops.common.kernels import GpuKernel, ceil_div, subwarp_kernel
 from ferrule.ops.pca.covariance import plan
 from ferrule.ops.pca.covariance.piece import Piece, Summary
-from ferrule.runtime import Array, Kernel, Stream
+from ferrule.runtime import Array, Stream
 
 _PEAK_EXPONENT = 15  # scaled values stay below 2^15, within float16
 
@@ -19,9 +19,9 @@ def _real(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.float32 if dtype.itemsize <= 2 or dtype == np.float32 else np.float64)
 
 
-def kernel_for(file: str, name: str, dtype: np.dtype[Any]) -> Kernel:
+def kernel_for(name: str, dtype: np.dtype[Any]) -> GpuKernel:
     needs_double = int(_real(dtype) == np.float64)
-    return team_kernel(f"pca/covariance/{file}", name, dtype, 1, NEEDS_DOUBLE=needs_double)
+    return subwarp_kernel(name, dtype, 1, NEEDS_DOUBLE=needs_double)
 
 
 def _bits(stream: Stream, usable: NDArray[np.bool_] | None) -> Array | None:
@@ -36,10 +36,10 @@ def column_totals(stream: Stream, piece: Piece) -> Floats:
     shares = plan.summary_shares(rows, width, stream.device.limits.multiprocessors)
     parts, totals = (stream.empty((count, width), np.float64) for count in (3 * shares, 3))
     stream.launch(
-        kernel_for("summary.cu", "summarise_shares", dtype), (ceil_div(width, 128), shares), 128,
+        kernel_for("summarise_shares", dtype), (ceil_div(width, 128), shares), 128,
         piece.values, rows, width, _bits(stream, piece.usable), parts,
     )  # fmt: skip
-    kernel = kernel_for("summary.cu", "join_shares", dtype)
+    kernel = kernel_for("join_shares", dtype)
     stream.launch(kernel, ceil_div(3 * width, 4), 128, parts, shares, width, totals)
     return stream.download(totals)
 
@@ -63,11 +63,11 @@ def add_scatter(
     tiles = stream.zeros((shares, count, plan.TILE, plan.TILE), np.float64)
     frame = stream.upload(_frame(piece, summary, shift))
     stream.launch(
-        kernel_for("scatter.cu", "multiply_columns", dtype), (count, shares), plan.THREADS,
+        kernel_for("multiply_columns", dtype), (count, shares), plan.THREADS,
         piece.values, rows, width, _bits(stream, piece.usable), frame, tiles,
         shared=plan.SHARED_BYTES,
     )  # fmt: skip
     stream.launch(
-        kernel_for("scatter.cu", "gather_tiles", dtype), (width, ceil_div(width, plan.TILE)),
+        kernel_for("gather_tiles", dtype), (width, ceil_div(width, plan.TILE)),
         plan.TILE, tiles, shares, width, frame, scatter,
     )  # fmt: skip

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.ops.common.metrics import Floats
+from ferrule.ops.common.arrays import Floats
 from ferrule.runtime import Array
 
 

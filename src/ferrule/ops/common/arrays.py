@@ -1,0 +1,12 @@
+"""Names for the NumPy arrays that operations and algorithms hand to each other."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+HostArray = NDArray[Any]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+RowIds = NDArray[np.int32]  # rows within one array on a device
+RowNumbers = NDArray[np.int64]  # rows within a whole source

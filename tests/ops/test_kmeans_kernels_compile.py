@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ferrule.ops.common.kernels import subwarp_kernel
-from ferrule.ops.exact.scan.gpu import MAINLOOPS
+from ferrule.ops.common.mainloop import MAINLOOPS
 from tests.ops.compiling import report_of
 
 

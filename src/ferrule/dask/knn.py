@@ -19,8 +19,8 @@ from ferrule.dask.folder import drafted
 from ferrule.dask.shards import Shard, joined_ids
 from ferrule.dask.worker import Placement, ShardFeed, working
 from ferrule.ops.common.arrays import Floats, RowNumbers
+from ferrule.ops.common.best import Best
 from ferrule.ops.common.metrics import Metric, parse_metric
-from ferrule.ops.exact.merge_topk import Best
 from ferrule.tables import open_writer
 
 

@@ -11,9 +11,10 @@ from ferrule.core.context import CallContext
 from ferrule.core.loader import NONE, Chunk, ChunkLoader
 from ferrule.ops.common.arrays import Mask, RowIds
 from ferrule.ops.common.kernels import ceil_div
+from ferrule.ops.common.mainloop import TILE_ROWS
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.exact import quantize, scan
-from ferrule.ops.exact.batch import TILE_ROWS, OwnRows, QuantizedRows
+from ferrule.ops.exact.batch import OwnRows, QuantizedRows
 from ferrule.ops.exact.scan import plan
 
 

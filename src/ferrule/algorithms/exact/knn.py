@@ -13,9 +13,10 @@ from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
 from ferrule.core.results import Ids, Neighbors
 from ferrule.ops.common.arrays import Mask
+from ferrule.ops.common.best import Best
 from ferrule.ops.common.metrics import Metric, parse_metric
 from ferrule.ops.exact.batch import QuantizedRows
-from ferrule.ops.exact.merge_topk import Best
+from ferrule.ops.exact.merge_topk import TopKSink
 from ferrule.runtime import Stream
 
 
@@ -66,7 +67,7 @@ def iter_knn(
         with closing(join.groups()) as groups:
             for group in groups:
                 best = Best.cleared(call.stream, kind, len(group.values), k)
-                join.search(group, group.chosen(None), best)
+                join.search(group, group.chosen(None), TopKSink(best))
                 found = call.stream.download(best.rows), call.stream.download(best.distances)
                 del best
                 yield Neighbors(*found, kind, ids, group.first)
@@ -107,10 +108,11 @@ def nearest(
             size = len(group.values)
             span = slice(group.first, group.first + size)
             if result:
-                join.search(group, group.chosen(None), result if size == count else result[span])
+                sink = TopKSink(result if size == count else result[span])
+                join.search(group, group.chosen(None), sink)
                 continue
             best = Best.cleared(stream, metric, size, found)
-            join.search(group, group.chosen(None), best)
+            join.search(group, group.chosen(None), TopKSink(best))
             for target, source in ((indices, best.rows), (distances, best.distances)):
                 if found == k:
                     stream.copy(target[span], source)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ferrule.ops.exact.batch import TILE_ROWS
+from ferrule.ops.common.mainloop import TILE_ROWS
 
 # A scan entry names its rows in 24 bits of chunks of eight.
 MOST_ROWS_AT_ONCE = 1 << 27

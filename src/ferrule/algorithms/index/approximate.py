@@ -20,9 +20,9 @@ from ferrule.core.loader import Chunk, ChunkLoader
 from ferrule.core.results import Ids, Neighbors, Tuning
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import Mask
+from ferrule.ops.common.best import Best
 from ferrule.ops.common.gather import gather_rows
-from ferrule.ops.common.validate import has_padding, validate
-from ferrule.ops.exact.merge_topk import Best
+from ferrule.ops.common.validate import validate
 from ferrule.runtime import Array, Stream
 from ferrule.tables.matrices import ResidentSource
 
@@ -190,7 +190,7 @@ class ApproximateIndex(Index[Structure]):
                 request = Request(group.values, due, effort, allowed, own, pinned)
                 best = self._find(call, rows, structure, request)
                 call.report("Searching", stop, count)
-                if may_stay and not len(group.unreadable) and not has_padding(stream, best.rows):
+                if may_stay and not len(group.unreadable) and not best.has_padding(stream):
                     return best.rows, best.distances
                 fetch = Array.read if best.pinned else stream.download
                 answers.append((fetch(best.rows), fetch(best.distances)))

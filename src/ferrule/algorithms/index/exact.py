@@ -15,9 +15,10 @@ from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
 from ferrule.core.results import Ids, Neighbors
 from ferrule.ops.common.kernels import ceil_div
+from ferrule.ops.common.mainloop import TILE_ROWS
 from ferrule.ops.common.metrics import parse_metric
 from ferrule.ops.exact import quantize, scan, small_batch
-from ferrule.ops.exact.batch import TILE_ROWS, QuantizedRows
+from ferrule.ops.exact.batch import QuantizedRows
 from ferrule.ops.exact.scan.plan import bytes_for
 from ferrule.runtime import Stream
 

@@ -8,12 +8,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ferrule.ops.common.arrays import RowIds
+from ferrule.ops.common.mainloop import LINE_BYTES, TILE_ROWS
 from ferrule.ops.common.metrics import Metric
 from ferrule.runtime import Array, Stream
-
-TILE_ROWS = 256
-TILE_QUERIES = 128
-LINE_BYTES = 128
 
 Precision = Literal["int8", "float16", "float32"]
 

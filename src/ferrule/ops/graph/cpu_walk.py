@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ferrule.ops.common.arrays import Floats, HostArray
+from ferrule.ops.common.best import Best
 from ferrule.ops.common.kernels import ceil_div, row_blocks, run_on_cpu
 from ferrule.ops.common.metrics import paired_distances, widened
 from ferrule.ops.exact.batch import QuantParams
-from ferrule.ops.exact.merge_topk import Best
 from ferrule.ops.graph import plan
 from ferrule.ops.graph.codes import rounded
 from ferrule.ops.graph.parts import Graph, Members, Rows

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ferrule.ops.common.best import Best
 from ferrule.ops.common.kernels import ceil_div, gpu_kernel, on_gpu, subwarp_blocks, subwarp_kernel
-from ferrule.ops.exact.merge_topk import Best
 from ferrule.ops.graph import cpu_walk, plan
 from ferrule.ops.graph.parts import Graph, Rows
 from ferrule.runtime import Array, Stream

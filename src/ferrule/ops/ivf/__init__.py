@@ -4,8 +4,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from ferrule.ops.common.best import Best
 from ferrule.ops.common.kernels import on_gpu
-from ferrule.ops.exact.merge_topk import Best
 from ferrule.ops.ivf import cpu, gpu
 from ferrule.ops.ivf.lists import Lists
 from ferrule.runtime import Array, Stream

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ferrule.ops.common.arrays import HostArray
+from ferrule.ops.common.best import Best
 from ferrule.ops.common.kernels import row_blocks, run_on_cpu
 from ferrule.ops.common.metrics import Metric, widened
 from ferrule.ops.common.threads import for_each_block
-from ferrule.ops.exact.merge_topk import Best
 from ferrule.ops.ivf import plan
 from ferrule.ops.ivf.encode import Decoder
 from ferrule.ops.ivf.lists import Lists

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ferrule.ops.common.best import Best
 from ferrule.ops.common.gather import gather_rows
 from ferrule.ops.common.kernels import ceil_div, gpu_kernel, padded_width, subwarp_kernel
-from ferrule.ops.exact.merge_topk import Best
 from ferrule.ops.ivf import plan
 from ferrule.ops.ivf.lists import Codes, Lists
 from ferrule.runtime import Array, Device, Stream

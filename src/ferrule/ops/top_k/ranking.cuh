@@ -2,7 +2,7 @@
 //
 // BITS is the unsigned type as wide as a score. INFINITY_BITS is 0 for integers.
 #pragma once
-#include "tally.cuh"
+#include "reduce.cuh"
 
 using Bits = BITS;
 #if WIDE

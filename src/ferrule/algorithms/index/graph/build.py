@@ -10,10 +10,11 @@ from ferrule.algorithms.index.rows import StoredRows
 from ferrule.core.context import CallContext
 from ferrule.ops.common import identical
 from ferrule.ops.common.arrays import RowIds
+from ferrule.ops.common.best import Best
 from ferrule.ops.common.kernels import row_blocks
 from ferrule.ops.exact import quantize
 from ferrule.ops.exact.batch import QuantParams
-from ferrule.ops.exact.merge_topk import Best
+from ferrule.ops.exact.merge_topk import TopKSink
 from ferrule.ops.graph import cpu_near, link, plan
 from ferrule.ops.graph.codes import round_nodes
 from ferrule.ops.graph.parts import Graph, Members, Rows
@@ -68,7 +69,7 @@ def _exact_neighbours(
                 slots = group.chosen(mask)
                 if slots is not None and len(slots):
                     best = Best.cleared(stream, rows.metric, len(group.values), k)
-                    join.search(group, slots, best)
+                    join.search(group, slots, TopKSink(best))
                     link.note_near(stream, best.rows, slots, nodes, near[done : done + len(slots)])
                     done += len(slots)
                     del best

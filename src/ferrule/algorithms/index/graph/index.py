@@ -17,8 +17,8 @@ from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
 from ferrule.core.results import Neighbors
 from ferrule.errors import InputError
+from ferrule.ops.common.best import Best
 from ferrule.ops.common.metrics import parse_metric
-from ferrule.ops.exact.merge_topk import Best
 from ferrule.ops.graph import plan
 from ferrule.ops.graph.parts import Graph, Rows
 from ferrule.ops.graph.walk import walk, widest_useful_beam

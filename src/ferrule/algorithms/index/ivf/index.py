@@ -17,8 +17,8 @@ from ferrule.core.progress import Progress
 from ferrule.core.results import Neighbors
 from ferrule.errors import InputError
 from ferrule.ops import ivf
+from ferrule.ops.common.best import Best
 from ferrule.ops.common.metrics import parse_metric
-from ferrule.ops.exact.merge_topk import Best
 from ferrule.ops.ivf import plan
 from ferrule.ops.ivf.lists import Lists
 from ferrule.runtime import Stream

@@ -4,8 +4,6 @@ import numpy as np
 
 from ferrule.ops.common.arrays import HostArray, RowIds
 from ferrule.ops.common.kernels import (
-    ceil_div,
-    gpu_kernel,
     on_gpu,
     row_blocks,
     run_on_cpu,
@@ -35,16 +33,3 @@ def validate(stream: Stream, values: Array, metric: Metric) -> tuple[Array | Non
     unusable = np.flatnonzero(stream.download(lengths) < 0 if stream.download(invalid)[0] else [])
     needed = metric.normalises and on_gpu(stream)
     return lengths if needed else None, unusable.astype(np.int32)
-
-
-def has_padding(stream: Stream, rows: Array) -> bool:
-    """Whether any line of a queries x k matrix of row numbers ends in -1. Blocks."""
-    count, k = rows.shape
-    if rows.size <= 4096 or not on_gpu(stream):
-        return bool(stream.download(rows)[:, -1].min() < 0)
-    kernel, found = (
-        gpu_kernel("find_padding"),
-        stream.device.pinned((1,), np.int32),
-    )
-    stream.launch(kernel, ceil_div(count, 256), 256, rows, count, k, found)
-    return bool(found.read()[0])

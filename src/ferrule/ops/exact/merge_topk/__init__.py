@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ferrule.ops.common.arrays import HostArray
-from ferrule.ops.common.kernels import ceil_div, gpu_kernel, on_gpu, run_on_cpu
-from ferrule.ops.common.metrics import Metric
+from ferrule.ops.common.best import Best
+from ferrule.ops.common.kernels import gpu_kernel, on_gpu, run_on_cpu
 from ferrule.ops.exact.batch import PAIRS, Pairs, QuantizedQueries
 from ferrule.ops.exact.merge_topk import plan
 from ferrule.ops.exact.quantize.cpu import limits_for
@@ -14,48 +14,18 @@ from ferrule.runtime import Array, Stream
 
 
 @dataclass(frozen=True, slots=True)
-class Best:
-    """Two matrices of queries x k. Places not yet filled hold row -1 and the worst distance."""
+class TopKSink:
+    """Merges refined pairs into `best`."""
 
-    metric: Metric
-    rows: Array
-    distances: Array
-    pinned: bool = False
-
-    BYTES = 16
-
-    @classmethod
-    def unwritten(
-        cls, stream: Stream, metric: Metric, queries: int, k: int, pinned: bool
-    ) -> "Best":
-        """For a kernel that fills every place. A `pinned` answer needs no download."""
-        make = stream.device.pinned if pinned else stream.empty
-        return cls(metric, make((queries, k), np.int64), make((queries, k), np.float64), pinned)
-
-    @classmethod
-    def cleared(cls, stream: Stream, metric: Metric, queries: int, k: int) -> "Best":
-        rows, distances = (stream.empty((queries, k), dtype) for dtype in (np.int64, np.float64))
-
-        def clear(rows: HostArray, distances: HostArray) -> None:
-            rows[:], distances[:] = -1, metric.worst
-
-        if queries and on_gpu(stream):
-            kernel, size = gpu_kernel("clear"), queries * k
-            stream.launch(kernel, ceil_div(size, 256), 256, rows, distances, size, metric.worst)
-        elif queries:
-            run_on_cpu(stream, clear, writes=[rows, distances])
-        return cls(metric, rows, distances)
+    best: Best
 
     @property
     def k(self) -> int:
-        return self.rows.shape[1]
+        return self.best.rows.shape[1]
 
     @property
     def bar(self) -> Array:
-        return self.distances
-
-    def __getitem__(self, queries: slice) -> "Best":
-        return Best(self.metric, self.rows[queries], self.distances[queries], self.pinned)
+        return self.best.distances
 
     def merge(
         self, stream: Stream, queries: QuantizedQueries, pairs: Pairs, first_row: int
@@ -71,8 +41,8 @@ class Best:
         size = queries.count * plan.scratch_bytes(k)
         stream.launch(
             gpu_kernel("merge"), queries.count, plan.threads_for(k),
-            self.metric, pairs.spans, pairs.rows, pairs.distances, first_row, queries.slots,
-            self.rows, self.distances, k, queries.cost_lines, queries.limits,
+            self.best.metric, pairs.spans, pairs.rows, pairs.distances, first_row, queries.slots,
+            self.best.rows, self.best.distances, k, queries.cost_lines, queries.limits,
             stream.empty((size,), np.uint8) if size else None, plan.room_for(k), queries.tally,
             shared=plan.shared_bytes(k),
         )  # fmt: skip
@@ -80,7 +50,7 @@ class Best:
     def _merge_on_cpu(
         self, stream: Stream, queries: QuantizedQueries, pairs: Pairs, first_row: int
     ) -> None:
-        metric, k = self.metric, self.k
+        metric, k = self.best.metric, self.k
 
         def merge(
             pair_queries: HostArray, pair_rows: HostArray, distances: HostArray, slots: HostArray | None, lines: HostArray,
@@ -105,5 +75,5 @@ class Best:
             stream,
             merge,
             reads=[pairs.queries, pairs.rows, pairs.distances, queries.slots, queries.cost_lines],
-            writes=[self.rows, self.distances, queries.limits, queries.tally],
+            writes=[self.best.rows, self.best.distances, queries.limits, queries.tally],
         )

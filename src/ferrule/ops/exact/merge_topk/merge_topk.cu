@@ -1,7 +1,7 @@
 // Keeps each query's best k rows, in order, and the limit that follows from the k-th.
 #include "error_bound.cuh"
 #include "ranked.cuh"
-#include "tally.cuh"
+#include "counters.cuh"
 
 using Item = Ranked;
 #include "sort.cuh"
@@ -14,11 +14,6 @@ __device__ bool contains(const Ranked* sorted, int count, const Ranked& item) {
     else high = middle;
   }
   return low < count && sorted[low].row == item.row;
-}
-
-extern "C" __global__ void clear(i64* best_rows, double* best_distances, i64 size, double worst) {
-  i64 index = i64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (index < size) best_rows[index] = -1, best_distances[index] = worst;
 }
 
 // One block per query. It sorts `room` items at a time, in shared memory unless `scratch` is given.

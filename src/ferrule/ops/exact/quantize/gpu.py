@@ -10,17 +10,9 @@ from ferrule.ops.common.kernels import (
     subwarp_blocks,
     subwarp_kernel,
 )
+from ferrule.ops.common.mainloop import LINE_BYTES, TILE_QUERIES, TILE_ROWS
 from ferrule.ops.common.metrics import Metric
-from ferrule.ops.exact.batch import (
-    LINE_BYTES,
-    TILE_QUERIES,
-    TILE_ROWS,
-    QuantizedQueries,
-    QuantizedRows,
-    QuantParams,
-    Tally,
-    code_bytes,
-)
+from ferrule.ops.exact.batch import QuantizedQueries, QuantizedRows, QuantParams, Tally, code_bytes
 from ferrule.ops.exact.quantize import plan
 from ferrule.runtime import Array, Stream
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from ferrule.errors import InputError
 from ferrule.ops.common.kernels import padded_width
-from ferrule.ops.exact.batch import TILE_ROWS, Precision, code_bytes
+from ferrule.ops.common.mainloop import TILE_ROWS
+from ferrule.ops.exact.batch import Precision, code_bytes
 
 BUCKETS = 32 * 1024  # as in order.cu
 PROBES = 64

@@ -1,6 +1,7 @@
 // Writes the rounded copies of rows and queries that the scan multiplies, with their error terms.
 #include "quantize_query.cuh"
-#include "tally.cuh"
+#include "counters.cuh"
+#include "reduce.cuh"
 
 // One block per tile. None of the floats reduced here is negative, so their bits order as they do.
 extern "C" __global__ void __launch_bounds__(512, 2)

@@ -1,5 +1,5 @@
 // Checks the rows, and sorts them roughly by norm by counting. No answer depends on the order.
-#include "tally.cuh"
+#include "reduce.cuh"
 #include "subwarp.cuh"
 
 // 1,024 buckets to each doubling of the squared norm, which the frame has scaled to about 1.

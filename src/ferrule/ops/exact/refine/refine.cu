@@ -1,5 +1,5 @@
 // The exact value of the metric for a list of pairs, one subwarp per pair.
-#include "tally.cuh"
+#include "counters.cuh"
 #include "subwarp.cuh"
 
 extern "C" __global__ void __launch_bounds__(256, 4)

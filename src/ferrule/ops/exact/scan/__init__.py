@@ -1,10 +1,11 @@
 """Step two of a search: an inexact product that drops only rows which provably cannot matter."""
 
 from ferrule.ops.common.kernels import on_gpu, padded_width
+from ferrule.ops.common.mainloop import mainloop_for
 from ferrule.ops.exact.batch import Precision
 from ferrule.ops.exact.scan.candidates import Candidates
 from ferrule.ops.exact.scan.cpu import CpuCandidates
-from ferrule.ops.exact.scan.gpu import GpuCandidates, mainloop_for
+from ferrule.ops.exact.scan.gpu import GpuCandidates
 from ferrule.ops.exact.scan.plan import Shape
 from ferrule.runtime import Stream
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from ferrule.ops.common.arrays import HostArray
 from ferrule.ops.common.kernels import run_on_cpu
+from ferrule.ops.common.mainloop import TILE_ROWS
 from ferrule.ops.common.threads import for_each_block
-from ferrule.ops.exact.batch import DEFERRED, PAIRS, TILE_ROWS, UNFINISHED, OwnRows, Pairs
+from ferrule.ops.exact.batch import DEFERRED, PAIRS, UNFINISHED, OwnRows, Pairs
 from ferrule.ops.exact.quantize.cpu import ALWAYS
 from ferrule.ops.exact.scan.candidates import NO_CAP, Candidates
 from ferrule.ops.exact.scan.plan import Stage

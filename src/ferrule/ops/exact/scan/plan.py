@@ -4,7 +4,8 @@ import functools
 from typing import NamedTuple
 
 from ferrule.ops.common.kernels import ceil_div, padded_width
-from ferrule.ops.exact.batch import TILE_QUERIES, TILE_ROWS, Pairs, Precision, code_bytes
+from ferrule.ops.common.mainloop import TILE_QUERIES, TILE_ROWS
+from ferrule.ops.exact.batch import Pairs, Precision, code_bytes
 from ferrule.ops.exact.merge_topk.plan import scratch_bytes
 
 # In the worst case a tile adds this many entries to each of a split's four segments.

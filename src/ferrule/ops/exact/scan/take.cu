@@ -3,7 +3,8 @@
 // Rows are first tested again, with their own terms and the newest limit. Then either the most
 // promising entries are taken, to tighten the limit, or all of them.
 #include "entry.cuh"
-#include "tally.cuh"
+#include "counters.cuh"
+#include "reduce.cuh"
 
 constexpr unsigned DEAD = 0xffffffffu;
 constexpr unsigned KEPT_BITS = (1u << CHUNK) - 1;

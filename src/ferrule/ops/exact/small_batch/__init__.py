@@ -9,15 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ferrule.ops.common.kernels import on_gpu, subwarp_kernel
-from ferrule.ops.exact.batch import (
-    LINE_BYTES,
-    TILE_ROWS,
-    QuantizedQueries,
-    QuantizedRows,
-    code_bytes,
-)
+from ferrule.ops.common.mainloop import LINE_BYTES, TILE_ROWS, mainloop_for
+from ferrule.ops.exact.batch import QuantizedQueries, QuantizedRows, code_bytes
 from ferrule.ops.exact.quantize.gpu import allocate_queries, fill_queries
-from ferrule.ops.exact.scan.gpu import mainloop_for
 from ferrule.runtime import Array, Stream
 
 _MOST_QUERIES = 128

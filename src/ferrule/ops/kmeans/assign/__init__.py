@@ -2,8 +2,9 @@
 
 from ferrule.ops.common.arrays import RowIds
 from ferrule.ops.common.kernels import on_gpu, padded_width
+from ferrule.ops.common.mainloop import TILE_QUERIES, TILE_ROWS
 from ferrule.ops.common.metrics import Metric
-from ferrule.ops.exact.batch import TILE_QUERIES, TILE_ROWS, code_bytes
+from ferrule.ops.exact.batch import code_bytes
 from ferrule.ops.exact.quantize.plan import PROBES, sample_size
 from ferrule.ops.kmeans.assign.centroids import centroid_width
 from ferrule.ops.kmeans.assign.cpu import CpuPoints

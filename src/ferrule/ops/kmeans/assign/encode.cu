@@ -5,7 +5,7 @@
 // slack for the point and one for the centroid. So one huge centroid widens no other's margin.
 #include "quantizer.cuh"
 #include "layout.cuh"
-#include "tally.cuh"
+#include "reduce.cuh"
 
 // The split is sharpest for these ratios of a centroid's norm to a point's, and of error to norm.
 constexpr double USUAL_RATIO = 0.4;

@@ -7,10 +7,10 @@ import numpy as np
 from ferrule.ops.common.arrays import RowIds
 from ferrule.ops.common.gather import gather_rows
 from ferrule.ops.common.kernels import GpuKernel, ceil_div, subwarp_blocks, subwarp_kernel
+from ferrule.ops.common.mainloop import LINE_BYTES, TILE_QUERIES, TILE_ROWS, mainloop_for
 from ferrule.ops.exact import quantize
-from ferrule.ops.exact.batch import LINE_BYTES, TILE_QUERIES, TILE_ROWS, code_bytes
+from ferrule.ops.exact.batch import code_bytes
 from ferrule.ops.exact.quantize.plan import sample_size
-from ferrule.ops.exact.scan.gpu import mainloop_for
 from ferrule.ops.kmeans.assign import partitions as districts
 from ferrule.ops.kmeans.assign.points import SUBTOTAL_ROWS, Extent, Points
 from ferrule.runtime import Array

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ferrule.ops.common.arrays import Floats, RowIds
-from ferrule.ops.exact.batch import TILE_QUERIES
+from ferrule.ops.common.mainloop import TILE_QUERIES
 
 MOST_DISTRICTS = 64
 

@@ -1,5 +1,5 @@
 // Greedy k-means++ within a pool of rows. __init__.py has its NumPy twin and explains the terms.
-#include "tally.cuh"
+#include "reduce.cuh"
 #include "subwarp.cuh"
 
 constexpr int POOL = 2048;

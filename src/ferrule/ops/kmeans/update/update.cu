@@ -1,5 +1,5 @@
 // Exact sums of each cluster's points, and their means. grid.py describes the limbs.
-#include "tally.cuh"
+#include "reduce.cuh"
 #include "subwarp.cuh"
 
 constexpr int THREADS = 256;

@@ -1,6 +1,6 @@
 // Each column's sum, least and greatest value, added up in a fixed order.
 #include "columns.cuh"
-#include "tally.cuh"
+#include "reduce.cuh"
 
 // Block (x, y) takes 128 columns over share y of the rows. `parts` is shares x 3 x width.
 extern "C" __global__ void __launch_bounds__(128)

@@ -1,8 +1,6 @@
-// Counting: the counters that a batch of queries reports to the host, and sums across threads.
+// Sums, minima and maxima across a warp or a block.
 #pragma once
 #include "ptx_common.cuh"
-
-enum Tally { PAIRS, UNFINISHED, DEFERRED, INVALID_QUERIES };  // as in batch.py
 
 template <class T, class Combine>
 __device__ inline T warp_reduce(T value, Combine combine) {

@@ -22,11 +22,3 @@ def finite_number(value: Any, name: str) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
         raise InputError(f"{name} is {value!r}, but must be a finite number")
     return float(value)
-
-
-def size_text(size: int) -> str:
-    """A size that `memory=` accepts, rounded up so that it is enough."""
-    for unit, shift in (("GiB", 30), ("MiB", 20)):
-        if size >= 10 << shift:
-            return f"{-(-size >> shift)}{unit}"
-    return f"{-(-size >> 10)}KiB"

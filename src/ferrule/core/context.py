@@ -6,18 +6,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.core.arguments import size_text
-from ferrule.core.devices import choose_device, default_device
+from ferrule.core.devices import choose_device
 from ferrule.core.progress import Bars, Progress, Report, silent
-from ferrule.errors import InputError, OutOfMemoryError
 from ferrule.runtime import Array, Budget, Device, Stream, parse_bytes
 from ferrule.tables import Source, open_source
 
 DeviceSpec = str | Device
 Memory = int | str | None
-
-# Asking the driver what is free takes longer than a small search, which is simply tried.
-_SMALL_BYTES = 128 << 20
 
 
 class CallContext:
@@ -82,42 +77,9 @@ class CallContext:
         finally:
             self._close()
 
-    def available(self, wanted: int) -> int:
-        """The device memory that this call may plan with, if it could use `wanted` bytes."""
-        limits = [] if self.limit is None else [self.limit]
-        if (budget := self.stream.budget) is not None:
-            self.stream.synchronize()  # so that pending frees count as free
-            limits.append(budget.limit - budget.used)
-        if min([wanted, *limits]) > _SMALL_BYTES:
-            limits.append(self.device.free_memory() * 7 // 8)
-        return min(limits, default=wanted)
-
-    def too_little_memory(self, action: str, available: int, least: int) -> Exception:
-        """The refusal of a plan that needs `least` bytes."""
-        if available == self.limit:
-            rounded = size_text(available)
-            given = rounded if parse_bytes(rounded) == available else available
-            return InputError(
-                f"memory={given} is too little to {action}. "
-                f"The least that works is {size_text(least)}."
-            )
-        return OutOfMemoryError(
-            f"{size_text(max(available, 0))} is free on {self.device.name}, too little to "
-            f"{action}. Free some or raise the stream's budget: {size_text(least)} is needed."
-        )
-
     def deliver(self, values: NDArray[Any]) -> Any:
         """A result in the form the caller asked for: as it is, or on the caller's stream."""
         return values if self.blocking else self.stream.upload(values)
-
-
-def check_result_fits(size: int, what: str, way_out: str) -> None:
-    """Refuses a result of `size` bytes that host memory cannot hold."""
-    if size > _SMALL_BYTES and size > (free := default_device("cpu").free_memory()):
-        raise OutOfMemoryError(
-            f"{what} would take {size_text(size)}, but {size_text(free)} of host memory is free. "
-            f"{way_out}"
-        )
 
 
 def on_host(values: Array | NDArray[Any]) -> NDArray[Any]:

@@ -10,9 +10,10 @@ import numpy as np
 
 from ferrule.algorithms.exact.knn import nearest
 from ferrule.core.arguments import whole_number
-from ferrule.core.context import Memory, check_result_fits
+from ferrule.core.context import Memory
 from ferrule.core.progress import Progress
 from ferrule.core.results import Ids, Neighbors, SomeIds, ids_at
+from ferrule.core.sizing import check_result_fits
 from ferrule.dask.cluster import Client, Cluster
 from ferrule.dask.crossing import Crossing, Skipped
 from ferrule.dask.folder import drafted

@@ -9,8 +9,8 @@ import numpy as np
 
 from ferrule.algorithms.exact.join import Join
 from ferrule.algorithms.exact.within import PAIR_BYTES, Found, checked_radius, pairs_within
-from ferrule.core.context import check_result_fits
 from ferrule.core.results import Ids, Matches, SomeIds
+from ferrule.core.sizing import check_result_fits
 from ferrule.dask.cluster import Client, Cluster
 from ferrule.dask.crossing import Crossing, Skipped
 from ferrule.dask.shards import Shard, joined_ids

@@ -1,7 +1,6 @@
 """Run producers in threads, and hand out what they make in bounded memory."""
 
 import atexit
-import os
 import sys
 import threading
 import weakref
@@ -13,12 +12,6 @@ T = TypeVar("T")
 Producer = Callable[[], Iterable[T]]
 
 _alive: "weakref.WeakSet[_Lane[Any]]" = weakref.WeakSet()
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 class _Lane(Generic[T]):

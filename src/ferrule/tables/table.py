@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ferrule.driver.host import usable_cores
 from ferrule.errors import InputError
 from ferrule.tables.buffers import Flags, Values, from_numpy, is_list, plain, take
 from ferrule.tables.columns import find, matches
@@ -19,7 +20,7 @@ from ferrule.tables.layout import has_rows, lay_out
 from ferrule.tables.limits import BATCH_BYTES, READ_AHEAD
 from ferrule.tables.masks import boolean_mask, evaluate, is_expression, mentioned
 from ferrule.tables.parts import Part, Spill, common_type
-from ferrule.tables.prefetch import in_any_order, in_order, usable_cores
+from ferrule.tables.prefetch import in_any_order, in_order
 from ferrule.tables.source import Batch, Source
 from ferrule.tables.spec import Vectors
 from ferrule.tables.wording import quoted, reading

@@ -5,10 +5,10 @@ from contextlib import closing
 
 import numpy as np
 
-from ferrule.algorithms.exact.plan import Needs, divide
 from ferrule.algorithms.exact.search import TYPICAL_K, Search, Sink
 from ferrule.core.context import CallContext
 from ferrule.core.loader import NONE, Chunk, ChunkLoader
+from ferrule.core.sizing import Needs, divide
 from ferrule.ops.common.arrays import Mask, RowIds
 from ferrule.ops.common.kernels import ceil_div
 from ferrule.ops.common.mainloop import TILE_ROWS
@@ -49,12 +49,8 @@ class Join:
         if queries is data:
             self.own = OwnRows.DROP_OWN if k else OwnRows.DROP_UP_TO_OWN
         self._rounded, self._done = rounded, 0
-        needs = self._needs(answer)
-        available = self.call.available(needs.wanted)
-        if available < needs.least:
-            action = f"search {data.rows:,} rows of width {data.width}"
-            raise self.call.too_little_memory(action, available, needs.least)
-        self.division = divide(needs, available)
+        action = f"search {data.rows:,} rows of width {data.width}"
+        self.division = divide(self.call, self._needs(answer), action)
         self._chunks = ceil_div(data.rows, self.division.rows)
 
     def _needs(self, answer: int) -> Needs:

@@ -8,10 +8,11 @@ import numpy as np
 
 from ferrule.algorithms.exact.join import Join, open_loaders
 from ferrule.core.arguments import whole_number
-from ferrule.core.context import CallContext, DeviceSpec, Memory, check_result_fits
+from ferrule.core.context import CallContext, DeviceSpec, Memory
 from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
 from ferrule.core.results import Ids, Neighbors
+from ferrule.core.sizing import check_result_fits
 from ferrule.ops.common.arrays import Mask
 from ferrule.ops.common.best import Best
 from ferrule.ops.common.metrics import Metric, parse_metric

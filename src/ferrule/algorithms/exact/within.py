@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from ferrule.algorithms.exact.join import Join, open_loaders
 from ferrule.algorithms.exact.knn import ids_of
 from ferrule.core.arguments import finite_number
-from ferrule.core.context import CallContext, DeviceSpec, Memory, check_result_fits
+from ferrule.core.context import CallContext, DeviceSpec, Memory
 from ferrule.core.loader import Chunk
 from ferrule.core.progress import Progress
 from ferrule.core.results import Matches
+from ferrule.core.sizing import check_result_fits
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import Mask, RowIds, RowNumbers
 from ferrule.ops.common.metrics import Metric, parse_metric

@@ -15,9 +15,10 @@ from ferrule.algorithms.index.base import Index, Structure
 from ferrule.algorithms.index.recall_tuning import Answer
 from ferrule.algorithms.index.rows import StoredRows
 from ferrule.core.arguments import finite_number, whole_number
-from ferrule.core.context import CallContext, check_result_fits, on_host
+from ferrule.core.context import CallContext, on_host
 from ferrule.core.loader import Chunk, ChunkLoader
 from ferrule.core.results import Ids, Neighbors, Tuning
+from ferrule.core.sizing import check_result_fits, rows_that_fit
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import Mask
 from ferrule.ops.common.best import Best
@@ -171,11 +172,8 @@ class ApproximateIndex(Index[Structure]):
         call, stream, count, due = asked.call, asked.call.stream, asked.rows, min(k, chosen.passing)
         fixed = rows.count * chosen.given + self._fixed_bytes(structure, chosen.given) + (1 << 16)
         each = self._bytes_per_query(structure, due, effort) + 2 * asked.bytes_per_row
-        wanted = fixed + min(count * each, max(each, self._most_working_bytes))
-        available = min(call.available(wanted), wanted)
-        if available < fixed + each:
-            raise call.too_little_memory("search this index", available, fixed + each)
-        size = (available - fixed) // each
+        most = min(count, self._most_working_bytes // each)
+        size = rows_that_fit(call, fixed, each, most, "search this index")
         allowed = None
         if chosen.given and chosen.mask is not None:
             allowed = stream.upload(chosen.mask.view(np.uint8))

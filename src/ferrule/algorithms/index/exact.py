@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any, Self
 
 from ferrule.algorithms.exact.knn import nearest
-from ferrule.algorithms.exact.plan import MOST_ROWS_AT_ONCE
 from ferrule.algorithms.exact.search import TYPICAL_K
 from ferrule.algorithms.index.base import Index, Sections
 from ferrule.algorithms.index.rows import StoredRows, own_rows
@@ -14,6 +13,7 @@ from ferrule.core.context import CallContext, DeviceSpec, Memory
 from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
 from ferrule.core.results import Ids, Neighbors
+from ferrule.core.sizing import MOST_ROWS_AT_ONCE
 from ferrule.ops.common.kernels import ceil_div
 from ferrule.ops.common.mainloop import TILE_ROWS
 from ferrule.ops.common.metrics import parse_metric

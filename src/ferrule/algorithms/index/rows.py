@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from ferrule.core.context import CallContext
 from ferrule.core.loader import Chunk, ChunkLoader
+from ferrule.core.sizing import require_memory
 from ferrule.errors import InputError
 from ferrule.ops.common import identical
 from ferrule.ops.common.arrays import HostArray, Mask, RowIds
@@ -108,12 +109,9 @@ def packed_ids(ids: pa.ChunkedArray) -> pa.Buffer:
     return sink.getvalue()
 
 
-def require_memory(call: CallContext, loader: ChunkLoader, size: int, wanted: int = 0) -> int:
-    """The memory for an index that needs `size` bytes and could use `wanted`, or a refusal."""
-    if (available := call.available(max(size, wanted))) < size:
-        action = f"index {loader.rows:,} rows of width {loader.width} (knn streams them instead)"
-        raise call.too_little_memory(action, available, size)
-    return available
+def indexing(loader: ChunkLoader) -> str:
+    """What a refusal says that the memory is too little for."""
+    return f"index {loader.rows:,} rows of width {loader.width} (knn streams them instead)"
 
 
 def check_row_count(loader: ChunkLoader) -> None:
@@ -127,9 +125,8 @@ def check_row_count(loader: ChunkLoader) -> None:
 def own_rows(loader: ChunkLoader, metric: Metric, extra: int = 0) -> StoredRows:
     """Copies a feed's rows to its device, if they fit beside `extra` bytes, and vets them."""
     stream = loader.call.stream
-    require_memory(
-        loader.call, loader, loader.rows * (loader.width * loader.dtype.itemsize + 8) + extra
-    )
+    size = loader.rows * (loader.width * loader.dtype.itemsize + 8) + extra
+    require_memory(loader.call, size, indexing(loader))
     borrowed, chunk = loader.whole is not None, loader.load()
     if borrowed:
         chunk = Chunk(0, stream.empty(chunk.values.shape, loader.dtype))

@@ -3,6 +3,7 @@
 from ferrule.algorithms.kmeans.rows import FETCH_ROWS
 from ferrule.algorithms.kmeans.settings import Settings
 from ferrule.core.loader import ChunkLoader
+from ferrule.core.sizing import Allowance, fits
 from ferrule.ops.common.kernels import on_gpu
 from ferrule.ops.kmeans import assign as lloyd
 from ferrule.ops.kmeans import init as seeding
@@ -37,11 +38,11 @@ def fits_whole(loader: ChunkLoader, settings: Settings) -> bool:
     size += loader.rows * per_row
     if settings.plus_plus and on_gpu(loader.call.stream):
         size += Lottery.FIXED_BYTES + loader.rows * Lottery.BYTES_PER_ROW
-    return loader.rows <= MOST_POINTS and loader.call.available(size) >= size
+    return loader.rows <= MOST_POINTS and fits(loader.call, size)
 
 
 class Chunking:
-    """The size of a feed's chunks. Memory is looked at once, before any is held."""
+    """The size of a loader's chunks. Memory is looked at once, before any is held."""
 
     def __init__(self, loader: ChunkLoader, clusters: int, held: int = 0) -> None:
         self._loader, self._clusters, self._held = loader, clusters, held
@@ -49,7 +50,7 @@ class Chunking:
             loader.call.stream, loader.width
         )
         self._most = max(1, min(loader.rows, max(_FEWEST_ROWS, _LARGEST_CHUNK // self._per_row)))
-        self._available = loader.call.available(self._bytes(self._most, MOST_LIMBS))
+        self._allowance = Allowance(loader.call, self._bytes(self._most, MOST_LIMBS))
 
     def _bytes(self, rows: int, limbs: int) -> int:
         return _fixed_bytes(self._loader, self._clusters, limbs) + self._held + rows * self._per_row
@@ -57,8 +58,7 @@ class Chunking:
     def rows(self, limbs: int, worst: int | None = None) -> int:
         """Rows at a time beside sums of `limbs`. A refusal allows for `worst` limbs."""
         loader, fewest = self._loader, min(self._most, _FEWEST_ROWS)
-        if self._available < self._bytes(fewest, limbs):
-            action = f"cluster {loader.rows:,} rows of width {loader.width}"
-            least = self._bytes(fewest, worst or limbs)
-            raise loader.call.too_little_memory(action, self._available, least)
-        return min(self._most, (self._available - self._bytes(0, limbs)) // self._per_row)
+        action = f"cluster {loader.rows:,} rows of width {loader.width}"
+        advised = self._bytes(fewest, worst or limbs)
+        self._allowance.require(self._bytes(fewest, limbs), action, advised)
+        return self._allowance.rows(self._bytes(0, limbs), self._per_row, self._most)

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.core.context import check_result_fits
 from ferrule.core.loader import Chunk, ChunkLoader
-from ferrule.core.sizing import rows_at_a_time
+from ferrule.core.sizing import check_result_fits, rows_at_a_time
 from ferrule.ops.common.arrays import Floats
 from ferrule.ops.common.metrics import LARGEST_SQUARE
 from ferrule.ops.common.validate.mark import mark_unusable

@@ -11,6 +11,7 @@ import math
 import numpy as np
 
 from ferrule.core.context import CallContext
+from ferrule.core.sizing import fits
 from ferrule.ops.common.arrays import Floats
 from ferrule.ops.pca.chebyshev import Polynomials
 
@@ -31,7 +32,7 @@ def leading(matrix: Floats, count: int, call: CallContext | None = None) -> tupl
     width, size = len(matrix), count + max(16, count // 2)
     if largest and width >= max(256, 5 * size):
         needed = Polynomials.bytes_for(width, size)
-        stream = call.stream if call and call.available(needed) >= needed else None
+        stream = call.stream if call and fits(call, needed) else None
         if found := by_filtering(Polynomials(matrix, stream), count, size):
             return found
     values, vectors = np.linalg.eigh(matrix)

@@ -10,10 +10,10 @@ from ferrule.algorithms.pca.covariance import Moments, checked, gather_moments
 from ferrule.algorithms.pca.eigen import leading
 from ferrule.algorithms.pca.projection import Projection
 from ferrule.core.arguments import whole_number
-from ferrule.core.context import CallContext, DeviceSpec, Memory, check_result_fits, on_host
+from ferrule.core.context import CallContext, DeviceSpec, Memory, on_host
 from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
-from ferrule.core.sizing import rows_at_a_time
+from ferrule.core.sizing import check_result_fits, rows_at_a_time
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import Floats
 from ferrule.runtime import Stream

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ferrule.algorithms.index import recall_tuning as tuning
-from ferrule.algorithms.index.rows import StoredRows, own_rows, own_rows_on_host, require_memory
+from ferrule.algorithms.index.rows import StoredRows, indexing, own_rows, own_rows_on_host
 from ferrule.algorithms.kmeans import assign, train
 from ferrule.core.context import CallContext
-from ferrule.core.devices import default_device
 from ferrule.core.loader import ChunkLoader
+from ferrule.core.sizing import free_host_memory, rows_that_fit
 from ferrule.ops.common import identical
 from ferrule.ops.common.arrays import HostArray, RowIds
 from ferrule.ops.common.gather import gather_rows
@@ -48,19 +48,18 @@ def build(
     each = passing_bytes(call, loader.width)
     fixed = held_bytes(call, loader.rows, loader.width, most, parts)
     fixed += lloyd.fixed_bytes(call.stream, most, loader.width + 64) + (1 << 16)
-    least = fixed + each * min(loader.rows, max(4 * most, plan.ENTRIES))
-    wanted = fixed + min(each * loader.rows, _TRAINING_BYTES)
+    fixed += 0 if parts else loader.rows * (loader.width * loader.dtype.itemsize + 8)
+    fewest = min(loader.rows, max(4 * most, plan.ENTRIES))
+    useful = min(loader.rows, _TRAINING_BYTES // each)
+    at_once = rows_that_fit(call, fixed, each, useful, indexing(loader), fewest)
     if parts:
-        room = require_memory(call, loader, least, wanted)
-        at_once = max(1, min(room - fixed, _BATCH_BYTES) // each)
-        rows = own_rows_on_host(loader, metric, _host_matrix(loader), at_once)
+        step = max(1, min(at_once, _BATCH_BYTES // each))
+        rows = own_rows_on_host(loader, metric, _host_matrix(loader), step)
         members, next_twin = rows.usable(), None
     else:
-        raw = loader.rows * (loader.width * loader.dtype.itemsize + 8)
-        room = require_memory(call, loader, raw + least, raw + wanted) - raw
         rows = own_rows(loader, metric)
         members, next_twin = rows.distinct(call.stream)
-    builder = Builder(call, rows, max(1, (min(room, wanted) - fixed) // each))
+    builder = Builder(call, rows, at_once)
     lists = lists or plan.default_lists(len(members))
     return rows, builder.build(members, next_twin, lists, parts, np.random.default_rng(seed))
 
@@ -68,7 +67,7 @@ def build(
 def _host_matrix(loader: ChunkLoader) -> HostArray:
     """Room for the rows: in memory, or in an unnamed file if they would take most of it."""
     shape, size = (loader.rows, loader.width), loader.rows * loader.width * loader.dtype.itemsize
-    if size <= default_device("cpu").free_memory() * _SHARE_OF_HOST_MEMORY:
+    if size <= free_host_memory() * _SHARE_OF_HOST_MEMORY:
         return np.empty(shape, loader.dtype)
     with tempfile.TemporaryFile() as file:
         if hasattr(os, "posix_fallocate"):  # a full disk is then an error, not a crash

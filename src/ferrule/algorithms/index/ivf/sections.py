@@ -4,9 +4,10 @@ import numpy as np
 
 from ferrule.algorithms.index.base import Sections
 from ferrule.algorithms.index.ivf.build import Builder, held_bytes, passing_bytes
-from ferrule.algorithms.index.rows import StoredRows, require_memory
+from ferrule.algorithms.index.rows import StoredRows, indexing
 from ferrule.algorithms.index.storage.contents import Contents
 from ferrule.core.context import CallContext
+from ferrule.core.sizing import Allowance, require_memory
 from ferrule.ops.ivf import plan
 from ferrule.ops.ivf.lists import Book, Codes, Lists
 from ferrule.ops.ivf.space import LARGEST, LARGEST_EXPONENT, Space
@@ -52,7 +53,7 @@ def restore(call: CallContext, contents: Contents) -> tuple[StoredRows, Lists]:
         entries = contents.array("book", np.int8, (plan.ENTRIES, width))
         codes = contents.array("codes", np.uint8, (count, parts))
         terms = contents.array("terms", np.float32, (count, 2))
-        require_memory(call, rows.loader(call), held)
+        require_memory(call, held, indexing(rows.loader(call)))
         space = Space.of(stream, rows.metric, centre, exponent)
         book = Book(stream.upload(space.pad(entries)), parts)
         residuals = Codes(stream.upload(codes), stream.upload(terms))
@@ -60,8 +61,8 @@ def restore(call: CallContext, contents: Contents) -> tuple[StoredRows, Lists]:
         rows, book = contents.rows(call, held + each), None
         space = Space.of(stream, rows.metric, centre, exponent)
         held += rows.device_bytes if stream.budget is None else 0
-        at_once = (call.available(held + each * _ROWS_AT_ONCE) - held) // each
-        builder = Builder(call, rows, min(max(at_once, 1), _ROWS_AT_ONCE))
+        at_once = Allowance(call, held + each * _ROWS_AT_ONCE).rows(held, each, _ROWS_AT_ONCE)
+        builder = Builder(call, rows, at_once)
         residuals = builder.encode(space, centroids, starts, members, None)
     on_device = stream.upload(members)
     return rows, Lists.of(stream, space, centroids, starts, on_device, next_twin, residuals, book)

@@ -11,11 +11,12 @@ from numpy.typing import DTypeLike
 from ferrule.algorithms.index.rows import (
     MOST_APPROXIMATE_ROWS,
     StoredRows,
+    indexing,
     packed_ids,
-    require_memory,
 )
 from ferrule.algorithms.index.storage.file_format import IndexFile, Section, write_file
 from ferrule.core.context import CallContext
+from ferrule.core.sizing import require_memory
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import HostArray, RowIds
 from ferrule.ops.common.metrics import Metric
@@ -140,7 +141,7 @@ class Contents(IndexFile):
         """The rows on the work's device, if they fit beside `extra` bytes. A CPU uses the map."""
         saved = self.host_rows
         loader = saved.loader(call)
-        require_memory(call, loader, self.count * (loader.bytes_per_row + 8) + extra)
+        require_memory(call, self.count * (loader.bytes_per_row + 8) + extra, indexing(loader))
         # The feed's own lease on the map would end with this call.
         values = loader.load().values if loader.whole is None else call.stream.borrow(saved.values)
         lengths = None

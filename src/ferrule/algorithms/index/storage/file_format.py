@@ -18,6 +18,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ferrule.driver.host import usable_cores
 from ferrule.errors import InputError
 from ferrule.runtime.layout import element_type
 from ferrule.tables.wording import printable
@@ -160,7 +161,7 @@ class IndexFile:
         starts, expected = range(0, len(body), BLOCK_BYTES), self.table.get("checksums")
         if not isinstance(expected, list) or len(expected) != len(starts):
             raise self.damaged("it has the wrong number of checksums")
-        with ThreadPoolExecutor(min(16, os.cpu_count() or 1), "ferrule-verify") as threads:
+        with ThreadPoolExecutor(min(16, usable_cores()), "ferrule-verify") as threads:
             found = threads.map(lambda at: zlib.crc32(body[at : at + BLOCK_BYTES].data), starts)
             for start, checksum, wanted in zip(starts, found, expected, strict=True):
                 if checksum != wanted:

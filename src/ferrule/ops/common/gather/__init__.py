@@ -1,10 +1,10 @@
 """Copies chosen rows of a matrix into a new one on the device."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from ferrule.driver.host import usable_cores
 from ferrule.ops.common.arrays import HostArray, RowIds
 from ferrule.ops.common.kernels import ceil_div, gpu_kernel, on_gpu, run_on_cpu
 from ferrule.runtime import Array, Stream
@@ -23,7 +23,7 @@ def _fetch(stream: Stream, values: HostArray, rows: RowIds) -> Array:
     if len(rows) <= step:
         fetch(0)
         return chosen
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 12), "ferrule-fetch") as threads:
+    with ThreadPoolExecutor(min(usable_cores(), 12), "ferrule-fetch") as threads:
         list(threads.map(fetch, range(0, len(rows), step)))
     return chosen
 

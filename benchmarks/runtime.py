@@ -132,10 +132,10 @@ def launch(case: Case) -> None:
 def bare(ours, operands, record):
     """The floor: ferrule's driver calls, without its checks and bookkeeping."""
     stream, x, y, check = operands(ours)
-    scheduler, launcher = ours.device._scheduler, ours.device._load(ours.scale)
+    scheduler, launcher = ours.device._scheduler, ours.device._state.load(ours.scale)
     driver, handle = scheduler.driver, stream._timeline.handle
     geometry = launcher.geometry(1, THREADS, 0)
-    packed = launcher.bind(stream, (x, y, 2.0, THREADS))[2]
+    packed = launcher.bind((x, y, 2.0, THREADS))[2]
     events = [scheduler.call(driver.create_event, False) for _ in range(100)] * (len(CALLS) // 100)
 
     def run():

@@ -63,7 +63,7 @@ def simulated(simulator):
     device = Device(simulator)
     yield device
     simulator.heal()
-    device._resources.close_quietly()
+    device._state.close_quietly()
     simulator.check(leaks=False)
 
 

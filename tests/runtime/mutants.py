@@ -19,7 +19,7 @@ from _pytest.runner import runtestprotocol
 import ferrule.runtime
 
 FOLDER = Path(ferrule.runtime.__file__).parent
-WAITS = {"wait", "wait_event", "_join", "barrier", "before_read", "before_write"}
+WAITS = {"wait", "wait_all", "wait_event", "_join", "barrier", "before_read", "before_write"}
 WAITS |= {"synchronize_event", "synchronize_stream", "synchronize_context"}
 WAITS |= {"drain", "drain_all", "drain_after", "_drain_unrecorded", "note_read", "note_write"}
 RETAINS = ("outlives_device", "history.write", "history.reads[timeline]", "_watchers[id(mark)]")
@@ -49,7 +49,7 @@ def removals(node):
 
 
 def find_mutants():
-    for path in sorted(FOLDER.glob("*.py")):
+    for path in [*sorted(FOLDER.glob("*.py")), FOLDER / "interop/external.py"]:
         tree = ast.parse(path.read_text())
         for top in tree.body:
             for function in top.body if isinstance(top, ast.ClassDef) else [top]:

@@ -129,7 +129,7 @@ def test_a_transfer_keeps_no_array_while_its_helpers_are_busy_elsewhere(simulate
     monkeypatch.setattr(staging, "MAX_THREADS", 2)
     source = np.zeros(5 * 2**20, np.uint8)  # Two chunks.
     stream, finished = simulated.stream(Budget(source.nbytes)), threading.Event()
-    simulated._staging._helpers().submit(finished.wait, 60)
+    simulated._state.staging._helpers().submit(finished.wait, 60)
     try:
         stream.upload(source).close()
         with stream.empty(source.shape, source.dtype) as array:

@@ -89,7 +89,7 @@ def test_ptx_runs_and_equal_code_is_loaded_once(gpu, ptx):
     for value in (1, 2):
         stream.launch(Kernel.from_ptx(ptx, "fill", "int*, int, int"), 1, 8, x, value, 8)
     assert values(stream, x) == {2}
-    assert len(gpu._resources.functions) == 1
+    assert len(gpu._state.functions) == 1
 
 
 def test_ptx_errors_are_told_apart(gpu, ptx):

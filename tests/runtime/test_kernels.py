@@ -9,6 +9,7 @@ import pytest
 
 from ferrule import ClosedError, InputError, Kernel, UnavailableError
 from ferrule.runtime import Array
+from ferrule.runtime.array import allocation_of
 from ferrule.runtime.layout import strided
 from ferrule.testing import Latch
 from tests.runtime.kernels import FILL, SCALE, SOURCE, add, fill, full, values
@@ -53,7 +54,7 @@ FIRST_BYTE = Kernel(
 
 def view_of(array, strides=None, readonly=False):
     layout = strided(array.shape, array.dtype, strides)
-    return Array(array.device, array._open(), array._address, layout, readonly)
+    return Array(array.device, allocation_of(array), array._address, layout, readonly)
 
 
 def test_python_numbers_become_the_declared_type(stream):

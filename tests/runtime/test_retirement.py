@@ -67,7 +67,7 @@ def test_a_buffer_in_use_by_a_transfer_outlives_the_device(simulated, simulator)
 
 def test_a_streams_handles_are_destroyed_after_all_its_work(simulated, simulator):
     order, stream = [], simulated.stream()
-    stream._resource.cleanups.append(lambda: order.append("cleanup"))
+    stream._state.cleanups.append(lambda: order.append("cleanup"))
     simulator.foreign_work(stream, lambda: order.append("work"))
     del stream
     simulated.stream()

@@ -1,7 +1,5 @@
 """The structs of Arrow's C data, C stream and C device interfaces."""
 
-from __future__ import annotations
-
 import ctypes
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_void_p
 from typing import Any

@@ -1,7 +1,5 @@
 """A contiguous view as an Arrow device array."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 

@@ -1,7 +1,5 @@
 """Where the numbers of an Arrow column are: arithmetic on offsets, without reading any buffer."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import NamedTuple

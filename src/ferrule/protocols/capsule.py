@@ -1,7 +1,5 @@
 """The few CPython calls that open a capsule."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Callable
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """The CUDA array interface, versions 0 to 3."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """DLPack 1.x and its unversioned predecessor, after `dlpack.h` and the array API standard."""
 
-from __future__ import annotations
-
 import ctypes
 import struct
 from collections.abc import Callable

@@ -1,7 +1,6 @@
 """A strided view of memory, which is what every protocol comes down to."""
 
-from __future__ import annotations
-
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -56,25 +55,23 @@ class View(NamedTuple):
     @property
     def contiguous(self) -> bool:
         expected = row_major(self.shape, self.dtype.itemsize)
-        return (
-            self.strides == expected
-            or 0 in self.shape
-            or all(
-                n == 1 or a == b for n, a, b in zip(self.shape, self.strides, expected, strict=True)
-            )
-        )
+        if self.strides == expected or 0 in self.shape:
+            return True
+        axes = zip(self.shape, self.strides, expected, strict=True)
+        return all(length == 1 or given == packed for length, given, packed in axes)
 
-    def span(self) -> tuple[int, int]:
-        """The lowest address that the view touches, and the one past the highest."""
-        start = stop = self.pointer
-        for length, stride in zip(self.shape, self.strides, strict=True):
-            if length == 0:
-                return self.pointer, self.pointer
-            if stride < 0:
-                start += (length - 1) * stride
-            else:
-                stop += (length - 1) * stride
-        return start, stop + self.dtype.itemsize
+
+def byte_span(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
+    """The bytes touched, as offsets from the first element: lowest, and one past highest."""
+    low, high = 0, itemsize
+    for length, stride in zip(shape, strides, strict=True):
+        if length == 0:
+            return 0, 0
+        if stride < 0:
+            low += (length - 1) * stride
+        else:
+            high += (length - 1) * stride
+    return low, high
 
 
 def row_major(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
@@ -86,6 +83,7 @@ def row_major(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     return tuple(reversed(strides))
 
 
+@functools.cache
 def bfloat16() -> np.dtype[Any]:
     import ml_dtypes  # Slow to load, and seldom needed.
 
@@ -130,7 +128,8 @@ def checked_span(view: View) -> tuple[int, int]:
                 f"found the misaligned strides {strides}, expected multiples of {itemsize} bytes "
                 f"for {dtype}; copy the data to a new array"
             )
-    start, stop = view.span()
+    low, high = byte_span(shape, strides, itemsize)
+    start, stop = pointer + low, pointer + high
     if start <= 0 or stop >= 1 << 64:
         raise InputError(
             f"found shape {shape} with strides {strides} at {pointer:#x}, "

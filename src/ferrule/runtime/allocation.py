@@ -1,25 +1,18 @@
 """What arrays share: one piece of memory, its history, and its lifetime."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
-from typing import TYPE_CHECKING
-
 from ferrule.errors import ClosedError, OwnershipError
 from ferrule.runtime.hazards import History
-from ferrule.runtime.retirement import Resource
-
-if TYPE_CHECKING:
-    from ferrule.runtime.scheduler import Scheduler
+from ferrule.runtime.retirement import Resource, Retirement
+from ferrule.runtime.scheduler import Scheduler
 
 
 class Memory(Resource):
-    """A range of addresses and the work on it. This base class is the range of no bytes."""
+    """A range of addresses and the work on it. Empty arrays use this base class as it is."""
 
     pinned = False
     mapped = 0  # Open `map()` scopes.
     external_uses = 0  # Open `external` blocks that name it.
-    # Another library has had the address. Its kernels may outlast its reference.
+    # Another library was given the address, and may still have kernels queued after it lets go.
     exported = False
 
     def __init__(self, scheduler: Scheduler, address: int = 0, nbytes: int = 0) -> None:
@@ -28,31 +21,15 @@ class Memory(Resource):
         self.nbytes = nbytes
         self.history = History()
 
-    def retire(self) -> None:
-        self.scheduler.retirement.defer(self.history.before_write(), self.release)
-
-
-class ForeignMemory(Memory):
-    """Another library's memory. `release` is called once, after the last work on it."""
-
-    def __init__(
-        self, scheduler: Scheduler, address: int, nbytes: int, release: Callable[[], object]
-    ) -> None:
-        super().__init__(scheduler, address, nbytes)
-        self._release: Callable[[], object] | None = release
-        scheduler.retirement.live.add(self)
-
-    def release(self) -> None:
-        release, self._release = self._release, None
-        if release is not None:
-            release()
+    def retire(self, retirement: Retirement) -> None:
+        retirement.defer(self.history.before_write(), self.release)
 
 
 class Allocation:
     """A counted reference to `Memory`: when the last holder lets go, the memory is retired.
 
     `gate` is the scheduler that may queue work on it, or None while it is mapped or after its
-    lease was closed, so that one comparison covers every reason to refuse.
+    lease was closed. So a launch checks owner and state with one comparison; `admit` explains.
     """
 
     __slots__ = ("__weakref__", "gate", "history", "memory")
@@ -83,10 +60,6 @@ class Allocation:
                 "This array cannot be written while an Arrow export of it lives, because Arrow "
                 "memory never changes. Drop the consumer's array first, or write to a copy."
             )
-
-    def share_history(self, history: History) -> None:
-        """Under the lock. `history` must come after all that is in the present one."""
-        self.history = self.memory.history = history
 
     def __del__(self) -> None:
         memory = self.memory

@@ -1,4 +1,7 @@
-"""A typed view of device or pinned memory."""
+"""A typed view of device or pinned memory.
+
+The functions below the class are the rest of the runtime's way into an `Array`.
+"""
 
 from __future__ import annotations
 
@@ -13,12 +16,14 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from ferrule.driver.host import host_bytes
 from ferrule.errors import ClosedError, InputError
 from ferrule.runtime import pinned
+from ferrule.runtime.allocation import Allocation
+from ferrule.runtime.budget import budgets_are_locked
+from ferrule.runtime.event import Event
 from ferrule.runtime.layout import DType, Layout, dense, element_type, read_shape, strided
+from ferrule.runtime.scheduler import Scheduler
 
 if TYPE_CHECKING:
-    from ferrule.runtime.allocation import Allocation
     from ferrule.runtime.device import Device
-    from ferrule.runtime.event import Event
 
 
 class Array:
@@ -41,6 +46,7 @@ class Array:
         "_writable",
     )
 
+    _layout: Layout
     _readable: DType | Literal[False]
     _writable: DType | Literal[False]
     _lent: Allocation  # Set by a CUDA array interface export, and kept after closing.
@@ -57,7 +63,7 @@ class Array:
         self._allocation: Allocation | None = allocation
         self._address = address
         self._readonly = readonly
-        self._set_layout(layout)
+        set_layout(self, layout)
         self._closer: Callable[[], Event] | None = None  # Set on a lease.
 
     @property
@@ -104,7 +110,7 @@ class Array:
         return self.shape[0]
 
     def __getitem__(self, rows: slice) -> Array:
-        allocation, layout = self._open(), self._layout
+        allocation, layout = allocation_of(self), self._layout
         if not isinstance(rows, slice) or rows.step not in (None, 1) or not layout.shape:
             raise InputError(
                 f"Only a run of rows can be sliced, as in array[2:5]; {rows!r} of {layout} cannot."
@@ -117,14 +123,14 @@ class Array:
 
     def reshape(self, *shape: Any) -> Array:
         """The same memory under another shape. One length may be -1."""
-        allocation = self._open()
+        allocation = allocation_of(self)
         asked = lengths = read_shape(shape[0] if len(shape) == 1 else shape)
         if lengths.count(-1) == 1 and (rest := -math.prod(lengths)) > 0:
             lengths = tuple(self.size // rest if n == -1 else n for n in lengths)
         if math.prod(lengths) != self.size or any(n < 0 for n in lengths):
             raise InputError(f"{self._layout} has {self.size} elements, and cannot become {asked}.")
         if not self.contiguous:
-            self._refuse_strides("reshape")
+            refuse_strides(self, "reshape")
         layout = dense(lengths, self.dtype)
         return Array(self._device, allocation, self._address, layout, self._readonly)
 
@@ -132,14 +138,16 @@ class Array:
         """Give up this handle, without waiting. A lease returns the event that ends its use."""
         event = self._closer() if self._closer else None
         if self._allocation is not None:
-            retirement = self._allocation.memory.scheduler.retirement
+            scheduler = self._allocation.memory.scheduler
             self._readable = self._writable = False
             self._allocation = None
-            retirement.collect_if_safe()
+            # A finalizer may be calling this, in a thread that already holds either lock.
+            if not (scheduler.lock.locked() or budgets_are_locked()):
+                scheduler.retirement.collect(poll=False)
         return event
 
     def __enter__(self) -> Array:
-        self._open()
+        allocation_of(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -147,7 +155,7 @@ class Array:
 
     def read(self) -> NDArray[Any]:
         """An independent copy of a pinned array, taken after all earlier work on it."""
-        return pinned.host_access(self._open_pinned("read"), lambda: self._host_view().copy())
+        return pinned.host_access(self._open_pinned("read"), lambda: host_view(self).copy())
 
     def write(self, values: ArrayLike) -> None:
         """Fill a pinned array, after all earlier work on it. For a part, write to a slice."""
@@ -156,7 +164,7 @@ class Array:
         allocation.check_unfrozen()
         if self._readonly:
             raise InputError(f"write: {self._layout} is read-only.")
-        pinned.host_access(allocation, lambda: np.copyto(self._host_view(), source))
+        pinned.host_access(allocation, lambda: np.copyto(host_view(self), source))
 
     @contextmanager
     def map(self, dtype: DTypeLike | None = None) -> Iterator[NDArray[Any]]:
@@ -166,7 +174,7 @@ class Array:
         """
         allocation = self._open_pinned("map")
         frozen = allocation.history.is_frozen(self._address, self.nbytes)
-        view = self._host_view(allocation, writable=not (self._readonly or frozen))
+        view = host_view(self, allocation, writable=not (self._readonly or frozen))
         if dtype is not None:
             element = element_type(dtype)
             if self.nbytes % element.itemsize:
@@ -194,7 +202,9 @@ class Array:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        return dict(_exports().to_cuda_array(self))
+        # The consumer holds the Array and nothing else, so closing it must not free the memory.
+        self._lent, description = _exports().to_cuda_array(self)
+        return dict(description)
 
     def __arrow_c_device_array__(self, requested_schema: object = None, **options: object) -> Any:
         return _exports().to_arrow(self, options)
@@ -206,7 +216,7 @@ class Array:
         raise InputError("A ferrule.Array cannot be copied or pickled. Use stream.download(array).")
 
     def __repr__(self) -> str:
-        allocation, scheduler = self._allocation, self._device._scheduler
+        allocation, scheduler = self._allocation, self._device._state.scheduler
         if allocation is None or scheduler.refusal:
             state = ", broken" if scheduler.fault else ", closed"
         elif allocation.gate is None:
@@ -215,42 +225,14 @@ class Array:
             state = ", pinned" * allocation.memory.pinned + ", read-only" * self._readonly
         return f"<Array {self._layout} on {scheduler.label}{state}>"
 
-    def _set_layout(self, layout: Layout) -> None:
-        self._layout = layout
-        # The element type if a kernel may take this array as it is, else False: one test a launch.
-        self._readable = layout.dtype if layout.contiguous else False
-        self._writable = False if self._readonly else self._readable
-
-    def _open(self) -> Allocation:
-        allocation = self._allocation
-        if allocation is None or (allocation.gate is None and not allocation.memory.mapped):
-            raise ClosedError(f"{self!r} cannot be used. Close an array only after its last use.")
-        allocation.memory.scheduler.check()
-        return allocation
-
     def _open_pinned(self, operation: str) -> Allocation:
-        allocation = self._open()
+        allocation = allocation_of(self)
         if not allocation.memory.pinned:
             raise InputError(
                 f"{operation} needs an array from device.pinned(), not {self!r}. "
                 "Use stream.download or stream.copy."
             )
         return allocation
-
-    def _refuse_strides(self, operation: str) -> NoReturn:
-        raise InputError(
-            f"{operation} needs a contiguous array, but {self._layout} has strides "
-            f"{self.strides}. Make it contiguous before borrowing it, or use ferrule.pack."
-        )
-
-    def _host_view(self, owner: object = None, writable: bool = True) -> NDArray[Any]:
-        """NumPy's view of memory that the host can address. Nothing is waited for."""
-        layout = self._layout
-        low, high = (0, layout.nbytes) if layout.contiguous else layout.span()
-        raw = host_bytes(self._address + low, high - low, owner)
-        if not writable:
-            raw.flags.writeable = False
-        return np.ndarray(layout.shape, layout.dtype, raw, -low, layout.strides)
 
     def _convert(self, values: ArrayLike) -> NDArray[Any]:
         """Python numbers take this array's type. Typed data must have it already."""
@@ -269,7 +251,77 @@ class Array:
         return source.reshape(self.shape)
 
 
+def set_layout(array: Array, layout: Layout) -> None:
+    array._layout = layout
+    # The element type if a kernel may take the array, else False, so that a launch tests only this.
+    array._readable = layout.dtype if layout.contiguous else False
+    array._writable = False if array._readonly else array._readable
+
+
+def allocation_of(array: Array) -> Allocation:
+    """Refuses an array that is closed, or whose device is."""
+    allocation = array._allocation
+    if allocation is None or (allocation.gate is None and not allocation.memory.mapped):
+        raise ClosedError(f"{array!r} cannot be used. Close an array only after its last use.")
+    allocation.memory.scheduler.check()
+    return allocation
+
+
+def refuse_strides(array: Array, operation: str) -> NoReturn:
+    raise InputError(
+        f"{operation} needs a contiguous array, but {array._layout} has strides "
+        f"{array.strides}. Make it contiguous before borrowing it, or use ferrule.pack."
+    )
+
+
+def host_view(array: Array, owner: object = None, writable: bool = True) -> NDArray[Any]:
+    """NumPy's view of memory that the host can address. Nothing is waited for."""
+    layout = array._layout
+    low, high = (0, layout.nbytes) if layout.contiguous else layout.span()
+    raw = host_bytes(array._address + low, high - low, owner)
+    if not writable:
+        raw.flags.writeable = False
+    return np.ndarray(layout.shape, layout.dtype, raw, -low, layout.strides)
+
+
+def operand(scheduler: Scheduler, array: object, operation: str, write: bool = False) -> Allocation:
+    """The allocation behind an array that this device may read, or write."""
+    if not isinstance(array, Array):
+        raise InputError(
+            f"{operation} needs a ferrule.Array, not {type(array).__name__}. "
+            "Make one with stream.upload or stream.borrow."
+        )
+    allocation = allocation_of(array)
+    allocation.admit(scheduler)
+    if write and array._readonly:
+        raise InputError(
+            f"{operation} would write to {array._layout}, which is read-only. "
+            "Copy it into an array from stream.empty first."
+        )
+    return allocation
+
+
+def address_of(array: Array) -> int:
+    return array._address
+
+
+def layout_of(array: Array) -> Layout:
+    return array._layout
+
+
+def as_lease(array: Array, closer: Callable[[], Event]) -> Array:
+    """Make `array.close()` call `closer`, and return its event."""
+    array._closer = closer
+    return array
+
+
+def view_as(array: Array, layout: Layout, skip: int = 0) -> Array:
+    """Another view of the same allocation, from `skip` bytes after the first element. Unchecked."""
+    allocation = allocation_of(array)
+    return Array(array._device, allocation, array._address + skip, layout, array._readonly)
+
+
 def _exports() -> Any:
-    from ferrule.runtime.interop import exports  # It imports this module.
+    from ferrule.runtime.interop import exports  # A higher layer, which imports this module.
 
     return exports

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import weakref
 from collections import deque
@@ -10,12 +11,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from ferrule.errors import BudgetError
-from ferrule.runtime.hazards import unfinished
+from ferrule.runtime.event import Event, Timeline, timelines_of, unfinished, wait_all
+from ferrule.runtime.retirement import Retirement
 from ferrule.runtime.sizes import format_bytes, parse_bytes
 
 if TYPE_CHECKING:
-    from ferrule.runtime.event import Event
-    from ferrule.runtime.hazards import Timeline
     from ferrule.runtime.stream import Stream
 
 
@@ -76,15 +76,15 @@ class Budget:
 
     def _refresh(self) -> None:
         with self._lock:
-            schedulers = {account.timeline.scheduler for account in self._accounts}
-        for scheduler in schedulers:
-            scheduler.retirement.collect()
+            retirements = {account.retirement for account in self._accounts}
+        for retirement in retirements:
+            retirement.collect()
         self._poll()
 
     def _poll(self) -> None:
         with self._lock:
             events = unfinished(event for free in self._pending for event in free.events)
-        for timeline in {event._timeline for event in events}:
+        for timeline in timelines_of(events):
             with timeline.scheduler.lock:
                 if not timeline.scheduler.refusal:
                     timeline.scheduler.poll(timeline)
@@ -108,10 +108,12 @@ class Budget:
 class Account:
     """One stream's share of a budget."""
 
-    def __init__(self, budget: Budget, stream: Stream, timeline: Timeline) -> None:
+    def __init__(
+        self, budget: Budget, stream: Stream, timeline: Timeline, retirement: Retirement
+    ) -> None:
         self.budget = budget
         self.stream = weakref.ref(stream)
-        self.timeline = timeline
+        self.timeline, self.retirement = timeline, retirement
         self.used = 0
         self.peak = 0
         with budget._lock:
@@ -136,8 +138,7 @@ class Account:
                     "Close some arrays, or raise the limit."
                 )
             if oldest is not None:
-                for event in oldest.events:
-                    event.wait()
+                wait_all(oldest.events)
                 if barrier := oldest.barrier:
                     barrier()
 
@@ -161,12 +162,12 @@ class Account:
             self.credit(nbytes, [])
 
     def _try_charge(self, nbytes: int, reuse_only: bool = False) -> bool:
-        """With `reuse_only`, succeed only if unseen progress could not change the peak."""
+        """`reuse_only` refuses to raise the peak while frees are pending: they may be done."""
         budget, timeline = self.budget, self.timeline
         with budget._lock:
             if budget._pending:
                 budget._settle()
-            # What was freed earlier on this very stream is free by the time the stream gets here.
+            # A stream runs in order, so what it freed earlier can be reused without a wait.
             reusable = [
                 free
                 for free in budget._pending
@@ -185,3 +186,11 @@ class Account:
             self.used += nbytes
             self.peak = max(self.peak, self.used)
         return True
+
+
+def budgets_are_locked() -> bool:
+    return Budget._lock.locked()
+
+
+if hasattr(os, "register_at_fork"):  # The thread that holds the lock may not exist in the child.
+    os.register_at_fork(after_in_child=lambda: setattr(Budget, "_lock", threading.Lock()))

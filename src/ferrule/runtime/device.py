@@ -19,13 +19,11 @@ from ferrule.errors import CompileError, DeviceError, InputError, OwnershipError
 from ferrule.runtime.array import Array
 from ferrule.runtime.budget import Budget
 from ferrule.runtime.failures import close_on_exit, warn
-from ferrule.runtime.interop.overlaps import Overlaps
-from ferrule.runtime.kernel import Kernel
-from ferrule.runtime.launch import Launcher
+from ferrule.runtime.kernel import Kernel, program_of
 from ferrule.runtime.layout import ShapeLike, dense
-from ferrule.runtime.lifecycle import DeviceResources
+from ferrule.runtime.lifecycle import DeviceState
 from ferrule.runtime.pool import Pool
-from ferrule.runtime.stream import Stream
+from ferrule.runtime.stream import Stream, state_of
 
 
 class Device:
@@ -41,12 +39,9 @@ class Device:
                 f"A device keeps at least one stream; streams={streams!r} is not valid."
             )
         driver, self._fallback_reason = _open_driver(spec)
-        self._resources = resources = DeviceResources(driver)
-        self._scheduler = resources.scheduler
-        self._pool = resources.pool
-        self._overlaps = Overlaps()
-        self._staging = resources.staging
-        self._launchers = resources.launchers
+        self._state = DeviceState(driver)
+        self._scheduler = self._state.scheduler
+        self._pool = Pool(self._state.heap)
         try:
             self._streams = [Stream(self, None) for _ in range(streams)]
         except BaseException as error:
@@ -84,7 +79,7 @@ class Device:
     def streams(self) -> tuple[Stream, ...]:
         """The streams that the device keeps. One that was closed is replaced."""
         self._scheduler.check()
-        self._streams = [self.stream() if s._timeline.closed else s for s in self._streams]
+        self._streams = [self.stream() if state_of(s).timeline.closed else s for s in self._streams]
         return tuple(self._streams)
 
     def stream(self, budget: Budget | None = None) -> Stream:
@@ -105,20 +100,20 @@ class Device:
     def pinned(self, shape: ShapeLike, dtype: DTypeLike) -> Array:
         """Zeroed page-locked host memory, for copies that overlap with other work."""
         layout = dense(shape, dtype)
-        allocation = self._resources.pinned.allocate(layout.nbytes)
+        allocation = self._state.pinned.allocate(layout.nbytes)
         return Array(self, allocation, allocation.memory.address, layout)
 
     def free_memory(self) -> int:
         """Bytes that can still be allocated, the pool's idle reserve included."""
-        return self._pool._available()
+        return self._state.heap.available()
 
     def synchronize(self) -> None:
         """Wait for every stream, even if one fails. One exception carries all failures."""
-        self._resources.synchronize()
+        self._state.synchronize()
 
     def close(self) -> None:
         """Wait for every stream, then release everything."""
-        self._resources.close()
+        self._state.close()
 
     def __enter__(self) -> Device:
         self._scheduler.check()
@@ -132,17 +127,17 @@ class Device:
         return f"<Device {self._scheduler.label}, {self.name}, {state}>"
 
     def __del__(self) -> None:
-        resources = vars(self).get("_resources")
-        if resources is not None and not resources.scheduler.refusal:
+        state = vars(self).get("_state")
+        if state is not None and not state.scheduler.refusal:
             warn(f"{self!r} was dropped without being closed.", ResourceWarning)
-            # Closing blocks and takes locks, which a finalizer must not. Failing that, exit drains.
+            # A finalizer must not block, so a thread closes it. If none starts, exit drains it.
             with contextlib.suppress(RuntimeError):
-                _thread.start_new_thread(resources.close_quietly, ())
+                _thread.start_new_thread(state.close_quietly, ())
 
-    def _load(self, kernel: Kernel) -> Launcher:
-        if not isinstance(kernel, Kernel):
-            raise InputError(f"launch needs a ferrule.Kernel, not {type(kernel).__name__}.")
-        return self._launchers.get(kernel) or self._resources.load(kernel)
+
+def device_state_of(device: Device) -> DeviceState:
+    """The way into a `Device` for `interop`."""
+    return device._state  # noqa: SLF001
 
 
 def _open_driver(spec: str | Driver) -> tuple[Driver, str | None]:
@@ -174,7 +169,7 @@ def _open_gpu(ordinal: int) -> Driver:
         previous = driver.select()
         # Unloading would wait for all work on the card, so the probe stays for the process's life.
         if ordinal not in _probed:
-            driver.load(probe._program(driver)[0])
+            driver.load(program_of(probe, driver)[0])
             _probed.add(ordinal)
     except (CompileError, DeviceError) as error:
         with contextlib.suppress(DeviceError):

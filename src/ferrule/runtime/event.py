@@ -1,17 +1,26 @@
-"""A fixed point in a stream."""
+"""A stream's numbered operations, and the fixed points between them."""
 
 from __future__ import annotations
 
-from collections.abc import Generator
-from typing import TYPE_CHECKING, Any
+import threading
+from collections.abc import Generator, Iterable
+from typing import Any, Protocol
 
-from ferrule.errors import InputError, OwnershipError
-from ferrule.runtime.retirement import Resource
+from ferrule.driver.protocol import Handle
+from ferrule.errors import FerruleError, InputError, OwnershipError
 
-if TYPE_CHECKING:
-    from ferrule.driver.protocol import Handle
-    from ferrule.runtime.hazards import Timeline
-    from ferrule.runtime.scheduler import Scheduler
+
+class Tracker(Protocol):
+    """The part of the `Scheduler` that the layers below it use: how far the device has got."""
+
+    label: str
+    lock: threading.Lock
+    refusal: tuple[type[FerruleError], str] | None
+    released: bool
+
+    def poll(self, timeline: Timeline) -> None: ...
+    def is_done(self, event: Event) -> bool: ...
+    def wait(self, event: Event) -> None: ...
 
 
 class Event:
@@ -32,21 +41,10 @@ class Event:
 
     def elapsed_ms(self, later: Event) -> float:
         """Milliseconds from this event to `later`, once both are done. Both must be timed."""
-        if not isinstance(self, TimedEvent) or not isinstance(later, TimedEvent):
-            untimed = later if isinstance(self, TimedEvent) else self
-            raise InputError(
-                f"elapsed_ms needs two timed events, and {untimed!r} is not one. "
-                "Make both with stream.record(timed=True)."
-            )
-        scheduler = self._timeline.scheduler
-        admit_events([later], scheduler, "elapsed_ms")
-        self.wait()
-        later.wait()
-        with scheduler.lock:
-            scheduler.check()
-            return scheduler.call(
-                scheduler.driver.elapsed_ms, self._clock.handle, later._clock.handle
-            )
+        raise InputError(
+            f"elapsed_ms needs two timed events, and {self!r} is not one. "
+            "Make both with stream.record(timed=True)."
+        )
 
     def __await__(self) -> Generator[Any, None, None]:
         # Polling holds no thread, so cancelling leaves nothing behind and the work goes on.
@@ -63,34 +61,56 @@ class Event:
         return f"<Event {self._number} of {timeline.name} on {timeline.scheduler.label}, {state}>"
 
 
-class Clock(Resource):
-    """The driver's event that takes a timestamp."""
+class Timeline:
+    """A stream as the scheduler sees it: operations numbered from 1, each followed by an event."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Tracker, handle: Handle, name: str, foreign: object) -> None:
         self.scheduler = scheduler
-        self.handle: Handle = None
+        self.handle = handle
+        self.name = name
+        self.foreign = foreign  # The wrapped stream, kept alive; None for our own.
+        self.issued = 0
+        self.completed = 0  # As far as the host has seen.
+        self.marks: list[Handle] = []  # The driver's events for completed + 1 to issued.
+        self.awaited: dict[Timeline, int] = {}  # How far this stream has waited for others.
+        self.closed = False
+        self.destroyed = False
+        self.users = 0  # Threads that use the handle outside the lock.
 
-    def start(self, stream: Handle) -> None:
-        self.handle = self.scheduler.driver.create_event(True)
-        self.scheduler.retirement.live.add(self)
-        self.scheduler.driver.record_event(stream, self.handle)
+    def mark(self, event: Event) -> Handle:
+        """The driver's event behind one of this stream's unfinished events."""
+        return self.marks[event._number - self.completed - 1]
 
-    def release(self) -> None:
-        self.scheduler.call(self.scheduler.driver.destroy_event, self.handle)
-
-
-class TimedEvent(Event):
-    __slots__ = ("_clock",)
-
-    def __init__(self, timeline: Timeline) -> None:
-        self._timeline, self._number, self._clock = timeline, 0, Clock(timeline.scheduler)
-        self._number = timeline.scheduler.submit(timeline, (), (), (), self._clock.start)._number
-
-    def __del__(self) -> None:
-        self._timeline.scheduler.retirement.drop(self._clock)
+    def missing(self, events: Iterable[Event]) -> list[Event]:
+        """The fewest events that this stream must wait for, to come after all of `events`."""
+        latest: dict[Timeline, Event] = {}
+        for event in events:
+            other = event._timeline
+            known = latest[other]._number if other in latest else self.awaited.get(other, 0)
+            if other is not self and event._number > max(known, other.completed):
+                latest[other] = event
+        return list(latest.values())
 
 
-def admit_events(after: Any, scheduler: Scheduler, operation: str) -> list[Event]:
+def unfinished(events: Iterable[Event]) -> list[Event]:
+    return [event for event in events if event._number > event._timeline.completed]
+
+
+def latest(events: Iterable[Event]) -> list[Event]:
+    """The last of `events` on each stream."""
+    return list({e._timeline: e for e in sorted(events, key=lambda e: e._number)}.values())
+
+
+def timelines_of(events: Iterable[Event]) -> set[Timeline]:
+    return {event._timeline for event in events}
+
+
+def wait_all(events: Iterable[Event]) -> None:
+    for event in events:
+        event.wait()
+
+
+def admit_events(after: Any, scheduler: Tracker, operation: str) -> list[Event]:
     """Check all of a caller's dependencies, before anything is queued."""
     try:
         candidates = iter([after] if isinstance(after, Event) else after)

@@ -79,27 +79,6 @@ class Kernel:
         """Compile for a target such as "sm_80", with or without a GPU."""
         return cache.compiled(self._source or "", self._name, target, self._options, self._headers)
 
-    def _program(self, driver: Driver) -> tuple[Program, Signature]:
-        if driver.kind == "cpu":
-            return self._host_program()
-        if self._source is None:
-            raise UnavailableError(
-                f"Kernel {self._name!r} has only a cpu= function. Give it a CUDA source, or launch "
-                "it on Device('cpu')."
-            )
-        if self._ptx is not None and self._declared is not None:
-            sizes = _sizes(self._declared)
-            self._check_ptx(self._ptx, sizes)
-            return Program(self._name, self._ptx.encode(), sizes), self._declared
-        compiled = self._compile(nvrtc.architecture(driver.limits.compute_capability))
-        real = from_codes(compiled.parameters)
-        if self._declared not in (None, real):
-            raise InputError(
-                f"{self!r} is declared otherwise than in its source, which has ({spell(real)}). "
-                "Correct signature=, or leave it out."
-            )
-        return Program(compiled.entry, compiled.image, _sizes(real)), real
-
     def _host_program(self) -> tuple[Program, Signature]:
         if self._cpu is None:
             raise UnavailableError(
@@ -127,6 +106,29 @@ class Kernel:
                 f"{self!r} has parameters of {sizes} bytes, but its PTX takes {real}. "
                 "Correct the signature."
             )
+
+
+def program_of(kernel: Kernel, driver: Driver) -> tuple[Program, Signature]:
+    """What `driver` loads, and the parameters that it takes. Compiles if need be."""
+    if driver.kind == "cpu":
+        return kernel._host_program()
+    if kernel._source is None:
+        raise UnavailableError(
+            f"Kernel {kernel._name!r} has only a cpu= function. Give it a CUDA source, or launch "
+            "it on Device('cpu')."
+        )
+    if kernel._ptx is not None and kernel._declared is not None:
+        sizes = _sizes(kernel._declared)
+        kernel._check_ptx(kernel._ptx, sizes)
+        return Program(kernel._name, kernel._ptx.encode(), sizes), kernel._declared
+    compiled = kernel._compile(nvrtc.architecture(driver.limits.compute_capability))
+    real = from_codes(compiled.parameters)
+    if kernel._declared not in (None, real):
+        raise InputError(
+            f"{kernel!r} is declared otherwise than in its source, which has ({spell(real)}). "
+            "Correct signature=, or leave it out."
+        )
+    return Program(compiled.entry, compiled.image, _sizes(real)), real
 
 
 def _sizes(signature: Signature) -> tuple[int, ...]:

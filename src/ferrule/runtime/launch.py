@@ -1,29 +1,30 @@
 """A kernel loaded on one device, and the checks of a launch's sizes and arguments."""
 
-from __future__ import annotations
-
 import functools
 import math
 import operator
 import struct
 from collections.abc import Callable, Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ferrule.driver.protocol import Function, Geometry
 from ferrule.errors import FerruleError, InputError
-from ferrule.runtime import transfer
+from ferrule.runtime.allocation import Allocation
+from ferrule.runtime.array import (
+    address_of,
+    host_view,
+    layout_of,
+    operand,
+    refuse_strides,
+)
 from ferrule.runtime.layout import element_type
+from ferrule.runtime.scheduler import Scheduler
 from ferrule.runtime.signature import Parameter, Signature, spell
 
-if TYPE_CHECKING:
-    from ferrule.runtime.allocation import Allocation
-    from ferrule.runtime.scheduler import Scheduler
-    from ferrule.runtime.stream import Stream
-
-# `struct` converts and range-checks these by itself. It would take anything for the others.
+# `struct` converts and range-checks these by itself. It checks nothing for bool or bytes.
 _SELF_CHECKING = {
     **dict(zip(("int8", "int16", "int32", "int64"), "bhiq", strict=True)),
     **dict(zip(("uint8", "uint16", "uint32", "uint64"), "BHIQ", strict=True)),
@@ -35,24 +36,11 @@ _REMEMBERED_GEOMETRIES = 1024
 class Launcher:
     """All that can be worked out once for a kernel, so that a launch has little left to do."""
 
-    __slots__ = (
-        "_function",
-        "_limits",
-        "_name",
-        "_signature",
-        "fast",
-        "geometries",
-        "handle",
-        "inputs",
-        "outputs",
-        "pack",
-    )
-
     def __init__(
         self, scheduler: Scheduler, name: str, function: Function, signature: Signature
     ) -> None:
         self._name, self._function, self._signature = name, function, signature
-        self._limits = scheduler.driver.limits
+        self._scheduler = scheduler
         self.handle = function.handle
         self.geometries: dict[object, Geometry] = {}
         numbered = list(enumerate(signature))
@@ -65,7 +53,7 @@ class Launcher:
         self.fast = scheduler.driver.kind == "cuda" and not any(f[-1] in "s?" for f in formats)
 
     def geometry(self, grid: Any, block: Any, shared: Any) -> Geometry:
-        limits, function = self._limits, self._function
+        limits, function = self._scheduler.driver.limits, self._function
         blocks = self._dimensions("grid", grid, limits.grid)
         threads = self._dimensions("block", block, limits.block)
         if math.prod(threads) > function.threads_per_block:
@@ -85,16 +73,14 @@ class Launcher:
             self.geometries[grid, block, shared] = geometry
         return geometry
 
-    def bind(
-        self, stream: Stream, arguments: Sequence[Any]
-    ) -> tuple[list[Allocation], list[Allocation], Any]:
+    def bind(self, arguments: Sequence[Any]) -> tuple[list[Allocation], list[Allocation], Any]:
         """Check every argument. Returns the reads, the writes and what the driver takes."""
         if len(arguments) != len(self._signature):
             raise InputError(
                 f"Kernel {self._name}({spell(self._signature)}) takes {len(self._signature)} "
                 f"arguments, but {len(arguments)} were given."
             )
-        on_host = stream._scheduler.driver.kind == "cpu"
+        on_host = self._scheduler.driver.kind == "cpu"
         reads: list[Allocation] = []
         writes: list[Allocation] = []
         values = []
@@ -106,10 +92,10 @@ class Launcher:
                 elif value is None:
                     value = None if on_host else 0
                 else:
-                    allocation = transfer.operand(stream, value, "it", write)
+                    allocation = operand(self._scheduler, value, "it", write)
                     _check_pointer(parameter, value)
                     (writes if write else reads).append(allocation)
-                    value = value._host_view(writable=write) if on_host else value._address
+                    value = host_view(value, writable=write) if on_host else address_of(value)
             except FerruleError as error:
                 where = f"Argument {index + 1} ({parameter}) of kernel {self._name!r}"
                 raise type(error)(f"{where}: {error}") from None
@@ -157,14 +143,14 @@ def _check_pointer(parameter: Parameter, array: Any) -> None:
     expected = _pointee(parameter)
     if expected is not None and array.dtype is not expected:
         raise InputError(
-            f"it needs an array of {expected}, not {array._layout}. Convert the values first."
+            f"it needs an array of {expected}, not {layout_of(array)}. Convert the values first."
         )
     if not array.contiguous:
-        array._refuse_strides("it")
-    if parameter.lanes > 1 and (past := array._address % parameter.alignment):
+        refuse_strides(array, "it")
+    if parameter.lanes > 1 and (past := address_of(array) % parameter.alignment):
         raise InputError(
             f"it points to vectors of {parameter.lanes}, so it needs an address that is a multiple "
-            f"of {parameter.alignment} bytes, and {array._layout} starts {past} bytes past one. "
+            f"of {parameter.alignment} bytes, and {layout_of(array)} starts {past} bytes past one. "
             "Slice at a whole vector, or copy the values to a new array."
         )
 

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from ferrule.errors import InputError
+from ferrule.protocols.view import bfloat16, byte_span
 
 DType: TypeAlias = np.dtype[Any]
+Values: TypeAlias = NDArray[Any]  # An array as a kernel's CPU version gets it.
 ShapeLike: TypeAlias = int | Sequence[int]
 
 _NUMPY_TYPES = ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
@@ -32,11 +34,7 @@ class Layout:
     contiguous: bool
 
     def span(self) -> tuple[int, int]:
-        """The bytes touched, as offsets from the first element: lowest, and one past highest."""
-        if not self.size:
-            return 0, 0
-        reach = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
-        return sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + self.dtype.itemsize
+        return byte_span(self.shape, self.strides, self.dtype.itemsize)
 
     def __str__(self) -> str:
         return f"{self.dtype.name}{list(self.shape)}"
@@ -45,27 +43,19 @@ class Layout:
 def element_type(dtype: DTypeLike) -> DType:
     """The one object that stands for a supported type."""
     if isinstance(dtype, str) and dtype == "bfloat16":
-        return _bfloat16()
+        return bfloat16()
     try:
         found = None if dtype is None else np.dtype(dtype)  # NumPy would read None as float64.
     except (TypeError, ValueError):
         found = None
     if found in _CANONICAL:
         return _CANONICAL[found]
-    if found is not None and found.name == "bfloat16" and found == _bfloat16():
-        return _bfloat16()
+    if found is not None and found.name == "bfloat16" and found == bfloat16():
+        return bfloat16()
     raise InputError(
         f"{dtype if found is None else str(found)!r} is not a supported element type. "
         f"Use one of: {', '.join(known.name for known in _CANONICAL)}, bfloat16."
     )
-
-
-@functools.cache
-def _bfloat16() -> DType:
-    import ml_dtypes  # Slower to load than all the rest of the runtime.
-
-    bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
-    return bfloat16
 
 
 def read_shape(shape: Any) -> tuple[int, ...]:

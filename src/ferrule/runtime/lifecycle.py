@@ -1,4 +1,4 @@
-"""How streams and devices end: closed, dropped, forked, or at the interpreter's exit."""
+"""What streams and devices hold, and how they end: closed, dropped, forked, or at exit."""
 
 from __future__ import annotations
 
@@ -7,38 +7,39 @@ import itertools
 import os
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ferrule.driver.protocol import Driver, Function, Handle, Program
 from ferrule.errors import ClosedError, DeviceError, InputError, OwnershipError
-from ferrule.runtime.budget import Budget
+from ferrule.runtime.budget import Account
+from ferrule.runtime.event import Timeline
 from ferrule.runtime.failures import attempt, raise_all, warn_all
-from ferrule.runtime.hazards import Timeline
+from ferrule.runtime.kernel import Kernel, program_of
 from ferrule.runtime.launch import Launcher
+from ferrule.runtime.overlaps import Overlaps
 from ferrule.runtime.pinned import PinnedHeap
-from ferrule.runtime.pool import Pool
-from ferrule.runtime.retirement import Resource
+from ferrule.runtime.pool import DeviceHeap
+from ferrule.runtime.retirement import Resource, Retirement
 from ferrule.runtime.scheduler import Scheduler
 from ferrule.runtime.staging import Staging
 
-if TYPE_CHECKING:
-    from ferrule.runtime.kernel import Kernel
-
-# Bounds what a program keeps that makes a new Kernel object for every launch.
+# Without a limit, a program that makes a new Kernel for every launch would leak.
 _REMEMBERED_KERNELS = 512
 
 _device_numbers = itertools.count(1)
 _stream_numbers = itertools.count(1)
-_open_devices: set[DeviceResources] = set()
+_open_devices: set[DeviceState] = set()
 
 
-class StreamResource(Resource):
-    """A driver's stream. Its `cleanups` run once, last first, after it has drained."""
+class StreamState(Resource):
+    """All that is behind a `Stream`. Nothing here keeps that alive, so a dropped one is noticed."""
 
-    def __init__(self, pool: Pool, foreign: object) -> None:
-        self.scheduler = scheduler = pool._scheduler
-        self._pool = pool
-        self.cleanups: list[Callable[[], object]] = []
+    def __init__(self, device: DeviceState, foreign: object) -> None:
+        self.scheduler = scheduler = device.scheduler
+        self.heap, self.staging, self.overlaps = device.heap, device.staging, device.overlaps
+        self.account: Account | None = None
+        self.bindings: dict[object, Any] = {}  # By the factory that was given to `Stream.bind`.
+        self.cleanups: list[Callable[[], object]] = []  # Run once, last first, after draining.
         scheduler.retirement.collect()
         driver = scheduler.driver
         address = None if foreign is None else foreign_address(foreign)
@@ -60,7 +61,7 @@ class StreamResource(Resource):
                 return
             timeline.closed = True
             scheduler.check()
-            attempt(errors, self._pool._flush, timeline)
+            attempt(errors, self.heap.flush, timeline)
         errors += scheduler.drain(timeline)
         with scheduler.lock:
             ours = not scheduler.refusal and self in scheduler.retirement.live
@@ -71,11 +72,10 @@ class StreamResource(Resource):
         scheduler.retirement.collect(poll=False)
         raise_all(errors)
 
-    def retire(self) -> None:
+    def retire(self, retirement: Retirement) -> None:
         self.timeline.closed = True
-        last = self.scheduler.last_event(self.timeline)
-        self.scheduler.retirement.defer([last], self.release)
-        self._pool._flush(self.timeline)
+        retirement.defer([self.scheduler.last_event(self.timeline)], self.release)
+        self.heap.flush(self.timeline)
 
     def release(self) -> None:
         scheduler, timeline = self.scheduler, self.timeline
@@ -84,12 +84,12 @@ class StreamResource(Resource):
         while self.cleanups and not scheduler.fault:
             attempt(errors, scheduler.call, self.cleanups.pop())
         with scheduler.lock:
-            if not timeline.users and not scheduler.fault:  # Otherwise closing the device does it.
-                attempt(errors, _destroy, timeline)
+            if not timeline.users and not scheduler.fault:  # Or else when the device closes.
+                attempt(errors, _destroy, scheduler, timeline)
         raise_all(errors)
 
 
-class DeviceResources:
+class DeviceState:
     """All that a `Device` owns. Nothing here refers back to it, so a dropped one is noticed."""
 
     def __init__(self, driver: Driver) -> None:
@@ -97,18 +97,23 @@ class DeviceResources:
         self.scheduler = scheduler = Scheduler(driver, f"{where} (Device {next(_device_numbers)})")
         idle = Timeline(scheduler, scheduler.call(driver.create_stream), "the pool's stream", None)
         scheduler.timelines[idle] = None
-        self.pool = Pool(scheduler, idle)
+        self.heap = DeviceHeap(scheduler, idle)
         self.pinned = PinnedHeap(scheduler)
         self.staging = Staging(self.pinned)
+        self.overlaps = Overlaps()
         self.launchers: dict[Kernel, Launcher] = {}
         self.functions: dict[Program, Function] = {}
-        self._closing = False
+        self.closing = False
         _open_devices.add(self)
 
     def load(self, kernel: Kernel) -> Launcher:
         """Compile and load, without the lock. Equal code is loaded once, until closing."""
+        if not isinstance(kernel, Kernel):
+            raise InputError(f"launch needs a ferrule.Kernel, not {type(kernel).__name__}.")
+        if launcher := self.launchers.get(kernel):
+            return launcher
         scheduler, driver = self.scheduler, self.scheduler.driver
-        program, signature = kernel._program(driver)
+        program, signature = program_of(kernel, driver)
         function = self.functions.get(program) if program.image else None
         if function is None:
             function = loaded = scheduler.call(driver.load, program)
@@ -128,7 +133,7 @@ class DeviceResources:
         errors = scheduler.drain_all()
         if not scheduler.refusal:
             scheduler.retirement.collect()
-            attempt(errors, self.pool._clear_quarantine)
+            attempt(errors, self.heap.clear_quarantine)
             attempt(errors, self.pinned.free_idle)
         raise_all(errors)
 
@@ -136,15 +141,15 @@ class DeviceResources:
         scheduler = self.scheduler
         errors: list[BaseException] = []
         with scheduler.lock:
-            if self._closing:
+            if self.closing:
                 return
-            self._closing = True
+            self.closing = True
             attempt(errors, scheduler.check)  # A broken device says so once more.
             scheduler.refusal = ClosedError, f"{scheduler.label} is closed. Open a new Device."
         try:
             errors += scheduler.drain_all()
         except BaseException:  # Interrupted: the next close, or the exit, drains again.
-            self._closing = False
+            self.closing = False
             raise
         _open_devices.discard(self)
         if release and not scheduler.fault:
@@ -162,15 +167,15 @@ class DeviceResources:
         self.staging.close()
         scheduler.retirement.finish(errors)
         with scheduler.lock:
-            attempt(errors, self.pool._flush)
-        attempt(errors, self.pool._clear_quarantine)
+            attempt(errors, self.heap.flush)
+        attempt(errors, self.heap.clear_quarantine)
         attempt(errors, self.pinned.free_idle)
         errors += scheduler.drain_all()
         if scheduler.fault:
             return
         with scheduler.lock:
             for timeline in [t for t in scheduler.timelines if not t.users]:
-                attempt(errors, _destroy, timeline)
+                attempt(errors, _destroy, scheduler, timeline)
             handles: list[tuple[Callable[[Handle], None], Handle]]
             handles = [(driver.destroy_event, event) for event in scheduler.spare_events]
             handles += [(driver.unload, function.handle) for function in self.functions.values()]
@@ -183,8 +188,7 @@ class DeviceResources:
         scheduler.retirement.release_late()
 
 
-def _destroy(timeline: Timeline) -> None:
-    scheduler = timeline.scheduler
+def _destroy(scheduler: Scheduler, timeline: Timeline) -> None:
     if timeline.destroyed:
         return
     timeline.closed = timeline.destroyed = True
@@ -218,16 +222,15 @@ def foreign_address(foreign: Any) -> int:
 
 def _drain_at_exit() -> None:
     # The system frees everything, but first no work may be left that touches Python's memory.
-    for resources in list(_open_devices):
-        resources.close_quietly(release=False)
+    for device in list(_open_devices):
+        device.close_quietly(release=False)
 
 
 def _disown_after_fork() -> None:
-    Budget._lock = threading.Lock()
     while _open_devices:
-        resources = _open_devices.pop()
-        resources._closing = True
-        scheduler = resources.scheduler
+        device = _open_devices.pop()
+        device.closing = True
+        scheduler = device.scheduler
         scheduler.lock = threading.Lock()  # Its holder may not exist in this process.
         scheduler.refusal = (
             OwnershipError,

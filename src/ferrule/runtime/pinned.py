@@ -5,15 +5,14 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from ferrule.errors import OutOfMemoryError
 from ferrule.runtime.allocation import Allocation, Memory
+from ferrule.runtime.event import wait_all
 from ferrule.runtime.failures import attempt, raise_all
+from ferrule.runtime.scheduler import Scheduler
 from ferrule.runtime.sizes import format_bytes
-
-if TYPE_CHECKING:
-    from ferrule.runtime.scheduler import Scheduler
 
 T = TypeVar("T")
 
@@ -54,8 +53,8 @@ class PinnedHeap:
             same = next((b for b in self.idle if b.nbytes == nbytes and not b.exported), None)
             if same is not None:
                 self.idle.remove(same)
-            crowded = sum(block.nbytes for block in self.idle) > _IDLE_BYTES
-        if crowded:
+            too_many_idle = sum(block.nbytes for block in self.idle) > _IDLE_BYTES
+        if too_many_idle:
             self.free_idle()
         block = PinnedBlock(self, same.address if same else self._obtain(nbytes), nbytes)
         if zeroed:
@@ -94,8 +93,7 @@ def host_access(allocation: Allocation, access: Callable[[], T]) -> T:
             earlier = allocation.history.before_write()
             if not earlier:
                 return access()
-        for event in earlier:
-            event.wait()
+        wait_all(earlier)
 
 
 @contextmanager

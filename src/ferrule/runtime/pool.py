@@ -2,58 +2,56 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from ferrule.driver.protocol import KEEP_EVERYTHING, Handle
 from ferrule.errors import OutOfMemoryError
 from ferrule.runtime.allocation import Allocation, Memory
+from ferrule.runtime.budget import Account, PendingFree
+from ferrule.runtime.event import Timeline
 from ferrule.runtime.failures import attempt, raise_all, warn_all
+from ferrule.runtime.retirement import Retirement
+from ferrule.runtime.scheduler import Scheduler
 from ferrule.runtime.sizes import format_bytes, parse_bytes
-
-if TYPE_CHECKING:
-    from ferrule.runtime.budget import Account, PendingFree
-    from ferrule.runtime.hazards import Timeline
-    from ferrule.runtime.scheduler import Scheduler
 
 # Freed blocks are handed out again, at the same size on the same stream, without asking the driver.
 # On the CPU they compete with NumPy's temporaries for the same memory, so fewer are kept.
 _CACHE_BYTES = {"cuda": 2**30, "cpu": 32 * 2**20}
 # Before the driver is asked for more, it gets the cached blocks back if they exceed this.
 _SLACK_BYTES = 16 * 2**20
-# A barrier stalls the whole device, so exported blocks share one until they add up to this.
+# Freeing an exported block needs a wait for the whole device. They are quarantined until they add
+# up to this, and then share one wait.
 _QUARANTINE_BYTES = 256 * 2**20
 
 
 class Block(Memory):
-    def __init__(self, pool: Pool, nbytes: int) -> None:
-        super().__init__(pool._scheduler, 0, nbytes)
-        self.pool = pool
+    def __init__(self, heap: DeviceHeap, nbytes: int) -> None:
+        super().__init__(heap.scheduler, 0, nbytes)
+        self.heap = heap
         self.account: Account | None = None
         self.pending_free: PendingFree | None = None
 
     def obtain(self, stream: Handle) -> None:
         self.address = self.scheduler.driver.allocate(stream, self.nbytes)
-        self.pool._used += self.nbytes
+        self.heap.used += self.nbytes
         self.scheduler.retirement.live.add(self)
 
-    def retire(self) -> None:
-        pool, account, timeline = self.pool, self.account, self.history.sole
+    def retire(self, retirement: Retirement) -> None:
+        heap, account, timeline = self.heap, self.account, self.history.sole
         if account is not None:
-            barrier = pool._clear_quarantine if self.exported else None
+            barrier = heap.clear_quarantine if self.exported else None
             self.pending_free = account.credit(self.nbytes, self.history.before_write(), barrier)
             self.account = None
         if self.exported:
-            pool._quarantine.append(self)
+            heap.quarantine.append(self)
         elif timeline is None or timeline.closed:
-            # Making one stream wait for the others would tie independent work together.
-            super().retire()
+            # Free it once its work is done. Freeing it on a stream would make that one wait.
+            super().retire(retirement)
         else:
-            pool._used -= self.nbytes
-            if pool._cached + self.nbytes > pool._cache_limit:
-                pool._free(self, timeline)
+            heap.used -= self.nbytes
+            if heap.cached + self.nbytes > heap.cache_limit:
+                heap.free(self, timeline)
             else:
-                pool._cache.setdefault((timeline, self.nbytes), []).append(self)
-                pool._cached += self.nbytes
+                heap.cache.setdefault((timeline, self.nbytes), []).append(self)
+                heap.cached += self.nbytes
 
     def release(self) -> None:
         scheduler = self.scheduler
@@ -64,78 +62,24 @@ class Block(Memory):
             scheduler.call(scheduler.driver.free, None, self.address)
             return
         with scheduler.lock:
-            self.pool._used -= self.nbytes
-            self.pool._free(self, self.pool._idle_stream)
+            self.heap.used -= self.nbytes
+            self.heap.free(self, self.heap.idle_stream)
 
 
-class Pool:
-    """The memory that a device's streams allocate from: `device.pool`. Sizes are in bytes."""
+class DeviceHeap:
+    """Allocates, caches and frees blocks. Users see it through `Pool`."""
 
     def __init__(self, scheduler: Scheduler, idle_stream: Timeline) -> None:
-        self._scheduler = scheduler
-        self._idle_stream = idle_stream  # Takes the frees that belong to no stream.
-        self._used = 0
-        self._threshold = KEEP_EVERYTHING
-        self._cache: dict[tuple[Timeline, int], list[Block]] = {}
-        self._cached = 0
-        self._cache_limit = _CACHE_BYTES[scheduler.driver.kind]
-        self._quarantine: list[Block] = []
+        self.scheduler = scheduler
+        self.idle_stream = idle_stream  # Takes the frees that belong to no stream.
+        self.used = 0
+        self.cache: dict[tuple[Timeline, int], list[Block]] = {}
+        self.cached = 0
+        self.cache_limit = _CACHE_BYTES[scheduler.driver.kind]
+        self.quarantine: list[Block] = []
 
-    @property
-    def used(self) -> int:
-        """Held by arrays, or not yet safe to reuse. Does not wait for the device."""
-        self._scheduler.check()
-        self._scheduler.retirement.collect()
-        return self._used
-
-    @property
-    def reserved(self) -> int:
-        """Taken from the system, in use or not. Does not wait for the device."""
-        scheduler = self._scheduler
-        scheduler.retirement.collect()
-        with scheduler.lock:
-            scheduler.check()
-            return scheduler.call(scheduler.driver.pool_reserved)
-
-    @property
-    def release_threshold(self) -> int:
-        """Idle memory beyond this goes back to the system. By default none does."""
-        self._scheduler.check()
-        return self._threshold
-
-    @release_threshold.setter
-    def release_threshold(self, size: int | str) -> None:
-        nbytes, scheduler = min(parse_bytes(size), KEEP_EVERYTHING), self._scheduler
-        with scheduler.lock:
-            scheduler.check()
-            scheduler.call(scheduler.driver.set_release_threshold, nbytes)
-            self._threshold = nbytes
-            self._cache_limit = min(nbytes, _CACHE_BYTES[scheduler.driver.kind])
-            self._flush()
-
-    def trim(self, keep: int | str = 0) -> None:
-        """Give idle memory back to the system, until at most `keep` is reserved or none is idle."""
-        nbytes, scheduler = min(parse_bytes(keep), KEEP_EVERYTHING), self._scheduler
-        if self.reserved <= nbytes:
-            return
-        self._clear_quarantine()
-        with scheduler.lock:
-            scheduler.check()
-            self._flush()
-            for timeline in scheduler.timelines:
-                scheduler.poll(timeline)
-            idle = [t for t in scheduler.timelines if not t.marks and t.foreign is None]
-        # CUDA gives up only memory whose free the host has seen finish.
-        raise_all([error for timeline in idle for error in scheduler.drain(timeline)])
-        with scheduler.lock:
-            scheduler.check()
-            scheduler.call(scheduler.driver.trim_pool, nbytes)
-
-    def __repr__(self) -> str:
-        return f"<Pool of {self._scheduler.label}, {format_bytes(self._used)} used>"
-
-    def _allocate(self, timeline: Timeline, nbytes: int, account: Account | None) -> Allocation:
-        scheduler = self._scheduler
+    def allocate(self, timeline: Timeline, nbytes: int, account: Account | None) -> Allocation:
+        scheduler = self.scheduler
         retirement = scheduler.retirement
         if scheduler.refusal or timeline.closed:
             scheduler.check(timeline)
@@ -150,10 +94,10 @@ class Pool:
             with scheduler.lock:
                 if retirement.dropped and not scheduler.refusal:
                     retirement.retire_dropped(errors)
-                if cached := self._cache.get((timeline, nbytes)):
+                if cached := self.cache.get((timeline, nbytes)):
                     block = cached.pop()
-                    self._cached -= nbytes
-                    self._used += nbytes
+                    self.cached -= nbytes
+                    self.used += nbytes
                     retirement.live.add(block)
                     allocation: Allocation | None = Allocation(block)
                 else:
@@ -172,13 +116,13 @@ class Pool:
         return allocation
 
     def _allocate_fresh(self, timeline: Timeline, nbytes: int) -> tuple[Allocation, Block]:
-        scheduler = self._scheduler
-        if sum(block.nbytes for block in list(self._quarantine)) > _QUARANTINE_BYTES:
-            self._clear_quarantine()
-        if self._cached > _SLACK_BYTES:
+        scheduler = self.scheduler
+        if sum(block.nbytes for block in list(self.quarantine)) > _QUARANTINE_BYTES:
+            self.clear_quarantine()
+        if self.cached > _SLACK_BYTES:
             with scheduler.lock:
                 scheduler.check()
-                self._flush()
+                self.flush()
         block = Block(self, nbytes)
         allocation = Allocation(block)
         # Allocating counts as the first write: another stream must not touch the memory before.
@@ -192,51 +136,118 @@ class Pool:
                         self._reclaim()
         raise OutOfMemoryError(
             f"{scheduler.label} has no room for {nbytes:,} bytes ({format_bytes(nbytes)}): "
-            f"{format_bytes(self._available())} is free, and this device's arrays hold "
-            f"{format_bytes(self._used)}. Close some arrays, or work in smaller pieces."
+            f"{format_bytes(self.available())} is free, and this device's arrays hold "
+            f"{format_bytes(self.used)}. Close some arrays, or work in smaller pieces."
         )
 
-    def _available(self) -> int:
-        scheduler = self._scheduler
+    def available(self) -> int:
+        scheduler = self.scheduler
         scheduler.retirement.collect()
         with scheduler.lock:
             scheduler.check()
-            return scheduler.call(scheduler.driver.available_memory) + self._cached
+            return scheduler.call(scheduler.driver.available_memory) + self.cached
+
+    def reserved(self) -> int:
+        scheduler = self.scheduler
+        scheduler.retirement.collect()
+        with scheduler.lock:
+            scheduler.check()
+            return scheduler.call(scheduler.driver.pool_reserved)
+
+    def trim(self, nbytes: int) -> None:
+        scheduler = self.scheduler
+        if self.reserved() <= nbytes:
+            return
+        self.clear_quarantine()
+        with scheduler.lock:
+            scheduler.check()
+            self.flush()
+            for timeline in scheduler.timelines:
+                scheduler.poll(timeline)
+            idle = [t for t in scheduler.timelines if not t.marks and t.foreign is None]
+        # CUDA gives up only memory whose free the host has seen finish.
+        raise_all([error for timeline in idle for error in scheduler.drain(timeline)])
+        with scheduler.lock:
+            scheduler.check()
+            scheduler.call(scheduler.driver.trim_pool, nbytes)
 
     def _reclaim(self) -> None:
         """Finish every pending free, so that running out does not depend on timing."""
-        raise_all(self._scheduler.drain_all())
-        self._scheduler.retirement.collect()
-        self.trim()
+        raise_all(self.scheduler.drain_all())
+        self.scheduler.retirement.collect()
+        self.trim(0)
 
-    def _clear_quarantine(self) -> None:
+    def clear_quarantine(self) -> None:
         """Free exported blocks, once every kernel that a consumer may have queued is done."""
-        scheduler = self._scheduler
+        scheduler = self.scheduler
         with scheduler.lock:
-            blocks = list(self._quarantine)
+            blocks = list(self.quarantine)
         if not blocks:
             return
         scheduler.driver.synchronize_context()
         errors: list[BaseException] = []
         with scheduler.lock:
             for block in blocks:
-                if block in self._quarantine:
-                    self._quarantine.remove(block)
-                    self._used -= block.nbytes
+                if block in self.quarantine:
+                    self.quarantine.remove(block)
+                    self.used -= block.nbytes
                     if block.pending_free is not None:
                         block.pending_free.barrier = None
-                    attempt(errors, self._free, block, self._idle_stream)
+                    attempt(errors, self.free, block, self.idle_stream)
         raise_all(errors)
 
-    def _flush(self, only: Timeline | None = None) -> None:
+    def flush(self, only: Timeline | None = None) -> None:
         """Under the lock: hand the cached blocks of one stream, or of all, to the driver."""
         errors: list[BaseException] = []
-        for key in [key for key in self._cache if only in (None, key[0])]:
-            for block in self._cache.pop(key):
-                self._cached -= block.nbytes
-                attempt(errors, self._free, block, key[0])
+        for key in [key for key in self.cache if only in (None, key[0])]:
+            for block in self.cache.pop(key):
+                self.cached -= block.nbytes
+                attempt(errors, self.free, block, key[0])
         raise_all(errors)
 
-    def _free(self, block: Block, timeline: Timeline) -> None:
+    def free(self, block: Block, timeline: Timeline) -> None:
         stream = None if timeline.destroyed else timeline.handle
-        self._scheduler.call(self._scheduler.driver.free, stream, block.address)
+        self.scheduler.call(self.scheduler.driver.free, stream, block.address)
+
+
+class Pool:
+    """The memory that a device's streams allocate from: `device.pool`. Sizes are in bytes."""
+
+    def __init__(self, heap: DeviceHeap) -> None:
+        self._heap, self._scheduler = heap, heap.scheduler
+        self._threshold = KEEP_EVERYTHING
+
+    @property
+    def used(self) -> int:
+        """Held by arrays, or not yet safe to reuse. Does not wait for the device."""
+        self._scheduler.check()
+        self._scheduler.retirement.collect()
+        return self._heap.used
+
+    @property
+    def reserved(self) -> int:
+        """Taken from the system, in use or not. Does not wait for the device."""
+        return self._heap.reserved()
+
+    @property
+    def release_threshold(self) -> int:
+        """Idle memory beyond this goes back to the system. By default none does."""
+        self._scheduler.check()
+        return self._threshold
+
+    @release_threshold.setter
+    def release_threshold(self, size: int | str) -> None:
+        nbytes, scheduler = min(parse_bytes(size), KEEP_EVERYTHING), self._scheduler
+        with scheduler.lock:
+            scheduler.check()
+            scheduler.call(scheduler.driver.set_release_threshold, nbytes)
+            self._threshold = nbytes
+            self._heap.cache_limit = min(nbytes, _CACHE_BYTES[scheduler.driver.kind])
+            self._heap.flush()
+
+    def trim(self, keep: int | str = 0) -> None:
+        """Give idle memory back to the system, until at most `keep` is reserved or none is idle."""
+        self._heap.trim(min(parse_bytes(keep), KEEP_EVERYTHING))
+
+    def __repr__(self) -> str:
+        return f"<Pool of {self._scheduler.label}, {format_bytes(self._heap.used)} used>"

@@ -8,27 +8,20 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-from ferrule.runtime.budget import Budget
+from ferrule.runtime.event import Event, Tracker, timelines_of, unfinished
 from ferrule.runtime.failures import attempt, warn_all
-from ferrule.runtime.hazards import unfinished
-
-if TYPE_CHECKING:
-    from ferrule.runtime.event import Event
-    from ferrule.runtime.scheduler import Scheduler
 
 
 class Resource:
     """Something that is released exactly once. It must not refer to its `Device`."""
 
-    scheduler: Scheduler
-    # Other code holds its address, so closing the device leaves it until its last handle is gone.
+    # If other code holds its address, it is released with its last handle, not with the device.
     outlives_device = False
 
-    def retire(self) -> None:
+    def retire(self, retirement: Retirement) -> None:
         """The last handle is gone. Called under the lock, so it must not block."""
-        self.scheduler.retirement.defer([], self.release)
+        retirement.defer([], self.release)
 
     def release(self) -> None:
         """No work uses it any more. Called without the lock."""
@@ -36,7 +29,7 @@ class Resource:
 
 
 class Retirement:
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Tracker) -> None:
         self._scheduler = scheduler
         self.live: set[Resource] = set()
         self.dropped: deque[Resource] = deque()
@@ -60,7 +53,7 @@ class Retirement:
             if resource in live:
                 live.remove(resource)
                 try:
-                    resource.retire()
+                    resource.retire(self)
                 except Exception as error:
                     errors.append(error)
 
@@ -74,19 +67,14 @@ class Retirement:
                     break
                 self.retire_dropped(errors)
                 if poll and self.deferred:
-                    for timeline in {e._timeline for events, _ in self.deferred for e in events}:
+                    for timeline in timelines_of(e for events, _ in self.deferred for e in events):
                         attempt(errors, scheduler.poll, timeline)
                 ready = self._take_ready()
             while ready:
                 attempt(errors, ready.popleft())
-            if not self.dropped:  # Releasing a producer may drop more.
+            if not self.dropped:  # A release runs foreign code, which may drop more.
                 break
         warn_all(errors)
-
-    def collect_if_safe(self) -> None:
-        """For calls that a user's finalizer may make, whose thread could hold either lock."""
-        if not (self._scheduler.lock.locked() or Budget._lock.locked()):
-            self.collect(poll=False)
 
     def finish(self, errors: list[BaseException]) -> None:
         """The device is closed and drained: release all but what outlives it."""

@@ -4,27 +4,34 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from ferrule.driver.protocol import Driver, Handle
 from ferrule.errors import ClosedError, DeviceError, FerruleError, OutOfMemoryError
-from ferrule.runtime.event import Event
+from ferrule.runtime.event import Event, Timeline
 from ferrule.runtime.failures import attach, attempt, raise_all
-from ferrule.runtime.hazards import Timeline
+from ferrule.runtime.hazards import History
 from ferrule.runtime.retirement import Retirement
-
-if TYPE_CHECKING:
-    from ferrule.runtime.allocation import Allocation
 
 T = TypeVar("T")
 
 # The host may run this many operations ahead of a stream. It bounds the events that exist.
 MAX_IN_FLIGHT = 16384
-# With this many events in hand, asking the driver which have finished is a small share of a launch.
+# Finished driver events are reused. With this many spares, a launch seldom has to poll for more.
 _SPARE_EVENTS = 128
 
 # Broken devices. Work may still be running on them, so nothing that they hold is ever freed.
 _leaked: list[Scheduler] = []
+
+
+class Operand(Protocol):
+    """Memory that work reads or writes: the part of an `Allocation` that `submit` uses."""
+
+    gate: Scheduler | None
+    history: History
+
+    def admit(self, scheduler: Scheduler) -> None: ...
+    def check_unfrozen(self) -> None: ...
 
 
 class Scheduler:
@@ -44,7 +51,7 @@ class Scheduler:
         self.fault: BaseException | None = None
         self.released = False  # Closed, drained, and its streams and pool are gone.
         self.spare_events: list[Handle] = []
-        # By id: events that threads are blocked on, which must not be recorded again meanwhile.
+        # How many threads wait for each driver event, by id. It is not reused until none does.
         self._watchers: dict[int, int] = {}
         self._held_back: dict[int, Handle] = {}
 
@@ -72,8 +79,8 @@ class Scheduler:
     def submit(
         self,
         timeline: Timeline,
-        reads: Sequence[Allocation],
-        writes: Sequence[Allocation],
+        reads: Sequence[Operand],
+        writes: Sequence[Operand],
         after: Sequence[Event],
         work: Callable[..., object] | None,
         *arguments: Any,
@@ -232,8 +239,8 @@ class Scheduler:
     def _dependencies(
         self,
         timeline: Timeline,
-        reads: Sequence[Allocation],
-        writes: Sequence[Allocation],
+        reads: Sequence[Operand],
+        writes: Sequence[Operand],
         after: Sequence[Event],
     ) -> list[Event]:
         events = list(after)

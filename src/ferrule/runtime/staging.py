@@ -4,8 +4,6 @@ One thread cannot fill the bus, least of all when it takes the page faults of a 
 large transfer is cut into chunks, and several threads each copy a chunk and queue it.
 """
 
-from __future__ import annotations
-
 import bisect
 import contextlib
 import functools
@@ -13,23 +11,19 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ferrule.driver.host import host_bytes, usable_cores
+from ferrule.runtime.allocation import Allocation
+from ferrule.runtime.event import Event, Timeline, latest, wait_all
 from ferrule.runtime.failures import raise_all
-
-if TYPE_CHECKING:
-    from ferrule.runtime.allocation import Allocation
-    from ferrule.runtime.event import Event
-    from ferrule.runtime.hazards import Timeline
-    from ferrule.runtime.pinned import PinnedHeap
+from ferrule.runtime.pinned import PinnedHeap
 
 # Buffer size, and how many uploads of that size one stream may have in flight before it waits.
 RINGS = {2**16: 256, 2**20: 32, 2**22: 16, 2**23: 8}
-# Pinning is slow, so only a transfer this large gets the largest buffers, which cost less Python.
+# Larger buffers mean fewer Python calls, but take long to pin. They pay off from this size.
 LARGE_TRANSFER = 2**27
 MAX_THREADS = 16
 _PAGE = 4096
@@ -122,7 +116,7 @@ class Staging:
             own: list[_Buffer] = []
             for buffer in ring:
                 history = buffer.allocation.history
-                if history.sole is timeline and own:  # Behind one that is still busy.
+                if history.sole is timeline and own:  # Queued after a busy one, so busy too.
                     own.append(buffer)
                 elif not history.before_write():
                     ring.remove(buffer)
@@ -135,8 +129,7 @@ class Staging:
                 earlier = own[0].allocation.history.before_write()
         if not full:
             return _Buffer(self._heap.allocate(size, zeroed=False))
-        for event in earlier:
-            event.wait()
+        wait_all(earlier)
         return own[0]
 
     def _give_back(self, buffer: _Buffer) -> None:
@@ -154,7 +147,7 @@ class Staging:
             # Equal shares, so that no thread is idle during the last round.
             pieces = -(-host.size // (chunk * self._width)) * self._width
             chunk = min(chunk, -(-host.size // (pieces * _PAGE)) * _PAGE)
-        # A helper that is late holds only this queue, and so keeps no array from being freed.
+        # Threads get only this queue, emptied below, so one that starts late keeps no array alive.
         moves = deque(
             functools.partial(move, start, host[start : start + chunk])
             for start in range(0, host.size, chunk)
@@ -183,7 +176,7 @@ class Staging:
             for busy in helpers:
                 _join(busy, errors)
         raise_all(errors)
-        return max(events, key=lambda event: event._number)
+        return latest(events)[0]
 
     @functools.cached_property
     def _width(self) -> int:

@@ -12,20 +12,17 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ferrule.errors import InputError
 from ferrule.runtime import transfer
-from ferrule.runtime.array import Array
+from ferrule.runtime.array import Array, address_of, allocation_of, operand
 from ferrule.runtime.budget import Account, Budget
-from ferrule.runtime.event import Event, TimedEvent, admit_events
-from ferrule.runtime.external import ExternalScope, external
+from ferrule.runtime.event import Event, admit_events
 from ferrule.runtime.failures import close_on_exit
-from ferrule.runtime.interop.allocator import Allocator, allocator
-from ferrule.runtime.interop.binding import Binding, bind
-from ferrule.runtime.interop.borrowing import borrow
+from ferrule.runtime.kernel import Kernel
 from ferrule.runtime.layout import Layout, ShapeLike, dense
-from ferrule.runtime.lifecycle import StreamResource
+from ferrule.runtime.lifecycle import StreamState
+from ferrule.runtime.timing import TimedEvent
 
 if TYPE_CHECKING:
     from ferrule.runtime.device import Device
-    from ferrule.runtime.kernel import Kernel
 
 T = TypeVar("T")
 
@@ -37,12 +34,13 @@ class Stream:
         if budget is not None and not isinstance(budget, Budget):
             raise InputError(f"budget= takes a Budget, such as Budget('2GiB'), not {budget!r}.")
         self._device = device
-        self._scheduler = device._scheduler
-        self._launchers = device._launchers
-        self._resource = StreamResource(device._pool, foreign)
-        self._timeline = self._resource.timeline
-        self._bindings: dict[object, Binding[Any]] = {}
-        self._account = None if budget is None else Account(budget, self, self._timeline)
+        self._device_state = device._state  # noqa: SLF001
+        self._state = state = StreamState(self._device_state, foreign)
+        # Copied here because every launch reads them.
+        self._scheduler, self._timeline = state.scheduler, state.timeline
+        self._launchers = self._device_state.launchers
+        if budget is not None:
+            state.account = Account(budget, self, state.timeline, state.scheduler.retirement)
 
     @property
     def device(self) -> Device:
@@ -50,7 +48,7 @@ class Stream:
 
     @property
     def budget(self) -> Budget | None:
-        return None if self._account is None else self._account.budget
+        return None if self._state.account is None else self._state.account.budget
 
     def sibling(self) -> Stream:
         """Another stream on the same device, under the same budget."""
@@ -64,24 +62,24 @@ class Stream:
     def zeros(self, shape: ShapeLike, dtype: DTypeLike) -> Array:
         array = self._new_array(dense(shape, dtype))
         if array.size:
-            work = self._scheduler.driver.zero, array._address, array.nbytes
-            self._scheduler.submit(self._timeline, (), [array._open()], (), *work)
+            work = self._scheduler.driver.zero, address_of(array), array.nbytes
+            self._scheduler.submit(self._timeline, (), [allocation_of(array)], (), *work)
         return array
 
     def upload(self, values: ArrayLike | Array) -> Array:
         """A new array with these values. The caller may overwrite them as soon as this returns."""
         if isinstance(values, Array):
-            transfer.operand(self, values, "upload")
+            operand(self._scheduler, values, "upload")
         source = values if isinstance(values, Array) else transfer.host_values(values, "upload")
         array = self._new_array(dense(source.shape, source.dtype))
-        transfer.copy(self, array, source, [])
+        transfer.copy(self._state, array, source, [])
         return array
 
     def download(self, array: Array) -> NDArray[Any]:
         """The array's values, after all earlier writes to it. Blocks."""
-        transfer.operand(self, array, "download")
+        operand(self._scheduler, array, "download")
         values = np.empty(array.shape, array.dtype)
-        transfer.download(self, values, array, [])
+        transfer.download(self._state, values, array, [])
         return values
 
     def copy(
@@ -92,7 +90,8 @@ class Stream:
         after: Event | Iterable[Event] = (),
     ) -> Event:
         """Copy between arrays of one type and length. A NumPy side is done with on return."""
-        return transfer.copy(self, target, source, admit_events(after, self._scheduler, "copy"))
+        events = admit_events(after, self._scheduler, "copy")
+        return transfer.copy(self._state, target, source, events)
 
     def launch(
         self,
@@ -111,11 +110,11 @@ class Stream:
             geometry = launcher.geometries[grid, block, shared]
         except (KeyError, TypeError):
             scheduler.check(self._timeline)
-            launcher = self._device._load(kernel)
+            launcher = self._device_state.load(kernel)
             geometry = launcher.geometry(grid, block, shared)
 
-        # The usual case, spelled out for speed. `bind` handles and explains every other, and
-        # `submit` checks the arrays' owner.
+        # The usual case reads the arrays' fields directly, for speed. `launcher.bind` handles every
+        # other case and words the errors. `submit` checks who owns the arrays.
         if launcher.fast:
             reads, writes, values = [], [], [*args]
             try:
@@ -123,21 +122,21 @@ class Stream:
                     array = args[index]
                     if array is None:
                         values[index] = 0
-                    elif (found := array._readable) is dtype or (found and dtype is None):
-                        values[index] = array._address
-                        reads.append(array._allocation)
+                    elif (found := array._readable) is dtype or (found and dtype is None):  # noqa: SLF001
+                        values[index] = array._address  # noqa: SLF001
+                        reads.append(array._allocation)  # noqa: SLF001
                 for index, dtype in launcher.outputs:
                     array = args[index]
                     if array is None:
                         values[index] = 0
-                    elif (found := array._writable) is dtype or (found and dtype is None):
-                        values[index] = array._address
-                        writes.append(array._allocation)
+                    elif (found := array._writable) is dtype or (found and dtype is None):  # noqa: SLF001
+                        values[index] = array._address  # noqa: SLF001
+                        writes.append(array._allocation)  # noqa: SLF001
                 packed = launcher.pack(*values)  # Fails on whatever was not replaced above.
             except (AttributeError, IndexError, OverflowError, TypeError, struct.error):
-                reads, writes, packed = launcher.bind(self, args)
+                reads, writes, packed = launcher.bind(args)
         else:
-            reads, writes, packed = launcher.bind(self, args)
+            reads, writes, packed = launcher.bind(args)
         launch = scheduler.driver.launch
         return scheduler.submit(
             self._timeline, reads, writes, events, launch, launcher.handle, geometry, packed
@@ -146,7 +145,7 @@ class Stream:
     def record(self, timed: bool = False) -> Event:
         """An event after all that is on this stream so far."""
         if timed:
-            return TimedEvent(self._timeline)
+            return TimedEvent(self._scheduler, self._timeline)
         return self._scheduler.submit(self._timeline, (), (), (), None)
 
     def wait(self, event: Event) -> None:
@@ -194,7 +193,7 @@ class Stream:
 
     def close(self) -> None:
         """Wait for the stream's work, and take no more. Its arrays stay usable on other streams."""
-        self._resource.close()
+        self._state.close()
 
     def __enter__(self) -> Stream:
         self._scheduler.check(self._timeline)
@@ -214,10 +213,21 @@ class Stream:
         return f"<Stream {timeline.name.removeprefix('stream ')} on {scheduler.label}, {state}>"
 
     def __del__(self) -> None:
-        if resource := vars(self).get("_resource"):
-            self._scheduler.retirement.drop(resource)
+        if state := vars(self).get("_state"):
+            state.scheduler.retirement.drop(state)
 
     def _new_array(self, layout: Layout) -> Array:
-        device = self._device
-        allocation = device._pool._allocate(self._timeline, layout.nbytes, self._account)
-        return Array(device, allocation, allocation.memory.address, layout)
+        allocation = self._state.heap.allocate(self._timeline, layout.nbytes, self._state.account)
+        return Array(self._device, allocation, allocation.memory.address, layout)
+
+
+def state_of(stream: Stream) -> StreamState:
+    """The way into a `Stream` for the layers above: `interop`, `Device` and `ferrule.testing`."""
+    return stream._state  # noqa: SLF001
+
+
+# Last, because `interop` is built on all of the above. Four methods hand over to it.
+from ferrule.runtime.interop.allocator import Allocator, allocator  # noqa: E402
+from ferrule.runtime.interop.binding import Binding, bind  # noqa: E402
+from ferrule.runtime.interop.borrowing import borrow  # noqa: E402
+from ferrule.runtime.interop.external import ExternalScope, external  # noqa: E402

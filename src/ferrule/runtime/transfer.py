@@ -1,37 +1,20 @@
 """Checked copies between arrays, and between arrays and NumPy."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ferrule.errors import InputError
-from ferrule.runtime.array import Array
-from ferrule.runtime.layout import dense
-
-if TYPE_CHECKING:
-    from ferrule.runtime.allocation import Allocation
-    from ferrule.runtime.event import Event
-    from ferrule.runtime.stream import Stream
-
-
-def operand(stream: Stream, array: object, operation: str, write: bool = False) -> Allocation:
-    """The allocation behind an array that this stream may read, or write."""
-    if not isinstance(array, Array):
-        raise InputError(
-            f"{operation} needs a ferrule.Array, not {type(array).__name__}. "
-            "Make one with stream.upload or stream.borrow."
-        )
-    allocation = array._open()
-    allocation.admit(stream._scheduler)
-    if write and array._readonly:
-        raise InputError(
-            f"{operation} would write to {array._layout}, which is read-only. "
-            "Copy it into an array from stream.empty first."
-        )
-    return allocation
+from ferrule.runtime.array import (
+    Array,
+    address_of,
+    layout_of,
+    operand,
+    refuse_strides,
+)
+from ferrule.runtime.event import Event
+from ferrule.runtime.lifecycle import StreamState
 
 
 def host_values(values: object, operation: str) -> NDArray[Any]:
@@ -47,7 +30,7 @@ def host_values(values: object, operation: str) -> NDArray[Any]:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
-def copy(stream: Stream, target: object, source: object, after: list[Event]) -> Event:
+def copy(stream: StreamState, target: object, source: object, after: list[Event]) -> Event:
     if isinstance(target, Array):
         if isinstance(source, Array):
             return _copy_on_device(stream, target, source, after)
@@ -60,52 +43,57 @@ def copy(stream: Stream, target: object, source: object, after: list[Event]) -> 
     )
 
 
-def upload(stream: Stream, target: Array, source: NDArray[Any], after: list[Event]) -> Event:
-    allocation = operand(stream, target, "copy", write=True)
+def upload(stream: StreamState, target: Array, source: NDArray[Any], after: list[Event]) -> Event:
+    allocation = operand(stream.scheduler, target, "copy", write=True)
     _check_match(target, source)
     if not target.contiguous:
-        target._refuse_strides("copy")
+        refuse_strides(target, "copy")
     if not source.size:
-        return stream._scheduler.submit(stream._timeline, (), (), after, None)
+        return stream.scheduler.submit(stream.timeline, (), (), after, None)
     raw = _bytes_of(np.ascontiguousarray(source))
-    return stream._device._staging.upload(stream._timeline, allocation, target._address, raw, after)
+    return stream.staging.upload(stream.timeline, allocation, address_of(target), raw, after)
 
 
-def download(stream: Stream, target: NDArray[Any], source: Array, after: list[Event]) -> Event:
-    allocation = operand(stream, source, "copy")
+def download(stream: StreamState, target: NDArray[Any], source: Array, after: list[Event]) -> Event:
+    allocation = operand(stream.scheduler, source, "copy")
     _check_match(target, source)
     if not target.flags.writeable:
         raise InputError("copy would write to a read-only NumPy array. Pass a writable one.")
     if not source.size:
-        return stream._scheduler.submit(stream._timeline, (), (), after, None)
-    staging, timeline, layout = stream._device._staging, stream._timeline, source._layout
+        return stream.scheduler.submit(stream.timeline, (), (), after, None)
+    staging, timeline, layout = stream.staging, stream.timeline, layout_of(source)
     if layout.contiguous and target.flags.c_contiguous:
-        return staging.download(timeline, _bytes_of(target), allocation, source._address, after)
+        return staging.download(timeline, _bytes_of(target), allocation, address_of(source), after)
     low, high = layout.span()
     raw = np.empty(high - low, np.uint8)
-    event = staging.download(timeline, raw, allocation, source._address + low, after)
+    event = staging.download(timeline, raw, allocation, address_of(source) + low, after)
     values = np.ndarray(layout.shape, layout.dtype, raw, -low, layout.strides)
     target[...] = values.reshape(target.shape)
     return event
 
 
-def _copy_on_device(stream: Stream, target: Array, source: Array, after: list[Event]) -> Event:
-    writes = [operand(stream, target, "copy", write=True)]
-    reads = [operand(stream, source, "copy")]
+def _copy_on_device(stream: StreamState, target: Array, source: Array, after: list[Event]) -> Event:
+    writes = [operand(stream.scheduler, target, "copy", write=True)]
+    reads = [operand(stream.scheduler, source, "copy")]
     _check_match(target, source)
     for array in (target, source):
         if not array.contiguous:
-            array._refuse_strides("copy")
-    scheduler, nbytes = stream._scheduler, source.nbytes
-    distance = abs(target._address - source._address)
+            refuse_strides(array, "copy")
+    scheduler, nbytes = stream.scheduler, source.nbytes
+    distance = abs(address_of(target) - address_of(source))
     if not nbytes or not distance:
-        return scheduler.submit(stream._timeline, (), (), after, None)
+        return scheduler.submit(stream.timeline, (), (), after, None)
     if distance < nbytes:  # CUDA leaves a copy between overlapping ranges undefined.
-        with stream._new_array(dense(source.shape, source.dtype)) as between:
+        with _empty_like(stream, source) as between:
             _copy_on_device(stream, between, source, after)
             return _copy_on_device(stream, target, between, [])
-    work = scheduler.driver.copy, target._address, source._address, nbytes
-    return scheduler.submit(stream._timeline, reads, writes, after, *work)
+    work = scheduler.driver.copy, address_of(target), address_of(source), nbytes
+    return scheduler.submit(stream.timeline, reads, writes, after, *work)
+
+
+def _empty_like(stream: StreamState, array: Array) -> Array:
+    allocation = stream.heap.allocate(stream.timeline, array.nbytes, stream.account)
+    return Array(array.device, allocation, allocation.memory.address, layout_of(array))
 
 
 def _check_match(target: Array | NDArray[Any], source: Array | NDArray[Any]) -> None:

@@ -7,6 +7,8 @@ import ctypes
 import threading
 
 from ferrule.runtime import Stream
+from ferrule.runtime.array import address_of, allocation_of
+from ferrule.runtime.stream import state_of
 
 
 class Latch:
@@ -21,17 +23,17 @@ class Latch:
         self._timeout = timeout
         self._expired = False
         self._lock = threading.Lock()
-        scheduler = stream._scheduler
+        state = state_of(stream)
         flag = stream.device.pinned(1, "uint32")
-        self._flag = flag._open()
+        self._flag = allocation_of(flag)
         self._timer = threading.Timer(timeout, self._open, [True])
         self._timer.daemon = True
         self._held = True
         self._timer.start()
         atexit.register(self.release)
         try:
-            wait = scheduler.driver.wait_flag
-            scheduler.submit(stream._timeline, [self._flag], (), (), wait, flag._address)
+            wait = state.scheduler.driver.wait_flag
+            state.scheduler.submit(state.timeline, [self._flag], (), (), wait, address_of(flag))
         except BaseException:
             self.release()
             raise

@@ -1,7 +1,5 @@
 """A happens-before checker: it finds a race even in a run whose values came out right."""
 
-from __future__ import annotations
-
 import bisect
 from collections import deque
 from dataclasses import dataclass, field

@@ -18,6 +18,8 @@ from ferrule.driver import host
 from ferrule.driver.protocol import KEEP_EVERYTHING, Function, Geometry, Handle, Program
 from ferrule.errors import InputError, OutOfMemoryError
 from ferrule.runtime import Array, Stream, parse_bytes
+from ferrule.runtime.array import host_view
+from ferrule.runtime.stream import state_of
 from ferrule.testing.engine import Engine, Point, Queue, Range
 from ferrule.testing.faults import FaultPlan
 from ferrule.testing.races import Access, RaceChecker
@@ -116,10 +118,10 @@ class Simulator:
         writes: Sequence[Array] = (),
     ) -> None:
         """Queue `function(*reads, *writes)` as another library would: unknown to the runtime."""
-        views = [array._host_view(writable=False) for array in reads]
-        views += [array._host_view() for array in writes]
+        views = [host_view(array, writable=False) for array in reads]
+        views += [host_view(array) for array in writes]
         with self._lock:
-            self._queue_function(stream._timeline.handle, "foreign work", function, views)
+            self._queue_function(state_of(stream).timeline.handle, "foreign work", function, views)
 
     def live(self) -> dict[str, int]:
         """How many streams, events, and device and pinned allocations exist."""

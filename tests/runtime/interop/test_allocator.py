@@ -88,7 +88,7 @@ def test_a_partial_attach_is_undone(device, cpu, request):
     streams = len(device._scheduler.timelines)
     with pytest.raises(ferrule.OwnershipError), owner.allocator([good, cpu.stream()]):
         pass
-    assert (len(device._scheduler.timelines), owner._resource.cleanups) == (streams, [])
+    assert (len(device._scheduler.timelines), owner._state.cleanups) == (streams, [])
 
 
 def test_a_block_is_not_reused_under_a_foreign_helpers_work(gpu, card):

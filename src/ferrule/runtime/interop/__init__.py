@@ -1,4 +1,7 @@
-"""Sharing memory, streams and budgets with other libraries."""
+"""Sharing memory, streams and budgets with other libraries.
+
+Its way into the layers below is `state_of`, `device_state_of` and the functions of `array.py`.
+"""
 
 from ferrule.runtime.interop.allocator import Allocator
 from ferrule.runtime.interop.binding import Binding

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import Any
 
 from ferrule.errors import ClosedError, InputError, OwnershipError
 from ferrule.runtime.allocation import Allocation
+from ferrule.runtime.event import Timeline, wait_all
 from ferrule.runtime.failures import close_on_exit
 from ferrule.runtime.lifecycle import foreign_address
 from ferrule.runtime.retirement import Resource
-
-if TYPE_CHECKING:
-    from ferrule.runtime.hazards import Timeline
-    from ferrule.runtime.stream import Stream
+from ferrule.runtime.stream import Stream, state_of
 
 
 class _Loan(Resource):
-    """A block that the library holds. It may be freed from a finalizer, so that only drops this."""
+    """A block that the library holds. A finalizer may free it, so `release` does the work later."""
 
     outlives_device = True
 
@@ -34,7 +32,7 @@ class _Loan(Resource):
         allocation, self._allocation = self._allocation, None
         if allocation is None or not self.users or self.scheduler.refusal:
             return
-        with suppress(ClosedError):  # The barrier stands in for a stream that has gone.
+        with suppress(ClosedError):  # If a stream has closed, the block goes to quarantine.
             for timeline in self.users:
                 self.scheduler.submit(timeline, [allocation], (), (), None)
             allocation.memory.exported = allocation.memory.outlives_device = False
@@ -51,21 +49,20 @@ class Allocator:
 
     def malloc(self, nbytes: int, stream: object = None) -> int:
         """The address of `nbytes`, usable in the order of `stream`: the owner, or a helper."""
-        owner = self._stream
-        scheduler, timeline = owner._scheduler, self._find(stream)._timeline
+        owner = state_of(self._stream)
+        scheduler, timeline = owner.scheduler, state_of(self._find(stream)).timeline
         if (nbytes := operator.index(nbytes)) < 0:
             raise InputError(f"malloc was asked for {nbytes} bytes; a size cannot be negative.")
         if not nbytes:
             return 0
         scheduler.retirement.collect(poll=False)
-        allocation = owner._device._pool._allocate(timeline, nbytes, owner._account)
+        allocation = owner.heap.allocate(timeline, nbytes, owner.account)
         loan = self._loans[allocation.memory.address] = _Loan(allocation)
         with scheduler.lock:
             scheduler.retirement.live.add(loan)
             earlier = allocation.history.before_write()
         if scheduler.driver.kind == "cpu":  # Host code does not wait its turn in the stream.
-            for event in earlier:
-                event.wait()
+            wait_all(earlier)
         return allocation.memory.address
 
     def free(self, address: int) -> None:
@@ -75,7 +72,7 @@ class Allocator:
         loan = self._loans.pop(address, None)
         if loan is None:
             raise InputError(f"free was given {address:#x}, which this allocator has not lent.")
-        loan.users = [stream._timeline for stream in self._attached]
+        loan.users = [state_of(stream).timeline for stream in self._attached]
         loan.scheduler.retirement.drop(loan)
 
     @contextmanager
@@ -91,7 +88,7 @@ class Allocator:
         )
         wrap = getattr(cuda.Stream, "from_external", None)  # From CuPy 14.
         with (
-            cuda.Device(owner._scheduler.driver.ordinal),
+            cuda.Device(state_of(owner).scheduler.driver.ordinal),
             wrap(owner) if wrap else cuda.ExternalStream(address),
             cuda.using_allocator(hook.malloc),
         ):
@@ -101,22 +98,42 @@ class Allocator:
         state = f"{len(self._attached) - 1} helpers" if self._attached else "closed"
         return f"<Allocator of {self._stream!r}, {len(self._loans)} blocks lent, {state}>"
 
+    @contextmanager
+    def _scope(self, helpers: Iterable[object]) -> Iterator[Allocator]:
+        state = state_of(self._stream)
+        scheduler, cleanups = state.scheduler, state.cleanups
+        with scheduler.lock:
+            scheduler.check(state.timeline)
+            cleanups.append(self._detach)  # In case the stream is closed inside the scope.
+        leaving = None
+        try:
+            for helper in helpers:
+                self._attach(helper)
+            yield self
+        except BaseException as error:
+            leaving = error
+            raise
+        finally:
+            with suppress(ValueError):
+                cleanups.remove(self._detach)
+            close_on_exit(self._detach, leaving)
+
     def _attach(self, helper: Any) -> None:
         owner = self._stream
-        if not isinstance(helper, type(owner)):
+        if not isinstance(helper, Stream):
             helper = self._wrappers.enter_context(owner.device.wrap_stream(helper))
         elif helper.device is not owner.device:
             raise OwnershipError(
                 f"The allocator of {owner!r} was given the helper {helper!r}. "
                 "Use streams of one Device."
             )
-        owner._scheduler.check(helper._timeline)
+        state_of(owner).scheduler.check(state_of(helper).timeline)
         self._attached.append(helper)
 
     def _detach(self) -> None:
         self._attached = []
         # Frees from inside the scope are put in order while their streams are still there.
-        self._stream._scheduler.retirement.collect(poll=False)
+        state_of(self._stream).scheduler.retirement.collect(poll=False)
         self._wrappers.close()
 
     def _find(self, stream: object) -> Stream:
@@ -125,7 +142,7 @@ class Allocator:
             raise ClosedError("This allocator's scope has ended. Enter stream.allocator() again.")
         if stream is None:
             return attached[0]
-        if isinstance(stream, type(self._stream)):
+        if isinstance(stream, Stream):
             matches = [known for known in attached if known is stream]
         else:
             # The legacy default stream goes by both 0 and 1.
@@ -139,22 +156,5 @@ class Allocator:
         return matches[0]
 
 
-@contextmanager
-def allocator(stream: Stream, helpers: Iterable[object]) -> Iterator[Allocator]:
-    scheduler, cleanups = stream._scheduler, stream._resource.cleanups
-    hook = Allocator(stream)
-    with scheduler.lock:
-        scheduler.check(stream._timeline)
-        cleanups.append(hook._detach)  # In case the stream is closed inside the scope.
-    leaving = None
-    try:
-        for helper in helpers:
-            hook._attach(helper)
-        yield hook
-    except BaseException as error:
-        leaving = error
-        raise
-    finally:
-        with suppress(ValueError):
-            cleanups.remove(hook._detach)
-        close_on_exit(hook._detach, leaving)
+def allocator(stream: Stream, helpers: Iterable[object]) -> AbstractContextManager[Allocator]:
+    return Allocator(stream)._scope(helpers)  # noqa: SLF001

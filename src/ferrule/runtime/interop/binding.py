@@ -1,18 +1,14 @@
 """Another library's handle, tied to one stream."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from ferrule.errors import InputError, OwnershipError
-from ferrule.runtime.external import ExternalScope
 from ferrule.runtime.failures import close_on_exit, raise_all
-
-if TYPE_CHECKING:
-    from ferrule.runtime.stream import Stream
+from ferrule.runtime.interop.external import ExternalScope
+from ferrule.runtime.stream import Stream, state_of
 
 T = TypeVar("T")
 
@@ -28,7 +24,8 @@ class Binding(Generic[T]):
                 f"bind takes a function that makes a handle from a stream, and as close= one that "
                 f"destroys it, not {factory!r} and {close!r}."
             )
-        self._timeline = stream._timeline  # Not the stream, which would then never be dropped.
+        state = state_of(stream)  # Keeping the stream itself would stop it from being dropped.
+        self._scheduler, self._timeline = state.scheduler, state.timeline
         self._factory, self._close = factory, close
         self._handle: list[T] = []  # Empty until made: a handle may be anything, None too.
         self._lock = threading.RLock()
@@ -43,8 +40,8 @@ class Binding(Generic[T]):
         """
         stream = on.stream if isinstance(on, ExternalScope) else on
         timeline = self._timeline
-        scheduler, driver = timeline.scheduler, timeline.scheduler.driver
-        if getattr(stream, "_timeline", None) is not timeline:
+        scheduler, driver = self._scheduler, self._scheduler.driver
+        if not isinstance(stream, Stream) or state_of(stream).timeline is not timeline:
             raise OwnershipError(
                 f"A handle that is bound to {timeline.name} of {scheduler.label} was used on "
                 f"{stream!r}. Call bind on that stream, which makes a handle of its own."
@@ -71,10 +68,10 @@ class Binding(Generic[T]):
 
     def __repr__(self) -> str:
         state = "closed" if self._timeline.closed else "made" if self._handle else "not made yet"
-        return f"<Binding on {self._timeline.name} of {self._timeline.scheduler.label}, {state}>"
+        return f"<Binding on {self._timeline.name} of {self._scheduler.label}, {state}>"
 
     def _destroy(self) -> None:
-        scheduler = self._timeline.scheduler
+        scheduler = self._scheduler
         with self._lock:
             self._ended = True
             if self._uses or not self._handle:
@@ -91,10 +88,10 @@ class Binding(Generic[T]):
 def bind(
     stream: Stream, factory: Callable[[Stream], T], close: Callable[[T], object] | None
 ) -> Binding[T]:
-    fresh = Binding(stream, factory, close)
-    with stream._scheduler.lock:
-        stream._scheduler.check(stream._timeline)
-        binding: Binding[T] = stream._bindings.setdefault(factory, fresh)
+    state, fresh = state_of(stream), Binding(stream, factory, close)
+    with state.scheduler.lock:
+        state.scheduler.check(state.timeline)
+        binding: Binding[T] = state.bindings.setdefault(factory, fresh)
         if binding is fresh:
-            stream._resource.cleanups.append(fresh._destroy)
+            state.cleanups.append(fresh._destroy)  # noqa: SLF001
     return binding

@@ -1,10 +1,8 @@
 """`Stream.borrow`: a view of another library's memory, by whichever protocol it speaks."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,15 +11,20 @@ from ferrule.driver.protocol import Handle
 from ferrule.errors import InputError
 from ferrule.protocols import arrow, cuda_array, dlpack
 from ferrule.protocols.view import CUDA, CUDA_MANAGED, HOST, Place, of_numpy
-from ferrule.runtime.array import Array
+from ferrule.runtime.array import (
+    Array,
+    allocation_of,
+    as_lease,
+    layout_of,
+    operand,
+    set_layout,
+    view_as,
+)
+from ferrule.runtime.event import Event
 from ferrule.runtime.interop.columns import Intake
 from ferrule.runtime.interop.lease import Closer, check_place, cuda_driver, lease
 from ferrule.runtime.layout import Layout, ShapeLike, element_type, read_shape, strided
-from ferrule.runtime.transfer import operand
-
-if TYPE_CHECKING:
-    from ferrule.runtime.event import Event
-    from ferrule.runtime.stream import Stream
+from ferrule.runtime.stream import Stream, state_of
 
 
 def borrow(
@@ -31,7 +34,8 @@ def borrow(
     shape: ShapeLike | None = None,
     strides: Sequence[int] | None = None,
 ) -> Array:
-    stream._scheduler.check(stream._timeline)
+    state = state_of(stream)
+    state.scheduler.check(state.timeline)
     try:
         array = borrow_tensor(stream, source)
         if array is None:
@@ -39,9 +43,12 @@ def borrow(
                 array = intake.borrow(source)
         if dtype is not None or shape is not None or strides is not None:
             try:
-                array._set_layout(_requested_layout(array._layout, dtype, shape, strides))
+                set_layout(array, _requested_layout(layout_of(array), dtype, shape, strides))
             except BaseException:
-                _give_back(array)
+                memory = allocation_of(array).memory
+                array.close()
+                if not isinstance(source, Array):  # Release the producer now: no work is pending.
+                    memory.release()
                 raise
     except InputError as error:
         raise refusal("borrow", source, error) from error.__cause__
@@ -55,18 +62,17 @@ def refusal(operation: str, source: object, error: InputError) -> InputError:
 def borrow_tensor(stream: Stream, source: Any) -> Array | None:
     """A lease on anything but Arrow memory, for which the answer is None."""
     if isinstance(source, Array):
-        allocation = operand(stream, source, "borrow")
-        view = Array(source._device, allocation, source._address, source._layout, source._readonly)
-        view._closer = Closer(stream, allocation, None)
-        return view
+        state = state_of(stream)
+        allocation = operand(state.scheduler, source, "borrow")
+        return as_lease(view_as(source, layout_of(source)), Closer(state, allocation, None))
     if isinstance(source, np.ndarray):
-        check_place(stream._scheduler, HOST)
+        check_place(state_of(stream).scheduler, HOST)
         if type(source) is not np.ndarray and np.ma.isMaskedArray(source):
             raise InputError("found a masked array, expected no nulls; use its filled()")
         return lease(stream, of_numpy(source), [source].clear, None)
     if arrow.offers_array(source):
         return None
-    # DLPack comes before the CUDA array interface, in which PyTorch names no stream.
+    # DLPack goes first: PyTorch's CUDA array interface does not say which stream to wait for.
     if hasattr(source, "__dlpack__"):
         return _from_dlpack(stream, source)
     if (interface := getattr(source, "__cuda_array_interface__", None)) is not None:
@@ -95,7 +101,8 @@ def card_of(source: Any) -> int | None:
 
 
 def _from_dlpack(stream: Stream, source: Any) -> Array:
-    scheduler, timeline = stream._scheduler, stream._timeline
+    state = state_of(stream)
+    scheduler, timeline = state.scheduler, state.timeline
     driver = scheduler.driver
     on_gpu = driver.kind == "cuda"
     if (taken := dlpack.take_unordered(source)) is not None:
@@ -119,7 +126,7 @@ def _from_dlpack(stream: Stream, source: Any) -> Array:
 
 
 def _from_cuda_array(stream: Stream, source: object, interface: Any) -> Array:
-    scheduler = stream._scheduler
+    scheduler = state_of(stream).scheduler
     driver = scheduler.driver
     view, producer = cuda_array.describe(interface)
     if driver.kind != "cuda":
@@ -135,17 +142,17 @@ def _from_cuda_array(stream: Stream, source: object, interface: Any) -> Array:
 
 def _follow(stream: Stream, producer: int) -> Event:
     """An event on `stream` after all that is on the producer's stream so far."""
-    scheduler = stream._scheduler
+    scheduler = state_of(stream).scheduler
     driver = scheduler.driver
     theirs = scheduler.call(driver.import_stream, producer)
 
     def follow_producer(ours: Handle) -> None:
-        # A wait takes the event as it is now, so this one is free to be recorded again at once.
+        # A wait captures the event's present state, so a spare can be used and stay a spare.
         event = scheduler.spare_events[-1]
         driver.record_event(theirs, event)
         driver.wait_event(ours, event)
 
-    return scheduler.submit(stream._timeline, (), (), (), follow_producer)
+    return scheduler.submit(state_of(stream).timeline, (), (), (), follow_producer)
 
 
 def _requested_layout(
@@ -181,11 +188,3 @@ def _requested_layout(
             f"expected it within the declared length of {found.nbytes} bytes"
         )
     return layout
-
-
-def _give_back(array: Array) -> None:
-    """Release the producer of a lease that was refused. No work of ours is pending on it."""
-    leased = array._closer.leased if isinstance(array._closer, Closer) else None
-    array.close()
-    if leased is not None:
-        leased.release()

@@ -1,31 +1,25 @@
-"""Finds the first flaw in a column where it lies. A check blocks, to download its finding."""
-
-from __future__ import annotations
+"""Finds a column's first invalid row, on the column's device. Each check waits for its answer."""
 
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ferrule.runtime.array import Array
 from ferrule.runtime.kernel import Kernel
-
-if TYPE_CHECKING:
-    from ferrule.runtime.array import Array
-    from ferrule.runtime.stream import Stream
+from ferrule.runtime.layout import Values
+from ferrule.runtime.stream import Stream
 
 _NOTHING = np.iinfo(np.int64).max
 _BLOCK = 256
 _CPU_STEP = 1 << 20  # Bounds the temporaries of the CPU versions.
 _UNSIGNED = {2: "unsigned short", 4: "unsigned", 8: "unsigned long long"}
 
-Values = NDArray[Any]
-
 
 class Survey(NamedTuple):
-    """The first row of a list that has each flaw, and where and how long row 0 is."""
+    """The first row of a list that has each defect, and where and how long row 0 is."""
 
     uneven: int | None  # Its length is not that of row 0.
     outside: int | None  # It reaches outside the child array.
@@ -82,9 +76,9 @@ def _row(number: int) -> int | None:
     return None if number == _NOTHING else number
 
 
-def _first(count: int, flawed: Callable[[int, int], Values]) -> int:
+def _first(count: int, is_invalid: Callable[[int, int], Values]) -> int:
     for start in range(0, count, _CPU_STEP):
-        flags = flawed(start, min(count, start + _CPU_STEP))
+        flags = is_invalid(start, min(count, start + _CPU_STEP))
         if flags.any():
             return start + int(flags.argmax())
     return _NOTHING
@@ -111,12 +105,12 @@ def _survey_rows(
 ) -> None:
     starts = offsets[:rows].astype(np.int64)
     lengths = offsets[1:] - starts if sizes is None else sizes.astype(np.int64)
-    flaws = (
+    defects = (
         lengths != lengths[0],
         (starts < 0) | (lengths < 0) | (lengths > values - starts),
         np.concatenate([[False], np.diff(starts) != lengths[0]]),
     )
-    found[:] = [*(f.argmax() if f.any() else _NOTHING for f in flaws), starts[0], lengths[0]]
+    found[:] = [*(f.argmax() if f.any() else _NOTHING for f in defects), starts[0], lengths[0]]
 
 
 _KERNELS: dict[str, tuple[str, Callable[..., None]]] = {

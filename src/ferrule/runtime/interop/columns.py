@@ -1,11 +1,11 @@
-"""Arrow columns as arrays: their buffers leased, and their rows checked where they lie."""
+"""Arrow columns as arrays: their buffers leased, and their rows checked on the device."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,13 +14,11 @@ from ferrule.errors import FerruleError, InputError
 from ferrule.protocols import arrow, arrow_layout
 from ferrule.protocols.arrow_layout import Window
 from ferrule.protocols.view import View, checked_span
+from ferrule.runtime.array import Array
+from ferrule.runtime.event import Event, wait_all
 from ferrule.runtime.interop import checks
 from ferrule.runtime.interop.lease import check_place, cuda_driver, lease
-
-if TYPE_CHECKING:
-    from ferrule.runtime.array import Array
-    from ferrule.runtime.event import Event
-    from ferrule.runtime.stream import Stream
+from ferrule.runtime.stream import Stream, state_of
 
 
 class Piece(NamedTuple):
@@ -33,7 +31,7 @@ class Piece(NamedTuple):
 
 
 class Intake:
-    """The Arrow chunks and arrays that one call takes up. All but a result are let go at its end.
+    """The Arrow chunks and arrays that one call opens. Its end closes all that were not kept.
 
     With `copies`, host memory is uploaded to a GPU instead of being refused.
     """
@@ -51,11 +49,10 @@ class Intake:
         for reader in self._readers:
             reader.let_go()
         if error is not None and events:
-            # A refusal gives back what it took before it is raised.
+            # Release the producer's memory before the caller sees the error.
             with suppress(FerruleError):
-                for event in filter(None, [*events, self.stream.record()]):
-                    event.wait()
-                self.stream._scheduler.retirement.collect()
+                wait_all(filter(None, [*events, self.stream.record()]))
+                state_of(self.stream).scheduler.retirement.collect()
 
     def keep(self, array: Array) -> Array:
         self.arrays.remove(array)
@@ -86,9 +83,9 @@ class Intake:
                 "row-major matrix; ferrule.pack gathers them"
             )
         if len(piece.shape) > 1:
-            flaw = checks.first_not_finite(self.stream, piece.values)
-            if flaw is not None:
-                raise not_finite(*divmod(flaw, math.prod(piece.shape[1:])))
+            invalid = checks.first_not_finite(self.stream, piece.values)
+            if invalid is not None:
+                raise not_finite(*divmod(invalid, math.prod(piece.shape[1:])))
         return self.keep(piece.values)
 
 
@@ -131,8 +128,8 @@ class ChunkReader:
             self._chunk.claim.release()
 
     def _arrive(self) -> None:
-        scheduler, (root, place, event, _) = self._stream._scheduler, self._chunk
-        driver = scheduler.driver
+        state, (root, place, event, _) = state_of(self._stream), self._chunk
+        scheduler, driver = state.scheduler, state.scheduler.driver
         on_gpu = driver.kind == "cuda"
         self._uploads = on_gpu and place.on_host and self._intake.copies
         # A stream without chunks does not say which card it is on.
@@ -143,9 +140,7 @@ class ChunkReader:
         if not on_gpu:
             raise InputError("found memory that waits for a CUDA event; use Device('cuda')")
         theirs = cuda_driver(scheduler).import_event(event)
-        self._arrival = scheduler.submit(
-            self._stream._timeline, (), (), (), driver.wait_event, theirs
-        )
+        self._arrival = scheduler.submit(state.timeline, (), (), (), driver.wait_event, theirs)
         if self._uploads:
             self._arrival.wait()
 

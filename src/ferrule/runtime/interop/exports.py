@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import operator
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ferrule.driver.protocol import Handle
 from ferrule.errors import InputError
 from ferrule.protocols import arrow_export, cuda_array, dlpack
 from ferrule.protocols.view import HOST, Place, View, is_bfloat16, of_numpy
-from ferrule.runtime.allocation import Allocation, ForeignMemory
+from ferrule.runtime.allocation import Allocation
+from ferrule.runtime.array import (
+    Array,
+    address_of,
+    allocation_of,
+)
+from ferrule.runtime.device import device_state_of
+from ferrule.runtime.event import Event, wait_all
 from ferrule.runtime.hazards import Freeze
 from ferrule.runtime.interop.gather import gather, restrided, span_of
-from ferrule.runtime.interop.lease import cuda_driver, home_of
+from ferrule.runtime.interop.lease import ForeignMemory, cuda_driver, home_of
 from ferrule.runtime.retirement import Resource
-
-if TYPE_CHECKING:
-    from ferrule.runtime.array import Array
-    from ferrule.runtime.event import Event
-    from ferrule.runtime.scheduler import Scheduler
+from ferrule.runtime.scheduler import Scheduler
 
 
 def place_of(array: Array) -> Place:
-    memory = array._open().memory
+    memory = allocation_of(array).memory
     return HOST if memory.pinned else home_of(memory.scheduler)
 
 
@@ -53,26 +56,25 @@ def to_dlpack(
     allocation, pending = _lend(array, view.readonly)
     if pending and consumer != dlpack.NO_SYNC:
         if place.on_host:
-            _wait(pending)
+            wait_all(pending)
         else:
             allocation.memory.scheduler.order_foreign(consumer, pending)
     return dlpack.export(view, place, allocation, versioned=versioned, copied=bool(copy))
 
 
-def to_cuda_array(array: Array) -> dict[str, Any]:
+def to_cuda_array(array: Array) -> tuple[Allocation, dict[str, Any]]:
     # AttributeError makes a consumer that probes with hasattr go on to another protocol.
     if place_of(array).on_host:
         raise AttributeError(f"{array!r} is host memory, so it has no CUDA array interface.")
     if is_bfloat16(array.dtype):
         raise AttributeError("The CUDA array interface has no bfloat16. Use DLPack.")
     view = _view_of(array)
-    # The consumer holds the Array and nothing else, so closing that must not free the memory.
-    array._lent, pending = _lend(array, view.readonly)
+    allocation, pending = _lend(array, view.readonly)
     if not pending:
-        return cuda_array.export(view, None)
+        return allocation, cuda_array.export(view, None)
     # The stream that is named must live as long as the array. Only the default one surely does.
-    array._device._scheduler.order_foreign(dlpack.LEGACY_STREAM, pending)
-    return cuda_array.export(view, dlpack.LEGACY_STREAM)
+    allocation.memory.scheduler.order_foreign(dlpack.LEGACY_STREAM, pending)
+    return allocation, cuda_array.export(view, dlpack.LEGACY_STREAM)
 
 
 def to_arrow(array: Array, options: dict[str, object]) -> tuple[object, object]:
@@ -80,27 +82,29 @@ def to_arrow(array: Array, options: dict[str, object]) -> tuple[object, object]:
         raise NotImplementedError(f"__arrow_c_device_array__ does not know {unknown}.")
     place, view = place_of(array), _view_of(array)
     arrow_export.check(view)
-    reader = _ArrowReader(array._open())
+    reader = _ArrowReader(allocation_of(array))
     _, pending = _lend(array, True, reader)
     event = None
     if place.on_host:
-        _wait(pending)
+        wait_all(pending)
     elif pending:
         event = reader.signal(pending)
     return arrow_export.export(view, place, event, reader)
 
 
 def _view_of(array: Array) -> View:
-    memory = array._open().memory
+    memory = allocation_of(array).memory
     frozen = memory.history.is_frozen(memory.address, memory.nbytes)
-    return View(array._address, array.shape, array.strides, array.dtype, array._readonly or frozen)
+    return View(
+        address_of(array), array.shape, array.strides, array.dtype, array.readonly or frozen
+    )
 
 
 def _lend(
     array: Array, readonly: bool, reader: _ArrowReader | None = None
 ) -> tuple[Allocation, list[Event]]:
     """Mark the memory as known to others. Returns what the consumer must hold, and wait for."""
-    allocation = array._open()
+    allocation = allocation_of(array)
     memory = allocation.memory
     scheduler = memory.scheduler
     with scheduler.lock:
@@ -108,16 +112,11 @@ def _lend(
         allocation.admit(scheduler)
         memory.exported = memory.outlives_device = True
         if not isinstance(memory, ForeignMemory):
-            array._device._overlaps.add(allocation, until_dropped=True)
+            device_state_of(array.device).overlaps.add(allocation, until_dropped=True)
         history = allocation.history
         if reader is not None:
-            history.freeze(Freeze(weakref.ref(reader), array._address, array.nbytes))
+            history.freeze(Freeze(weakref.ref(reader), address_of(array), array.nbytes))
         return allocation, history.before_read() if readonly else history.before_write()
-
-
-def _wait(events: list[Event]) -> None:
-    for event in events:
-        event.wait()
 
 
 def _consumer_stream(stream: Any, place: Place) -> int:

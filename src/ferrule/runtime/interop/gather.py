@@ -1,43 +1,35 @@
 """Copies between strided matrices on the device, converting the element type."""
 
-from __future__ import annotations
-
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
-from numpy.typing import NDArray
 
-from ferrule.runtime.array import Array
+from ferrule.runtime.array import (
+    Array,
+    layout_of,
+    view_as,
+)
 from ferrule.runtime.kernel import Kernel
-from ferrule.runtime.layout import DType, dense, strided
-
-if TYPE_CHECKING:
-    from ferrule.runtime.stream import Stream
+from ferrule.runtime.layout import DType, Values, dense, strided
+from ferrule.runtime.stream import Stream
 
 _TILE, _PASS = 32, 8
 _CPU_STEP = 1 << 20
-
-Values = NDArray[Any]
 
 
 def restrided(
     array: Array, shape: tuple[int, ...], strides: tuple[int, ...], skip: int = 0
 ) -> Array:
-    """Another view of the same allocation, from `skip` bytes after the first element. Unchecked."""
-    layout = strided(shape, array.dtype, strides)
-    return Array(array._device, array._open(), array._address + skip, layout, array._readonly)
+    return view_as(array, strided(shape, array.dtype, strides), skip)
 
 
 def span_of(array: Array) -> tuple[Array, int]:
     """All the memory that a strided array reaches as a vector, and its first element's index."""
-    low, high = array._layout.span()
+    low, high = layout_of(array).span()
     itemsize = array.dtype.itemsize
-    layout = dense((high - low) // itemsize, array.dtype)
-    flat = Array(array._device, array._open(), array._address + low, layout, array._readonly)
-    return flat, -low // itemsize
+    return view_as(array, dense((high - low) // itemsize, array.dtype), low), -low // itemsize
 
 
 def gather(stream: Stream, target: Array, source: Array, starts: Array | None = None) -> None:

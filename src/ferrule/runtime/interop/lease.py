@@ -1,25 +1,24 @@
 """An array over another library's memory, and the end of its use."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from functools import lru_cache
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from ferrule.driver.protocol import CudaSharing
 from ferrule.errors import InputError, OwnershipError
 from ferrule.protocols.view import CUDA, CUDA_MANAGED, HOST, Place, View, checked_span
-from ferrule.runtime.allocation import Allocation, ForeignMemory
-from ferrule.runtime.array import Array
-from ferrule.runtime.event import Event
+from ferrule.runtime.allocation import Allocation, Memory
+from ferrule.runtime.array import (
+    Array,
+    as_lease,
+)
+from ferrule.runtime.event import Event, Timeline, latest, timelines_of
 from ferrule.runtime.layout import strided
-
-if TYPE_CHECKING:
-    from ferrule.runtime.device import Device
-    from ferrule.runtime.hazards import Timeline
-    from ferrule.runtime.scheduler import Scheduler
-    from ferrule.runtime.stream import Stream
+from ferrule.runtime.lifecycle import StreamState
+from ferrule.runtime.retirement import Retirement
+from ferrule.runtime.scheduler import Scheduler
+from ferrule.runtime.stream import Stream, state_of
 
 _layout_of = lru_cache(maxsize=1024)(strided)
 
@@ -50,16 +49,20 @@ def check_place(scheduler: Scheduler, place: Place) -> None:
     raise InputError(f"found {place}, expected {home_of(scheduler)}; {way_out}")
 
 
-class _Leased(ForeignMemory):
-    def __init__(
-        self, device: Device, start: int, stop: int, release: Callable[[], object]
-    ) -> None:
-        self._overlaps = device._overlaps
-        self.producer_stream: int | None = None  # Has yet to be told that we are done.
-        super().__init__(device._scheduler, start, stop - start, release)
+class ForeignMemory(Memory):
+    """Another library's memory. `release` is called once, after the last work on it."""
 
-    def retire(self) -> None:
-        super().retire()
+    def __init__(
+        self, state: StreamState, start: int, stop: int, release: Callable[[], object]
+    ) -> None:
+        super().__init__(state.scheduler, start, stop - start)
+        self.producer_stream: int | None = None  # Must be made to wait for our last use.
+        self._overlaps = state.overlaps
+        self._release: Callable[[], object] | None = release
+        state.scheduler.retirement.live.add(self)
+
+    def retire(self, retirement: Retirement) -> None:
+        super().retire(retirement)
         if not self.scheduler.refusal:
             self.hold_producer(self.history.before_write())
 
@@ -73,29 +76,33 @@ class _Leased(ForeignMemory):
         self._overlaps.remove(self)
         if self.exported and self.scheduler.driver.kind == "cuda":
             self.scheduler.driver.synchronize_context()
-        super().release()
+        release, self._release = self._release, None
+        if release is not None:
+            release()
 
 
 class Closer:
     """Closes a lease. A view of our own array has no producer, and only gets the event."""
 
-    __slots__ = ("_allocation", "_event", "_lock", "_timeline", "leased")
+    __slots__ = ("_allocation", "_event", "_leased", "_lock", "_scheduler", "_timeline")
 
-    def __init__(self, stream: Stream, allocation: Allocation, leased: _Leased | None) -> None:
-        self._timeline = stream._timeline
+    def __init__(
+        self, state: StreamState, allocation: Allocation, leased: ForeignMemory | None
+    ) -> None:
+        self._scheduler, self._timeline = state.scheduler, state.timeline
         self._allocation: Allocation | None = allocation
-        self.leased = leased
+        self._leased = leased
         self._lock = threading.Lock()
 
     def __call__(self) -> Event:
         with self._lock:
             if self._allocation is not None:
                 self._event = self._close(self._allocation)
-                self._allocation = self.leased = None
+                self._allocation = self._leased = None
             return self._event
 
     def _close(self, allocation: Allocation) -> Event:
-        scheduler, leased = self._timeline.scheduler, self.leased
+        scheduler, leased = self._scheduler, self._leased
         with scheduler.lock:
             events = [] if scheduler.refusal else allocation.history.before_write()
             if leased is not None:
@@ -106,21 +113,20 @@ class Closer:
                     )
                 allocation.gate = None
                 leased.hold_producer(events)
-        event = _after_all(events, self._timeline)
+        event = _after_all(scheduler, events, self._timeline)
         # A consumer of an export holds the allocation, which retires the memory when it goes.
         if leased is not None and not leased.exported:
             scheduler.retirement.drop(leased)
         return event
 
 
-def _after_all(events: list[Event], home: Timeline) -> Event:
+def _after_all(scheduler: Scheduler, events: list[Event], home: Timeline) -> Event:
     """One event for many, if possible without making any stream wait."""
-    scheduler = home.scheduler
     if not events:
         return scheduler.last_event(home, back=home.issued)
-    timelines = {event._timeline for event in events}
+    timelines = timelines_of(events)
     if len(timelines) == 1:
-        return max(events, key=lambda event: event._number)
+        return latest(events)[0]
     with scheduler.lock:
         joiner = next(t for t in (home, *timelines, *scheduler.timelines) if not t.closed)
     return scheduler.submit(joiner, (), (), events, None)
@@ -137,21 +143,21 @@ def lease(
 
     `release` is called exactly once: after the last work on the array, or now if it is refused.
     """
-    device, scheduler = stream._device, stream._scheduler
+    state = state_of(stream)
+    scheduler = state.scheduler
     try:
         start, stop = checked_span(view)
         layout = _layout_of(view.shape, view.dtype, view.strides)
         with scheduler.lock:
-            scheduler.check(stream._timeline)
-            leased = _Leased(device, start, stop, release)
+            scheduler.check(state.timeline)
+            leased = ForeignMemory(state, start, stop, release)
             leased.producer_stream = producer_stream
             allocation = Allocation(leased)
             if arrival is not None:
                 leased.history.note_write(arrival)
-            device._overlaps.add(allocation)
+            state.overlaps.add(allocation)
     except BaseException:
         release()
         raise
-    array = Array(device, allocation, view.pointer, layout, view.readonly)
-    array._closer = Closer(stream, allocation, leased)
-    return array
+    array = Array(stream.device, allocation, view.pointer, layout, view.readonly)
+    return as_lease(array, Closer(state, allocation, leased))

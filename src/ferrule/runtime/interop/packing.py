@@ -1,9 +1,7 @@
 """Matrices from sources that are not laid out as one: strided, chunked, or column by column."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,10 +15,8 @@ from ferrule.runtime.interop.borrowing import borrow_tensor, refusal
 from ferrule.runtime.interop.columns import Intake, Piece, not_finite
 from ferrule.runtime.interop.gather import gather, restrided
 from ferrule.runtime.layout import DType, element_type
+from ferrule.runtime.stream import Stream, state_of
 from ferrule.runtime.transfer import host_values
-
-if TYPE_CHECKING:
-    from ferrule.runtime.stream import Stream
 
 # Columns are collected in bands, so that a row-major target is written a cache line at a time.
 _BAND = 32
@@ -53,12 +49,12 @@ def pack(
     `source` is a list column, a table, a list or dict of columns, or a matrix with any strides,
     on the host or on the stream's device. This blocks until the values are checked.
     """
-    if not hasattr(stream, "_timeline"):
+    if not isinstance(stream, Stream):
         raise InputError(f"pack needs a ferrule.Stream as stream=, not {type(stream).__name__}.")
     if order not in ("C", "F"):
         raise InputError(f"pack takes order='C' or order='F', not {order!r}.")
     element = None if dtype is None else element_type(dtype)
-    stream._scheduler.check(stream._timeline)
+    state_of(stream).scheduler.check(state_of(stream).timeline)
     try:
         with Intake(stream, copies=True) as intake:
             if isinstance(source, list | tuple | Mapping):
@@ -100,7 +96,7 @@ def _tensor(stream: Stream, source: Any) -> Array | None:
     """As `borrow_tensor`, for a caller that only reads and may copy."""
     if getattr(source, "requires_grad", False) is True:
         source = source.detach()
-    on_gpu = stream._scheduler.driver.kind == "cuda"
+    on_gpu = stream.device.kind == "cuda"
     if isinstance(source, np.ndarray):
         source = host_values(source, "pack")
         if on_gpu or not source.flags.aligned:
@@ -233,12 +229,14 @@ def _block(matrix: Array, top: int, left: int, shape: tuple[int, ...]) -> Array:
 
 
 def _refuse_not_finite(stream: Stream, matrix: Array, table: _Table) -> None:
-    flaw = checks.first_not_finite(
+    invalid = checks.first_not_finite(
         stream, restrided(matrix, (matrix.size,), (matrix.dtype.itemsize,))
     )
-    if flaw is None:
+    if invalid is None:
         return
-    row, column = divmod(flaw, table.width) if matrix.contiguous else divmod(flaw, table.rows)[::-1]
+    row, column = (
+        divmod(invalid, table.width) if matrix.contiguous else divmod(invalid, table.rows)[::-1]
+    )
     names = {left: p.name for p, _, left in table.pieces if p.name and len(p.shape) == 1}
     error = not_finite(row, names.get(column, column))
     if any(placed.piece.values.dtype is not matrix.dtype for placed in table.pieces):

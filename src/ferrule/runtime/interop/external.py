@@ -1,18 +1,16 @@
 """Ordering another library's work on one of our streams."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
-from ferrule.runtime.array import Array
+from ferrule.runtime.array import (
+    Array,
+    address_of,
+    operand,
+)
 from ferrule.runtime.event import Event, admit_events
 from ferrule.runtime.failures import close_on_exit
-from ferrule.runtime.transfer import operand
-
-if TYPE_CHECKING:
-    from ferrule.runtime.stream import Stream
+from ferrule.runtime.stream import Stream, state_of
 
 
 class ExternalScope:
@@ -25,8 +23,8 @@ class ExternalScope:
 
     def address(self, array: Array) -> int:
         """Where an array's first element is, for a library that takes raw pointers."""
-        operand(self.stream, array, "address")
-        return array._address
+        operand(state_of(self.stream).scheduler, array, "address")
+        return address_of(array)
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return self.stream.__cuda_stream__()
@@ -39,12 +37,13 @@ def external(
     writes: Array | Iterable[Array],
     after: Event | Iterable[Event],
 ) -> Iterator[ExternalScope]:
-    scheduler, timeline = stream._scheduler, stream._timeline
+    state = state_of(stream)
+    scheduler, timeline = state.scheduler, state.timeline
     driver = scheduler.driver
     events = admit_events(after, scheduler, "external")
     # Holding the allocations keeps the memory, even if the block closes the arrays.
-    read = [operand(stream, array, "external") for array in _listed(reads)]
-    written = [operand(stream, array, "external", write=True) for array in _listed(writes)]
+    read = [operand(scheduler, array, "external") for array in _listed(reads)]
+    written = [operand(scheduler, array, "external", write=True) for array in _listed(writes)]
     start = scheduler.submit(timeline, read, written, events, None)
     if driver.kind == "cpu":  # Here foreign work is host code, which runs at once.
         start.wait()

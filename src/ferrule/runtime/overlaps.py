@@ -1,15 +1,11 @@
-"""Gives memory that is known under several names one history."""
-
-from __future__ import annotations
+"""Gives overlapping leases and exports one history, so that work on them is ordered."""
 
 import weakref
 from bisect import bisect_left, bisect_right
 from collections import deque
 from operator import attrgetter
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from ferrule.runtime.allocation import Allocation, Memory
+from ferrule.runtime.allocation import Allocation, Memory
 
 _START, _STOP = attrgetter("start"), attrgetter("stop")
 
@@ -48,10 +44,10 @@ class Overlaps:
         for other in regions[first + 1 : last]:
             region.stop = other.stop
             for member, reference in other.members.items():
-                _join(region, member, reference)
+                _add_member(region, member, reference)
         region.start, region.stop = min(region.start, start), max(region.stop, stop)
         on_drop = (lambda _: self.remove(memory)) if until_dropped else None
-        _join(region, memory, weakref.ref(allocation, on_drop))
+        _add_member(region, memory, weakref.ref(allocation, on_drop))
         regions[first:last] = [region]
 
     def remove(self, memory: Memory) -> None:
@@ -67,10 +63,10 @@ class Overlaps:
                 del self._regions[index]
 
 
-def _join(region: _Region, memory: Memory, reference: weakref.ref[Allocation]) -> None:
+def _add_member(region: _Region, memory: Memory, reference: weakref.ref[Allocation]) -> None:
     region.members[memory] = reference
     if memory.history is not region.history:
         region.history.absorb(memory.history)
         memory.history = region.history
         if (allocation := reference()) is not None:
-            allocation.share_history(region.history)
+            allocation.history = region.history

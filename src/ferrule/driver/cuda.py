@@ -80,7 +80,7 @@ class _Kernel:
             *(ctypes.addressof(values) + offset for offset in offsets)
         )
         self.config = (ctypes.c_uint64 * (_LAUNCH_CONFIG.size // 8))()
-        # What `config` holds.
+        # The stream and geometry last packed into `config`.
         self.stream: Handle = None
         self.geometry: Geometry | None = None
 
@@ -284,7 +284,7 @@ class CudaDriver:
     def launch(self, stream: Handle, function: _Kernel, geometry: Geometry, arguments: Any) -> None:
         function.parameters[:] = arguments
         if geometry is not function.geometry or stream is not function.stream:
-            function.geometry = None  # In case an interrupt comes before both are noted.
+            function.geometry = None  # If interrupted here, the next launch packs again.
             _LAUNCH_CONFIG.pack_into(function.config, 0, *geometry, stream.value or 0)
             function.stream, function.geometry = stream, geometry
         if status := self._launch(function.config, function.function, function.table, None):

@@ -54,7 +54,7 @@ class Node(NamedTuple):
         return f"{name}<{self.children[0].type_name}>" if "list" in name and self.children else name
 
 
-class Chunk(NamedTuple):
+class ArrowChunk(NamedTuple):
     """An imported array: ready after `event` and valid until `claim` is released."""
 
     root: Node
@@ -71,11 +71,11 @@ def offers_stream(source: object) -> bool:
     return hasattr(source, "__arrow_c_device_stream__") or hasattr(source, "__arrow_c_stream__")
 
 
-def take(source: Any, *, limit: int | None = None) -> list[Chunk]:
+def take(source: Any, *, limit: int | None = None) -> list[ArrowChunk]:
     """The chunks that have rows (at most `limit`), or else a single empty one."""
     if offers_array(source):
         return [_take_array(source)]
-    chunks: list[Chunk] = []
+    chunks: list[ArrowChunk] = []
     try:
         with closing(_take_stream(source)) as stream:
             for chunk in islice(stream, limit):
@@ -87,7 +87,7 @@ def take(source: Any, *, limit: int | None = None) -> list[Chunk]:
     return chunks
 
 
-def _take_array(source: Any) -> Chunk:
+def _take_array(source: Any) -> ArrowChunk:
     ours = abi.DeviceArray()
     on_device = hasattr(source, "__arrow_c_device_array__")
     if on_device:
@@ -106,7 +106,7 @@ def _take_array(source: Any) -> Chunk:
         return _chunk(schema, ours, on_device)
 
 
-def _take_stream(source: Any) -> Generator[Chunk, None, None]:
+def _take_stream(source: Any) -> Generator[ArrowChunk, None, None]:
     stream: abi.Stream | abi.DeviceStream
     on_device = hasattr(source, "__arrow_c_device_stream__")
     if on_device:
@@ -140,7 +140,7 @@ def _take_stream(source: Any) -> Generator[Chunk, None, None]:
                 chunk.claim.release()
         if not any_rows:
             place = Place(stream.device_type, -1) if on_device else HOST
-            yield Chunk(_node(schema, None), place, None, Claim(None, 0))
+            yield ArrowChunk(_node(schema, None), place, None, Claim(None, 0))
 
 
 @contextmanager
@@ -154,7 +154,7 @@ def _claimed(struct: abi.Schema | abi.Stream | abi.DeviceStream) -> Iterator[Non
         claim.release()
 
 
-def _chunk(schema: abi.Schema, ours: abi.DeviceArray, on_device: bool) -> Chunk:
+def _chunk(schema: abi.Schema, ours: abi.DeviceArray, on_device: bool) -> ArrowChunk:
     claim = Claim(ours.array.release, ctypes.addressof(ours), ours)
     try:
         root = _node(schema, ours.array)
@@ -162,7 +162,7 @@ def _chunk(schema: abi.Schema, ours: abi.DeviceArray, on_device: bool) -> Chunk:
         claim.release()
         raise
     place = Place(ours.device_type, ours.device_id) if on_device else HOST
-    return Chunk(root, place, ours.sync_event[0] if ours.sync_event else None, claim)
+    return ArrowChunk(root, place, ours.sync_event[0] if ours.sync_event else None, claim)
 
 
 def _node(schema: abi.Schema, array: abi.Array | None, depth: int = 0) -> Node:

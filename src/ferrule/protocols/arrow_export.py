@@ -6,10 +6,10 @@ import math
 from ferrule.errors import InputError
 from ferrule.protocols import arrow_abi as abi
 from ferrule.protocols.capsule import address_in
-from ferrule.protocols.view import Place, View, is_bfloat16
+from ferrule.protocols.view import Place, StridedView, is_bfloat16
 
 
-def check(view: View) -> None:
+def check(view: StridedView) -> None:
     """Refuse what Arrow cannot describe."""
     if is_bfloat16(view.dtype):
         raise InputError("Arrow export: found bfloat16, which Arrow has no type for; use DLPack")
@@ -20,7 +20,9 @@ def check(view: View) -> None:
         )
 
 
-def export(view: View, place: Place, event: int | None, owner: object) -> tuple[object, object]:
+def export(
+    view: StridedView, place: Place, event: int | None, owner: object
+) -> tuple[object, object]:
     """Schema and array capsules: a column of numbers, in one fixed-size list per further axis.
 
     `owner` is held until the consumer releases the array. That may happen on any thread, during an

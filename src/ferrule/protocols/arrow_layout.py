@@ -8,7 +8,7 @@ import numpy as np
 
 from ferrule.errors import InputError
 from ferrule.protocols.arrow import Node
-from ferrule.protocols.view import View, row_major
+from ferrule.protocols.view import StridedView, row_major
 
 _OFFSET_TYPES = {"+l": "int32", "+L": "int64", "+vl": "int32", "+vL": "int64"}
 _ID_NAME = re.compile(r"(?i:(.*[_ .-])?(id|idx|index|key|row)|__index_level_\d+__|unnamed.*)|.*Id")
@@ -60,7 +60,7 @@ def child(parent: Node, start: int, count: int, index: int = 0) -> Window:
     return Window(node, start, count)
 
 
-def validity(window: Window) -> View | None:
+def validity(window: Window) -> StridedView | None:
     """The bytes of the bitmap that cover the window, unless it cannot hold a null."""
     node = window.node
     if node.null_count == 0 or not window.length:
@@ -70,10 +70,10 @@ def validity(window: Window) -> View | None:
             return None
         raise InputError(f"found {node.null_count} nulls and no validity buffer, expected no nulls")
     start, stop = window.first // 8, (window.first + window.length + 7) // 8
-    return View(node.buffers[0] + start, (stop - start,), (1,), np.dtype("uint8"), True)
+    return StridedView(node.buffers[0] + start, (stop - start,), (1,), np.dtype("uint8"), True)
 
 
-def values(window: Window, shape: tuple[int, ...], where: str) -> View:
+def values(window: Window, shape: tuple[int, ...], where: str) -> StridedView:
     dtype = window.node.dtype
     if dtype is None:
         raise InputError(
@@ -81,16 +81,16 @@ def values(window: Window, shape: tuple[int, ...], where: str) -> View:
             "floats; cast the values"
         )
     pointer = _buffer(window, 1, "data") + window.first * dtype.itemsize if window.length else 0
-    return View(pointer, shape, row_major(shape, dtype.itemsize), dtype, True)
+    return StridedView(pointer, shape, row_major(shape, dtype.itemsize), dtype, True)
 
 
-def row_bounds(window: Window) -> tuple[View, View | None]:
+def row_bounds(window: Window) -> tuple[StridedView, StridedView | None]:
     """A list's offsets (one more than its rows), or a list view's offsets and sizes."""
     dtype = np.dtype(_OFFSET_TYPES[window.node.format])
 
-    def entries(index: int, name: str, count: int) -> View:
+    def entries(index: int, name: str, count: int) -> StridedView:
         pointer = _buffer(window, index, name) + window.first * dtype.itemsize
-        return View(pointer, (count,), (dtype.itemsize,), dtype, True)
+        return StridedView(pointer, (count,), (dtype.itemsize,), dtype, True)
 
     if window.node.format.startswith("+v"):
         return entries(1, "offsets", window.length), entries(2, "sizes", window.length)

@@ -49,7 +49,7 @@ class Claim:
 
     def release(self) -> None:
         try:
-            function, argument, _storage = self._pending.pop()  # Atomic: one thread wins.
+            function, argument, _storage = self._pending.pop()  # Only one thread can pop it.
         except IndexError:
             return
         function(argument)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from ferrule.errors import InputError
-from ferrule.protocols.view import View, element_type, row_major
+from ferrule.protocols.view import StridedView, element_type, row_major
 
 VERSION = 3
 
 
-def describe(interface: Mapping[str, Any]) -> tuple[View, int | None]:
+def describe(interface: Mapping[str, Any]) -> tuple[StridedView, int | None]:
     """The view, and the stream on which the producer may still be working on it."""
     try:
         version = operator.index(interface["version"])
@@ -43,10 +43,10 @@ def describe(interface: Mapping[str, Any]) -> tuple[View, int | None]:
         strides = row_major(shape, dtype.itemsize)
     elif len(strides) != len(shape):
         raise InputError(f"found strides {strides}, expected one for each length of {shape}")
-    return View(pointer, shape, strides, element_type(dtype), bool(readonly)), stream
+    return StridedView(pointer, shape, strides, element_type(dtype), bool(readonly)), stream
 
 
-def export(view: View, stream: int | None) -> dict[str, Any]:
+def export(view: StridedView, stream: int | None) -> dict[str, Any]:
     """The interface of a view that is ready on `stream`."""
     return {
         "version": VERSION,

@@ -14,7 +14,7 @@ from ferrule.protocols.view import (
     MAX_DIMENSIONS,
     SUPPORTED,
     Place,
-    View,
+    StridedView,
     bfloat16,
     checked_span,
     is_bfloat16,
@@ -59,7 +59,7 @@ def _is_lazily_negated(producer: Any) -> bool:
     return hasattr(producer, "is_neg") and producer.is_neg() is True
 
 
-def take(producer: Any, stream: int | None) -> tuple[View, Place, capsule.Claim]:
+def take(producer: Any, stream: int | None) -> tuple[StridedView, Place, capsule.Claim]:
     """Ask for a tensor that is ready on `stream`, and take over the duty to delete it."""
     if _is_lazily_negated(producer):
         raise InputError("its memory holds the negated values; pass its resolve_neg()")
@@ -95,7 +95,7 @@ def _exchange_of(kind: Any) -> _Exchange | None:
     )
 
 
-def take_unordered(producer: Any) -> tuple[View, Place, capsule.Claim, int | None] | None:
+def take_unordered(producer: Any) -> tuple[StridedView, Place, capsule.Claim, int | None] | None:
     """`take` through the C exchange table, which is many times faster but orders nothing.
 
     Also returns the CUDA stream that the caller must wait for. None means: use `take`, which has
@@ -123,7 +123,7 @@ def take_unordered(producer: Any) -> tuple[View, Place, capsule.Claim, int | Non
     return view, place, claim, stream.value or LEGACY_STREAM
 
 
-def consume(held: object) -> tuple[View, Place, capsule.Claim]:
+def consume(held: object) -> tuple[StridedView, Place, capsule.Claim]:
     """Open a capsule. From here on its deleter is ours to call, after a refusal too."""
     versioned = bool(capsule.is_named(held, _VERSIONED))
     address = capsule.address_in(held, _VERSIONED if versioned else _LEGACY)
@@ -131,7 +131,7 @@ def consume(held: object) -> tuple[View, Place, capsule.Claim]:
     return _open(address, versioned)
 
 
-def _open(address: int, versioned: bool) -> tuple[View, Place, capsule.Claim]:
+def _open(address: int, versioned: bool) -> tuple[StridedView, Place, capsule.Claim]:
     managed = _Managed.from_address(address)
     if versioned:
         major, minor, _, deleter, flags = _HEADER.unpack_from(managed)
@@ -154,7 +154,7 @@ def _open(address: int, versioned: bool) -> tuple[View, Place, capsule.Claim]:
     return view, place, claim
 
 
-def _describe(tensor: tuple[int, ...], readonly: bool) -> tuple[View, Place]:
+def _describe(tensor: tuple[int, ...], readonly: bool) -> tuple[StridedView, Place]:
     data, kind, ordinal, ndim, code, bits, lanes, shape_at, strides_at, offset = tensor
     dtype = bfloat16() if (code, bits) == _BFLOAT16 else _DTYPES.get((code, bits))
     if dtype is None or lanes != 1:
@@ -173,13 +173,15 @@ def _describe(tensor: tuple[int, ...], readonly: bool) -> tuple[View, Place]:
         strides = tuple([step * itemsize for step in _Lengths.from_address(strides_at)[:ndim]])
     else:
         strides = row_major(shape, itemsize)
-    return View(data and data + offset, shape, strides, dtype, readonly), Place(kind, ordinal)
+    return StridedView(data and data + offset, shape, strides, dtype, readonly), Place(
+        kind, ordinal
+    )
 
 
 class _Carrier:
     """Makes NumPy describe any memory, as unsigned integers, and hold `owner` meanwhile."""
 
-    def __init__(self, view: View, owner: object) -> None:
+    def __init__(self, view: StridedView, owner: object) -> None:
         self.owner = owner
         self.__array_interface__ = {
             "version": 3,
@@ -198,7 +200,7 @@ def read_host(producer: Any) -> np.ndarray[Any, Any]:
     return np.asarray(_Carrier(view, claim)).view(view.dtype)
 
 
-def check(view: View, *, versioned: bool) -> None:
+def check(view: StridedView, *, versioned: bool) -> None:
     """Refuse an export that would lose the read-only flag."""
     if view.readonly and not versioned:
         raise BufferError(
@@ -207,7 +209,9 @@ def check(view: View, *, versioned: bool) -> None:
         )
 
 
-def export(view: View, place: Place, owner: object, *, versioned: bool, copied: bool) -> object:
+def export(
+    view: StridedView, place: Place, owner: object, *, versioned: bool, copied: bool
+) -> object:
     """A capsule that holds `owner` until the consumer calls the deleter, or drops it unused.
 
     A deleter may run on any thread, during an exception or after the interpreter has gone, and a

@@ -39,7 +39,7 @@ class Place(NamedTuple):
 HOST = Place(CPU)
 
 
-class View(NamedTuple):
+class StridedView(NamedTuple):
     """`pointer` is the address of the first element, and `strides` are in bytes."""
 
     pointer: int
@@ -107,7 +107,7 @@ def element_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     raise InputError(f"found elements of type {dtype}, expected {SUPPORTED}; convert them first")
 
 
-def checked_span(view: View) -> tuple[int, int]:
+def checked_span(view: StridedView) -> tuple[int, int]:
     """The span of a view that a kernel could read; any other is refused."""
     pointer, shape, strides, dtype, _ = view
     if shape and min(shape) <= 0:
@@ -138,7 +138,7 @@ def checked_span(view: View) -> tuple[int, int]:
     return start, stop
 
 
-def of_numpy(array: np.ndarray[Any, Any]) -> View:
+def of_numpy(array: np.ndarray[Any, Any]) -> StridedView:
     """NumPy's own DLPack export lacks bfloat16, so its arrays are described directly."""
     pointer, readonly = array.__array_interface__["data"]
-    return View(pointer, array.shape, array.strides, element_type(array.dtype), readonly)
+    return StridedView(pointer, array.shape, array.strides, element_type(array.dtype), readonly)

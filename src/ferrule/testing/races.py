@@ -52,7 +52,7 @@ class RaceChecker:
 
     def __init__(self, problems: list[str]) -> None:
         self.host: Clock = {}  # What the host has waited for, which precedes all later work.
-        self.unburied = 0  # Device bytes whose free has not run yet.
+        self.bytes_held = 0  # Device memory whose free has not run yet.
         self._problems = problems
         self._regions: dict[int, Region] = {}
         self._starts: list[int] = []
@@ -65,7 +65,7 @@ class RaceChecker:
         low = -(-address_of(storage) // _ALIGNMENT) * _ALIGNMENT
         region = self._regions[low] = Region(low, low + nbytes, kind, storage)
         bisect.insort(self._starts, low)
-        self.unburied += nbytes * (kind == "device")
+        self.bytes_held += nbytes * (kind == "device")
         return region
 
     def live(self) -> list[Region]:
@@ -100,11 +100,11 @@ class RaceChecker:
                 kept.append(earlier)
         region.accesses = [*kept, access]
 
-    def bury(self, region: Region) -> None:
+    def poison(self, region: Region) -> None:
         """Poison freed memory, and keep it a while, so that a late use is seen and is harmless."""
         if region.storage is not None:
             region.storage[:] = POISON
-        self.unburied -= (region.high - region.low) * (region.kind == "device")
+        self.bytes_held -= (region.high - region.low) * (region.kind == "device")
         self._freed.append(region)
         self._freed_bytes += region.high - region.low
         while len(self._freed) > _REMEMBERED_FREES or self._freed_bytes > _REMEMBERED_BYTES:

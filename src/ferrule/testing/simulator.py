@@ -26,8 +26,8 @@ from ferrule.testing.races import Access, RaceChecker
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# A loop that polls must end, so every so many unsuccessful polls the work does get done.
-_PATIENCE = 16
+# Work runs only when it is waited for, or after this many polls, so that a polling loop ends.
+_POLLS_BEFORE_RUNNING = 16
 _NEED_NO_CONTEXT = {"select", "restore", "synchronize_context", "synchronize_stream"}
 _CALLS: set[str] = set()
 _HOST = host.host_limits()
@@ -217,7 +217,7 @@ class Simulator:
         point = cast(Point, event.point)
         if point.queue.finished < point.number:
             self._misses += 1
-            if self._misses % _PATIENCE or not self._engine.run_to(point):
+            if self._misses % _POLLS_BEFORE_RUNNING or not self._engine.run_to(point):
                 return False
         self._engine.observe(point)
         return True
@@ -313,7 +313,7 @@ class Simulator:
         self._release(self._threshold)
 
     def _release(self, keep: int) -> None:
-        self._reserved = max(self._used, min(self._reserved, max(keep, self._checker.unburied)))
+        self._reserved = max(self._used, min(self._reserved, max(keep, self._checker.bytes_held)))
 
     def _free(self, queue: Queue | None, address: int, kind: str) -> None:
         region = self._checker.find_live(address, kind)
@@ -322,10 +322,10 @@ class Simulator:
         if queue is None:
             access = Access(region.low, region.high, True, 0, 0, "the host's free")
             self._checker.touch(access, self._checker.host)
-            self._checker.bury(region)
+            self._checker.poison(region)
         else:
             ranges = [(region.low, region.high, True)]
-            self._engine.put(queue, "free", lambda: self._checker.bury(region), ranges)
+            self._engine.put(queue, "free", lambda: self._checker.poison(region), ranges)
         region.freed = True
         if kind == "device":
             self._used -= region.high - region.low

@@ -13,7 +13,7 @@ from ferrule.driver.host import host_bytes
 from ferrule.errors import FerruleError, InputError
 from ferrule.protocols import arrow, arrow_layout
 from ferrule.protocols.arrow_layout import Window
-from ferrule.protocols.view import View, checked_span
+from ferrule.protocols.view import StridedView, checked_span
 from ferrule.runtime.array import Array
 from ferrule.runtime.event import Event, wait_all
 from ferrule.runtime.interop import checks
@@ -21,7 +21,7 @@ from ferrule.runtime.interop.lease import check_place, cuda_driver, lease
 from ferrule.runtime.stream import Stream, state_of
 
 
-class Piece(NamedTuple):
+class ColumnPiece(NamedTuple):
     """Rows of one column. With `starts`, `values` is a vector in which they lie scattered."""
 
     values: Array
@@ -99,7 +99,7 @@ def not_finite(row: int, column: int | str) -> InputError:
 class ChunkReader:
     """One chunk. Its producer is released when the reader and all its leases have let go."""
 
-    def __init__(self, intake: Intake, chunk: arrow.Chunk, first_row: int) -> None:
+    def __init__(self, intake: Intake, chunk: arrow.ArrowChunk, first_row: int) -> None:
         self._intake, self._stream, self._chunk = intake, intake.stream, chunk
         self._first_row = first_row
         self._holders: set[object] = {self}
@@ -107,7 +107,7 @@ class ChunkReader:
         self._uploads = False
         self.root = chunk.root
 
-    def pieces(self, column: str | Sequence[str] | None) -> list[Piece]:
+    def pieces(self, column: str | Sequence[str] | None) -> list[ColumnPiece]:
         """The chosen columns of a table, or the one column that this is."""
         self._arrive()
         window = arrow_layout.whole(self.root)
@@ -144,7 +144,7 @@ class ChunkReader:
         if self._uploads:
             self._arrival.wait()
 
-    def _array(self, view: View) -> Array:
+    def _array(self, view: StridedView) -> Array:
         if self._uploads:
             start, stop = checked_span(view)
             values = host_bytes(start, stop - start).view(view.dtype).reshape(view.shape)
@@ -159,7 +159,7 @@ class ChunkReader:
         self._holders.add(holder)
         return lambda: self.let_go(holder)
 
-    def _piece(self, window: Window, name: str | None) -> Piece:
+    def _piece(self, window: Window, name: str | None) -> ColumnPiece:
         where = "" if name is None else f" of column {name!r}"
         shape: tuple[int, ...] = (window.length,)
         while arrow_layout.is_list(window.node):
@@ -178,7 +178,7 @@ class ChunkReader:
             shape = (*shape, width)
         view = arrow_layout.values(window, shape, where)
         self._refuse_nulls(window, math.prod(shape[1:]), where)
-        return Piece(self._array(view), shape, None, name)
+        return ColumnPiece(self._array(view), shape, None, name)
 
     def _survey(self, window: Window, per_row: int, where: str) -> tuple[Array, checks.Survey]:
         bounds = arrow_layout.row_bounds(window)
@@ -203,11 +203,11 @@ class ChunkReader:
 
     def _scattered(
         self, node: arrow.Node, starts: Array, shape: tuple[int, ...], where: str
-    ) -> Piece:
+    ) -> ColumnPiece:
         window = arrow_layout.whole(node.children[0])
         view = arrow_layout.values(window, (window.length,), where)
         self._refuse_nulls(window, math.prod(shape[1:]), where, starts, shape)
-        return Piece(self._array(view), shape, starts)
+        return ColumnPiece(self._array(view), shape, starts)
 
     def _refuse_nulls(
         self,

@@ -9,7 +9,7 @@ from typing import Any
 from ferrule.driver.protocol import Handle
 from ferrule.errors import InputError
 from ferrule.protocols import arrow_export, cuda_array, dlpack
-from ferrule.protocols.view import HOST, Place, View, is_bfloat16, of_numpy
+from ferrule.protocols.view import HOST, Place, StridedView, is_bfloat16, of_numpy
 from ferrule.runtime.allocation import Allocation
 from ferrule.runtime.array import (
     Array,
@@ -92,10 +92,10 @@ def to_arrow(array: Array, options: dict[str, object]) -> tuple[object, object]:
     return arrow_export.export(view, place, event, reader)
 
 
-def _view_of(array: Array) -> View:
+def _view_of(array: Array) -> StridedView:
     memory = allocation_of(array).memory
     frozen = memory.history.is_frozen(memory.address, memory.nbytes)
-    return View(
+    return StridedView(
         address_of(array), array.shape, array.strides, array.dtype, array.readonly or frozen
     )
 

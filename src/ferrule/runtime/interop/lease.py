@@ -7,7 +7,7 @@ from typing import cast
 
 from ferrule.driver.protocol import CudaSharing
 from ferrule.errors import InputError, OwnershipError
-from ferrule.protocols.view import CUDA, CUDA_MANAGED, HOST, Place, View, checked_span
+from ferrule.protocols.view import CUDA, CUDA_MANAGED, HOST, Place, StridedView, checked_span
 from ferrule.runtime.allocation import Allocation, Memory
 from ferrule.runtime.array import (
     Array,
@@ -134,7 +134,7 @@ def _after_all(scheduler: Scheduler, events: list[Event], home: Timeline) -> Eve
 
 def lease(
     stream: Stream,
-    view: View,
+    view: StridedView,
     release: Callable[[], object],
     arrival: Event | None,
     producer_stream: int | None = None,

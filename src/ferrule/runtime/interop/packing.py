@@ -12,7 +12,7 @@ from ferrule.protocols.view import is_bfloat16
 from ferrule.runtime.array import Array
 from ferrule.runtime.interop import checks
 from ferrule.runtime.interop.borrowing import borrow_tensor, refusal
-from ferrule.runtime.interop.columns import Intake, Piece, not_finite
+from ferrule.runtime.interop.columns import ColumnPiece, Intake, not_finite
 from ferrule.runtime.interop.gather import gather, restrided
 from ferrule.runtime.layout import DType, element_type
 from ferrule.runtime.stream import Stream, state_of
@@ -23,7 +23,7 @@ _BAND = 32
 
 
 class _Placed(NamedTuple):
-    piece: Piece
+    piece: ColumnPiece
     top: int
     left: int
 
@@ -122,7 +122,7 @@ def _read(
 ) -> _Table:
     if tensor is not None:
         intake.arrays.append(tensor)
-        chunks, is_table = [[Piece(tensor, tensor.shape)]], False
+        chunks, is_table = [[ColumnPiece(tensor, tensor.shape)]], False
     else:
         readers = intake.open(source)
         is_table = readers[0].root.format == "+s"
@@ -215,7 +215,7 @@ def _assemble(intake: Intake, table: _Table, order: str, dtype: DType | None) ->
     return matrix
 
 
-def _fill(stream: Stream, matrix: Array, piece: Piece, top: int, left: int) -> None:
+def _fill(stream: Stream, matrix: Array, piece: ColumnPiece, top: int, left: int) -> None:
     values, shape = piece.values, piece.shape
     if len(shape) == 1:
         shape = (*shape, 1)

@@ -1,7 +1,4 @@
-"""A typed view of device or pinned memory.
-
-The functions below the class are the rest of the runtime's way into an `Array`.
-"""
+"""A typed view of device or pinned memory, and the functions by which the runtime reaches in."""
 
 from __future__ import annotations
 

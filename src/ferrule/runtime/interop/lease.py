@@ -121,7 +121,7 @@ class Closer:
 
 
 def _after_all(scheduler: Scheduler, events: list[Event], home: Timeline) -> Event:
-    """One event for many, if possible without making any stream wait."""
+    """An event after all of `events`. A stream waits only if they are on several streams."""
     if not events:
         return scheduler.last_event(home, back=home.issued)
     timelines = timelines_of(events)

@@ -1,9 +1,10 @@
-"""Read a source as the search layer does."""
+"""Read a source as the algorithms do."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from ferrule.core.filters import Filter
 from ferrule.tables import open_source, vectors
 
 ROWS = np.random.default_rng(0).normal(size=(7, 5)).astype(np.float32)
@@ -15,6 +16,10 @@ class Loaded(NamedTuple):
     causes: list
     ids: list | None
     columns: tuple
+
+
+def mask_of(source, where):
+    return Filter.of(where).passing(source, source.count_rows())
 
 
 def load(data, max_bytes=1 << 20, start=0, stop=None, **options):

@@ -17,7 +17,7 @@ import pytest
 from ferrule.errors import InputError
 from ferrule.tables import open_source, table, vectors
 from ferrule.tables.prefetch import in_any_order, in_order
-from tests.tables.support import ROWS, load, same, saved
+from tests.tables.support import ROWS, load, mask_of, same, saved
 
 TABLE = pa.table({"id": list("abcdefg"), "e": list(ROWS)})
 
@@ -205,7 +205,7 @@ def test_hive_partitions_are_columns_but_never_dimensions(tmp_path):
         with open_source(vectors(data, id="lang")) as source:
             assert source.columns_used == ("x", "y")
             assert source.ids().to_pylist() == ["a/b", "de"]
-            assert source.mask(pc.field("year") >= 2020).tolist() == [True, False]
+            assert mask_of(source, pc.field("year") >= 2020).tolist() == [True, False]
             assert pa.Table.from_batches(source.table_batches())["year"].to_pylist() == [2020, None]
 
 

@@ -12,7 +12,7 @@ import pytest
 import ferrule
 from ferrule.errors import InputError
 from ferrule.tables import open_source, parts, take, vectors
-from tests.tables.support import ROWS, load, same
+from tests.tables.support import ROWS, load, mask_of, same
 
 F32 = pa.float32()
 LISTS = [
@@ -198,11 +198,11 @@ def test_ids_are_returned_as_given(ids):
 def test_masks():
     lang = pa.array(["de", None, "en"], pa.string_view())
     source = open_source(pa.table({"lang": lang, "year": [1, 2, 3], "e": [[1], [2], [3]]}))
-    assert source.mask(pc.field("lang") == "de").tolist() == [True, False, False]
-    assert source.mask(pc.field("year") >= 2).tolist() == [False, True, True]
-    assert source.mask(pc.scalar(True)).tolist() == [True] * 3
-    assert source.mask(pa.array([True, None, False])).tolist() == [True, False, False]
-    assert source.mask([False, True, False]).tolist() == [False, True, False]
+    assert mask_of(source, pc.field("lang") == "de").tolist() == [True, False, False]
+    assert mask_of(source, pc.field("year") >= 2).tolist() == [False, True, True]
+    assert mask_of(source, pc.scalar(True)).tolist() == [True] * 3
+    assert mask_of(source, pa.array([True, None, False])).tolist() == [True, False, False]
+    assert mask_of(source, [False, True, False]).tolist() == [False, True, False]
     for where, message in [
         ([True], "1 entries.*3 rows"),
         ([0, 1, 2], "boolean"),
@@ -211,7 +211,7 @@ def test_masks():
         (pc.field("year") == "x", "own type"),
     ]:
         with pytest.raises(InputError, match=message):
-            source.mask(where)
+            mask_of(source, where)
 
 
 @pytest.mark.parametrize("room", [0, 1 << 20])
@@ -261,8 +261,8 @@ def test_polars():
     for data in (frame, frame.lazy(), frame["e"], pl.DataFrame(ROWS)):
         same(load(data).values, ROWS)
     assert load(frame[2:4], id="id").ids == load(frame[2:4], id="kind").ids == ["c", "d"]
-    assert open_source(frame).mask(frame["id"] == "b").nonzero()[0].tolist() == [1]
-    assert open_source(frame).mask(pc.field("kind") == "b").nonzero()[0].tolist() == [1]
+    assert mask_of(open_source(frame), frame["id"] == "b").nonzero()[0].tolist() == [1]
+    assert mask_of(open_source(frame), pc.field("kind") == "b").nonzero()[0].tolist() == [1]
 
 
 def test_two_duckdb_relations_of_one_connection():

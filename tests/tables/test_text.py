@@ -16,7 +16,7 @@ from ferrule.errors import InputError
 from ferrule.tables import open_source, parts
 from ferrule.tables.files import text
 from ferrule.tables.files.splitting import Splitter
-from tests.tables.support import load, same, saved
+from tests.tables.support import load, mask_of, same, saved
 
 VALUES = [[1.5, -0.25], [2.125, 4.5], [-3.5, 0.75]]
 IDS = ["007", "café", "c"]
@@ -211,7 +211,7 @@ def test_types_are_decided_by_all_rows(tmp_path, monkeypatch):
         ]
         last = pa.Table.from_batches(source.table_batches()).to_pylist()[-1]
         assert list(last.values()) == ["007", None, 0.5, "é", False, "[1 2]"]
-        assert source.mask(pc.field("year") >= 8998).nonzero()[0].tolist() == [8998, 8999]
+        assert mask_of(source, pc.field("year") >= 8998).nonzero()[0].tolist() == [8998, 8999]
 
 
 @pytest.mark.parametrize(

@@ -18,8 +18,8 @@ from ferrule.runtime import Device, parse_bytes
 
 if TYPE_CHECKING:
     from ferrule.cli.preview import Preview
-    from ferrule.cli.progress import Bar
     from ferrule.cli.remote import Remote
+    from ferrule.core.progress import Bars
     from ferrule.tables import Source, Writer
 
 T = TypeVar("T")
@@ -57,12 +57,12 @@ class Job:
         return "the CPU" if self.device.kind == "cpu" else self.device.name
 
     @cached_property
-    def _bar(self) -> "Bar | None":
+    def _bar(self) -> "Bars | None":
         if self.options.quiet or not sys.stderr.isatty():
             return None
-        from ferrule.cli.progress import Bar
+        from ferrule.core.progress import Bars
 
-        return Bar(self._place)
+        return Bars(self._place)
 
     @property
     def computing(self) -> dict[str, Any]:

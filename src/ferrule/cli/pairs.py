@@ -34,9 +34,9 @@ class Pairing:
         self._kept = Kept(job.options.keep, query=self._asking, neighbor=self.data)
         self._mask = None
         if where:
-            from ferrule.cli.where import passing_rows
+            from ferrule.core.filter_text import parse_filter  # It loads pyarrow.compute.
 
-            self._mask = passing_rows(where, self.data)
+            self._mask = parse_filter(where).passing(self.data, self.data.count_rows())
 
     def run(self, search: Callable[..., Any], output: str | None, noun: str, **how: Any) -> None:
         """Write each batch of results while `search` finds the next."""

@@ -12,10 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ferrule.core.context import CallContext
+from ferrule.core.filters import Filter
 from ferrule.core.notices import warn_of_skipped
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import HostArray, Mask, RowIds
-from ferrule.ops.common.kernels import on_gpu, row_blocks
+from ferrule.ops.common.dispatch import for_device
+from ferrule.ops.common.kernels import row_blocks
 from ferrule.ops.common.metrics import why_invalid
 from ferrule.runtime import Array, Stream
 from ferrule.runtime.interop import device_matrix
@@ -28,7 +30,7 @@ _VIEW_BYTES = 512 << 20
 
 
 class Chunk(NamedTuple):
-    """Consecutive rows on the device. `unreadable` ones could not be read, the first for `cause`."""
+    """Consecutive rows on the device. `cause` tells why the first `unreadable` one is so."""
 
     first: int
     values: Array
@@ -87,7 +89,7 @@ class ChunkLoader:
         stream, source = self.call.stream, self.source
         if source.resident is not None:
             return device_matrix(source.resident, stream=stream, column=source.columns_used or None)
-        matrix = None if on_gpu(stream) else source.matrix
+        matrix = source.matrix if for_device(stream, cpu=True, gpu=False) else None
         return None if matrix is None else stream.borrow(matrix)
 
     @property
@@ -100,12 +102,7 @@ class ChunkLoader:
         return self.bytes_per_row * (self.rows if size >= self.rows else 2 * size)
 
     def mask(self, where: Any) -> Mask | None:
-        mask = None if where is None else self.source.mask(where)
-        if mask is not None and len(mask) != self.rows:
-            raise InputError(
-                f"where has {len(mask)} values, but {self.source.name} has {self.rows} rows"
-            )
-        return mask
+        return None if where is None else Filter.of(where).passing(self.source, self.rows)
 
     def check_width(self, width: int, other: str) -> None:
         """Refuses these rows as queries for `other`, if its width differs."""
@@ -180,7 +177,7 @@ class ChunkLoader:
             yield from (source.batches if in_order else source.unordered_batches)(_BATCH_BYTES)
 
     def account_for(self, chunk: Chunk, invalid: RowIds, mask: Mask | None = None) -> None:
-        """Refuses or skips the chunk's unreadable rows that `mask` passes, and its `invalid` ones."""
+        """Refuses or skips a chunk's `invalid` rows, and the unreadable ones that `mask` passes."""
         unreadable = chunk.unreadable
         if mask is not None:
             unreadable = unreadable[mask[chunk.first :][unreadable]]

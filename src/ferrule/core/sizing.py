@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from ferrule.core.context import CallContext
 from ferrule.core.devices import default_device
 from ferrule.errors import InputError, OutOfMemoryError
-from ferrule.ops.exact.batch import TILE_ROWS
+from ferrule.ops.common.mainloop import TILE_ROWS
 from ferrule.runtime import parse_bytes
 
 # An entry in a scan's candidate list has 24 bits to name a group of eight rows.

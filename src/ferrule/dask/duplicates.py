@@ -13,18 +13,19 @@ from ferrule.algorithms.duplicates.grouping import Grouping
 from ferrule.algorithms.exact.join import Join
 from ferrule.algorithms.exact.within import Found
 from ferrule.core.context import Memory
+from ferrule.core.filters import Filter
 from ferrule.core.notices import warn_of_skipped
 from ferrule.core.progress import Progress
 from ferrule.dask.cluster import Client, Cluster, Step
 from ferrule.dask.crossing import Skipped
 from ferrule.dask.pairs import Pairs, find_pairs, merge_pairs
 from ferrule.dask.shards import Shard, cut, joined_ids
-from ferrule.dask.worker import NO_ROWS, Placement, ShardFeed, union, working
+from ferrule.dask.worker import NO_ROWS, Placement, ShardLoader, union, working
 from ferrule.ops.common.arrays import RowNumbers
 from ferrule.ops.common.metrics import Metric
 from ferrule.tables import from_numpy
 from ferrule.tables.buffers import to_numpy
-from ferrule.tables.parts import Chunk, Spill
+from ferrule.tables.parts import KeptBatch, Spill
 
 
 class _Twins(NamedTuple):
@@ -36,7 +37,7 @@ class _Twins(NamedTuple):
 
 def _find_twins(placement: Placement, shard: Shard) -> _Twins:
     with working(placement) as call:
-        loader = ShardFeed(call, shard)
+        loader = ShardLoader(call, shard)
         twin_of = twins_in(loader, Join(loader, loader, Metric.COSINE, None).division.rows)
     rows = np.flatnonzero(twin_of != np.arange(len(twin_of)))
     return _Twins(rows + shard.start, twin_of[rows] + shard.start)
@@ -44,8 +45,8 @@ def _find_twins(placement: Placement, shard: Shard) -> _Twins:
 
 def _compare_shards(placement: Placement, earlier: Shard, later: Shard, radius: float) -> Pairs:
     with working(placement) as call:
-        rows = ShardFeed(call, later)
-        asked = rows if earlier.start == later.start else ShardFeed(call, earlier)
+        rows = ShardLoader(call, later)
+        asked = rows if earlier.start == later.start else ShardLoader(call, earlier)
         join = Join(rows, asked, Metric.COSINE, later.passing())
         found = find_pairs(join, radius, earlier.passing(), (earlier.start, later.start))
     return Pairs(found, None, Skipped(rows.left_out()))
@@ -63,13 +64,13 @@ def _find_all_twins(cluster: Cluster, shards: list[Shard]) -> _Twins:
         if len(twins.rows):
             distinct = np.ones(shard.count_rows(), bool)
             distinct[twins.rows - shard.start] = False
-            shard.restrict(distinct)
+            shard.filter = Filter.packed(distinct)
     return _Twins(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def _collect_pairs(
     cluster: Cluster, shards: list[Shard], radius: float, spill: Spill
-) -> tuple[list[Chunk], RowNumbers, RowNumbers]:
+) -> tuple[list[KeptBatch], RowNumbers, RowNumbers]:
     """The pairs by query, the rows that are in any, and the rows that were skipped."""
 
     def step(index: int) -> Step:

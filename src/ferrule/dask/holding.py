@@ -8,7 +8,7 @@ from ferrule.core.context import CallContext
 from ferrule.core.devices import default_device
 from ferrule.core.loader import Chunk
 from ferrule.dask.shards import InvalidRow, Shard
-from ferrule.dask.worker import Placement, ShardFeed, taking_turn
+from ferrule.dask.worker import Placement, ShardLoader, taking_turn
 from ferrule.errors import InputError, OutOfMemoryError
 from ferrule.ops.kmeans.assign.points import MOST_POINTS
 
@@ -32,7 +32,7 @@ class Held:
         return Held, (self._shard,)
 
     def apply(self, placement: Placement, function: Callable[..., T], *arguments: Any) -> T:
-        """`function(feed, *arguments)`. Held rows count against `memory`, and take half at most."""
+        """`function(loader, *arguments)`. Held rows count against `memory`, up to half of it."""
         with taking_turn(placement) as memory:
             if not self._tried:
                 self._tried = True
@@ -41,7 +41,7 @@ class Held:
             def attempt() -> T:
                 spare = None if memory is None else max(memory - _held_bytes(), memory // 2)
                 with CallContext(device=placement.device, memory=spare) as call:
-                    return function(ShardFeed(call, self._shard, self._rows), *arguments)
+                    return function(ShardLoader(call, self._shard, self._rows), *arguments)
 
             try:
                 return attempt()
@@ -58,7 +58,7 @@ class Held:
         size = shard.count_rows() * shard.width * shard.dtype.itemsize
         if 2 * (taken + size) <= min(room, memory or room) and shard.count_rows() <= MOST_POINTS:
             with CallContext(device=device) as call:
-                self._rows = ShardFeed(call, shard).load()
+                self._rows = ShardLoader(call, shard).load()
             _loaded.add(self)
 
 

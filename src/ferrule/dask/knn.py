@@ -18,7 +18,7 @@ from ferrule.dask.cluster import Client, Cluster
 from ferrule.dask.crossing import Crossing, Skipped
 from ferrule.dask.folder import drafted
 from ferrule.dask.shards import Shard, joined_ids
-from ferrule.dask.worker import Placement, ShardFeed, working
+from ferrule.dask.worker import Placement, ShardLoader, working
 from ferrule.ops.common.arrays import Floats, RowNumbers
 from ferrule.ops.common.best import Best
 from ferrule.ops.common.metrics import Metric, parse_metric
@@ -52,7 +52,7 @@ def _search_shard(
 ) -> Candidates:
     overlap = alone and block.start < shard.stop and shard.start < block.stop
     with working(placement) as call:
-        rows, asked = ShardFeed(call, shard), ShardFeed(call, block)
+        rows, asked = ShardLoader(call, shard), ShardLoader(call, block)
         wanted = max(1, min(k + overlap, rows.rows))
         found = nearest(rows, asked, metric, shard.passing(), wanted, Ids())
     indices, distances = found.indices, found.distances

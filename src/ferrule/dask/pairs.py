@@ -14,7 +14,7 @@ from ferrule.core.sizing import check_result_fits
 from ferrule.dask.cluster import Client, Cluster
 from ferrule.dask.crossing import Crossing, Skipped
 from ferrule.dask.shards import Shard, joined_ids
-from ferrule.dask.worker import Placement, ShardFeed, working
+from ferrule.dask.worker import Placement, ShardLoader, working
 from ferrule.ops.common.arrays import Mask
 from ferrule.ops.common.metrics import Metric, parse_metric
 
@@ -54,7 +54,7 @@ def _match_shard(
     placement: Placement, block: Shard, shard: Shard, *, metric: Metric, radius: float, alone: bool
 ) -> Pairs:
     with working(placement) as call:
-        rows, asked = ShardFeed(call, shard), ShardFeed(call, block)
+        rows, asked = ShardLoader(call, shard), ShardLoader(call, block)
         mask = shard.passing()
         if alone:  # each pair once: rows before the block are never the later of a pair
             later = np.arange(shard.start, shard.stop) >= block.start

@@ -14,14 +14,14 @@ from ferrule.core.notices import warn_of_skipped
 from ferrule.core.progress import Progress
 from ferrule.dask.cluster import Client, Cluster, Step
 from ferrule.dask.shards import Shard, cut, pieces_for_answers
-from ferrule.dask.worker import Placement, ShardFeed, taking_turn, working
+from ferrule.dask.worker import Placement, ShardLoader, taking_turn, working
 from ferrule.errors import SkippedRowsWarning
 from ferrule.ops.common.arrays import Floats
 
 
 def _shard_moments(placement: Placement, shard: Shard) -> Moments:
     with working(placement) as call:
-        loader = ShardFeed(call, shard)
+        loader = ShardLoader(call, shard)
         return replace(gather_moments(loader), skipped=loader.left_out())
 
 

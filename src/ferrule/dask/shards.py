@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ferrule.core.context import CallContext
+from ferrule.core.filters import NO_FILTER, Filter
 from ferrule.core.loader import ChunkLoader
 from ferrule.core.results import SomeIds
 from ferrule.errors import InputError
@@ -17,7 +18,6 @@ from ferrule.ops.common.arrays import Mask, RowNumbers
 from ferrule.ops.common.kernels import ceil_div
 from ferrule.tables import Batch, Source, take
 from ferrule.tables.excerpt import excerpts, is_parquet
-from ferrule.tables.masks import is_expression
 from ferrule.tables.matrices import MatrixSource
 
 SHARD_BYTES = 8 << 30  # of stored vectors: the most work that a worker's death undoes
@@ -36,16 +36,11 @@ class InvalidRow(InputError):
 class Shard(Source):
     """Rows `start` to `stop` of one side of a call. A worker sees them numbered from 0."""
 
-    def __init__(self, rows: Source, side: Side, start: int, where: Any = None) -> None:
+    def __init__(self, rows: Source, side: Side, start: int, where: Filter = NO_FILTER) -> None:
         self.name, self.width, self.dtype = rows.name, rows.width, rows.dtype
         self.skip_invalid, self.side = rows.skip_invalid, side
         self.start, self.stop = start, start + rows.count_rows()
-        self._rows = rows
-        self.restrict(where)
-
-    def restrict(self, where: Any) -> None:
-        """Selects the rows that are `passing`, by a mask, an expression or None."""
-        self._where = np.packbits(where) if isinstance(where, np.ndarray) else where
+        self._rows, self.filter = rows, where
 
     def count_rows(self) -> int:
         return self.stop - self.start
@@ -60,9 +55,7 @@ class Shard(Source):
         return InvalidRow(self.side, self.start + row, cause)
 
     def passing(self) -> Mask | None:
-        if isinstance(self._where, np.ndarray):
-            return np.unpackbits(self._where, count=self.count_rows()).view(bool)
-        return None if self._where is None else self._rows.mask(self._where)
+        return self.filter.passing(self._rows, self.count_rows())
 
     def ids_at(self, rows: RowNumbers) -> SomeIds | None:
         """The ids of some of its rows, whose numbers in the whole source are in order."""
@@ -117,11 +110,9 @@ def cut(
     """Parquet files as `least` shards or more, unless they have fewer rows than that."""
     pieces = multiple * ceil_div(max(least, pieces_for(source, SHARD_BYTES)), multiple)
     edges = edges_for(source.count_rows(), pieces, source.boundaries())
-    mask = None if where is None or is_expression(where) else source.mask(where)
-    return [
-        Shard(rows, side, start, where if mask is None else mask[start:stop])
-        for rows, (start, stop) in zip(excerpts(source, edges, where), pairwise(edges), strict=True)
-    ]
+    filters, columns = Filter.of(where).split(source, edges)
+    parts = zip(excerpts(source, edges, columns), edges[:-1], filters, strict=True)
+    return [Shard(rows, side, start, own) for rows, start, own in parts]
 
 
 class Queries:

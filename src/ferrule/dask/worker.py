@@ -26,7 +26,7 @@ class Placement(NamedTuple):
     memory: int | None
 
 
-class ShardFeed(ChunkLoader):
+class ShardLoader(ChunkLoader):
     """Leaves the warning about skipped rows to the client, which gives one for all shards."""
 
     def __init__(self, call: CallContext, shard: Shard, whole: Chunk | None = None) -> None:

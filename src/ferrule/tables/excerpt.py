@@ -5,13 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
 
 import pyarrow as pa
 
 from ferrule.errors import InputError
 from ferrule.tables.files.parquet import ParquetPart
-from ferrule.tables.masks import is_expression, mentioned
 from ferrule.tables.parts import Part
 from ferrule.tables.source import Source
 from ferrule.tables.table import TableSource
@@ -56,10 +54,11 @@ class _Window(Part):
 class Excerpt(TableSource):
     """Some rows of a source, numbered from 0, and read as the whole source reads them."""
 
-    def __init__(self, whole: TableSource, start: int, stop: int, known: "_Columns") -> None:
+    def __init__(self, whole: TableSource, start: int, stop: int, types: pa.Schema) -> None:
         self.name, self.width, self.dtype = whole.name, whole.width, whole.dtype
         self.skip_invalid, self.columns_used = whole.skip_invalid, whole.columns_used
-        self._id, self._partitions, self._known = whole._id, whole._partitions, known
+        self._id, self._partitions, self._types = whole._id, whole._partitions, types
+        self._all_names = whole._names
         self._bare, self._spill, self._loaded = False, None, {}
         starts, originals = whole._starts, {}
         first = min(bisect_right(starts, start), len(whole._parts)) - 1
@@ -76,20 +75,10 @@ class Excerpt(TableSource):
 
     @property
     def _names(self) -> list[str]:
-        return self._known.names
+        return self._all_names
 
     def _schema(self, wanted: Sequence[str]) -> pa.Schema:
-        return pa.schema([self._known.schema.field(name) for name in wanted])
-
-
-class _Columns:
-    """What takes all files to know: the columns' names, and the types of those that are read."""
-
-    def __init__(self, whole: TableSource, where: Any) -> None:
-        self.names = whole._names
-        wanted = mentioned(where, self.names) if is_expression(where) else []
-        wanted += [] if whole._id is None else [whole._id]
-        self.schema = whole._schema(list(dict.fromkeys(wanted)))
+        return pa.schema([self._types.field(name) for name in wanted])
 
 
 def is_parquet(source: Source) -> bool:
@@ -98,8 +87,9 @@ def is_parquet(source: Source) -> bool:
     )
 
 
-def excerpts(source: Source, edges: Sequence[int], where: Any = None) -> list[Excerpt]:
-    """The rows between consecutive `edges`. Each can give its ids, and the mask of `where`."""
+def excerpts(source: Source, edges: Sequence[int], columns: Sequence[str]) -> list[Excerpt]:
+    """The rows between consecutive `edges`. Each can give its ids and these `columns`."""
     assert isinstance(source, TableSource)
-    known = _Columns(source, where)
-    return [Excerpt(source, start, stop, known) for start, stop in pairwise(edges)]
+    wanted = [*columns] if source._id is None else [*columns, source._id]
+    types = source._schema(list(dict.fromkeys(wanted)))  # It takes all files to know them.
+    return [Excerpt(source, start, stop, types) for start, stop in pairwise(edges)]

@@ -36,7 +36,7 @@ def open_source(anything: Any, *, like: Source | None = None, any_width: bool = 
     if isinstance(anything, Source):
         source = anything.hold()
     elif getattr(type(anything), "is_cuda", None) is not None and anything.is_cuda:
-        return ResidentSource(anything, "the Tensor")  # A one-query search feels the longer way.
+        return ResidentSource(anything, "the Tensor")  # DLPack's answer would slow one query.
     else:
         spec = anything if isinstance(anything, Vectors) else Vectors(anything)
         try:
@@ -94,8 +94,6 @@ def _open(data: Any, spec: Vectors) -> Source:
 
 
 def _is_resident(data: Any, library: str) -> bool:
-    if library == "torch" and getattr(data, "is_cuda", False):
-        return True  # Asking PyTorch for its DLPack device takes far longer.
     if hasattr(data, "__dlpack_device__") and library != "pyarrow":
         if library == "ferrule":
             return True

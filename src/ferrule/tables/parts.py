@@ -17,7 +17,7 @@ from ferrule.tables.buffers import Values, is_text, plain_type, without_views
 from ferrule.tables.limits import SAMPLE_ROWS, SPILL_AFTER
 from ferrule.tables.wording import reading
 
-Chunk = Callable[[], pa.RecordBatch]
+KeptBatch = Callable[[], pa.RecordBatch]
 
 
 class NoRowsError(InputError):
@@ -129,7 +129,7 @@ class Spill:
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
 
-    def keep(self, batch: pa.RecordBatch) -> Chunk:
+    def keep(self, batch: pa.RecordBatch) -> KeptBatch:
         with self._lock:
             self._room -= batch.nbytes
             if self._room >= 0:
@@ -177,12 +177,12 @@ class StreamPart(Part):
         self.schema = schema
         self._pending = iter(batches)
         self._spill = spill
-        self._chunks: list[Chunk] = []
+        self._chunks: list[KeptBatch] = []
         self._groups = [0]
         self._failure: BaseException | None = None
         self._lock = threading.Lock()
 
-    def _keep(self, batch: pa.RecordBatch) -> Chunk:
+    def _keep(self, batch: pa.RecordBatch) -> KeptBatch:
         return self._spill.keep(batch)
 
     def _advance(self) -> None:

@@ -1,4 +1,4 @@
-"""What the search layer sees of any input."""
+"""What the algorithms see of any input."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -11,9 +11,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ferrule.errors import InputError
-from ferrule.tables.buffers import Flags, Values, from_numpy
+from ferrule.tables.buffers import Values, from_numpy
 from ferrule.tables.limits import BATCH_BYTES
-from ferrule.tables.masks import boolean_mask, is_expression
 from ferrule.tables.wording import quoted
 
 MATRIX_COLUMN = "vector"  # What the rows of a bare matrix are called where a table is needed.
@@ -86,14 +85,12 @@ class Source(ABC):
             "Put the vectors in a table to use other columns with them."
         )
 
-    def mask(self, where: Any) -> Flags:
-        """One flag for each row, from a boolean mask or a pyarrow expression. Null is false."""
-        if is_expression(where):
-            raise InputError(
-                f"where: {self.name} is a bare matrix, so an expression has no columns to test. "
-                "Pass a boolean mask."
-            )
-        return boolean_mask(where, self.rows, self.name)
+    def filter_columns(self) -> list[str]:
+        """The columns that a filter's expression may test."""
+        raise InputError(
+            f"where: {self.name} is a bare matrix, so an expression has no columns to test. "
+            "Pass a boolean mask."
+        )
 
     def table_batches(self) -> Iterator[pa.RecordBatch]:
         """Every row with all its columns; at least one batch."""

@@ -6,19 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ferrule.driver.host import usable_cores
 from ferrule.errors import InputError
-from ferrule.tables.buffers import Flags, Values, from_numpy, is_list, plain, take
+from ferrule.tables.buffers import Values, is_list, plain, take
 from ferrule.tables.columns import find, matches
 from ferrule.tables.decoding import decode_columns, decode_lists, extents
 from ferrule.tables.layout import has_rows, lay_out
 from ferrule.tables.limits import BATCH_BYTES, READ_AHEAD
-from ferrule.tables.masks import boolean_mask, evaluate, is_expression, mentioned
 from ferrule.tables.parts import Part, Spill, common_type
 from ferrule.tables.prefetch import in_any_order, in_order
 from ferrule.tables.source import Batch, Source
@@ -230,16 +228,8 @@ class TableSource(Source):
             self._loaded[name] = pa.chunked_array(list(chunks), schema.types[0])
         return self._loaded[name]
 
-    def mask(self, where: Any) -> Flags:
-        if not is_expression(where):
-            return boolean_mask(where, self.count_rows(), self.name)
-        if self._bare and not self._partitions:
-            return super().mask(where)
-        # One more column gives the table its length even if the expression names none.
-        filler = from_numpy(np.zeros(self.count_rows(), bool))
-        needed = mentioned(where, self._names)
-        columns = [*map(self.column, needed), filler]
-        return evaluate(where, pa.Table.from_arrays(columns, [*needed, "\0"]), self._names)
+    def filter_columns(self) -> list[str]:
+        return super().filter_columns() if self._bare and not self._partitions else self._names
 
     def table_batches(self) -> Iterator[pa.RecordBatch]:
         for name, count in Counter(self._names).items():

@@ -1,17 +1,18 @@
-"""What approximate indexes share: choosing an effort, and leaning on exact search where it pays."""
+"""What approximate indexes share: choosing an effort, or exact search where that is cheaper."""
 
 import hashlib
 import threading
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from ferrule.algorithms.exact.knn import nearest
-from ferrule.algorithms.index import recall_tuning as tuning
-from ferrule.algorithms.index.base import Index, Structure
+from ferrule.algorithms.index import recall_tuning
+from ferrule.algorithms.index.base import Index, Pending, Scope, Structure
 from ferrule.algorithms.index.recall_tuning import Answer
 from ferrule.algorithms.index.rows import StoredRows
 from ferrule.core.arguments import finite_number, whole_number
@@ -20,7 +21,7 @@ from ferrule.core.loader import Chunk, ChunkLoader
 from ferrule.core.results import Ids, Neighbors, Tuning
 from ferrule.core.sizing import check_result_fits, rows_that_fit
 from ferrule.errors import InputError
-from ferrule.ops.common.arrays import Mask
+from ferrule.ops.common.arrays import HostArray, Mask, RowIds
 from ferrule.ops.common.best import Best
 from ferrule.ops.common.gather import gather_rows
 from ferrule.ops.common.validate import validate
@@ -30,10 +31,11 @@ from ferrule.tables.matrices import ResidentSource
 DEFAULT_RECALL = 0.95
 EXACT = Tuning()
 
-_FEWEST_ROWS = 4096  # exact search answers from fewer at once
+_FEWEST_ROWS = 4096  # below this, exact search is at least as quick
 _WORKING_SHARE = 16  # a batch of queries takes at most a sixteenth of the device's memory
 _REMEMBERED_TUNINGS = 256
-_MOST_PINNED_PLACES = 256
+_MOST_PINNED_PLACES = 256  # queries x k
+_SLACK = 64 << 10  # bytes, for the small arrays of a batch
 
 
 class Request(NamedTuple):
@@ -47,12 +49,6 @@ class Request(NamedTuple):
     pinned: bool = False  # whether the answer may land in pinned memory, which is quicker for a few
 
 
-class _Filter(NamedTuple):
-    mask: Mask | None  # the usable rows that pass
-    passing: int
-    given: bool
-
-
 class ApproximateIndex(Index[Structure]):
     """`_KNOB` names the argument that sets the effort."""
 
@@ -60,8 +56,6 @@ class ApproximateIndex(Index[Structure]):
 
     def __init__(self, call: CallContext, rows: StoredRows, structure: Structure) -> None:
         super().__init__(call, rows, structure)
-        usable = rows.count if rows.valid is None else int(np.count_nonzero(rows.valid))
-        self._unfiltered = _Filter(rows.valid, usable, given=False)
         self._tunings: dict[tuple[float, int, bytes], Tuning] = {}
         self._most_working_bytes = call.device.limits.total_memory // _WORKING_SHARE
         self._calibrating = threading.Lock()
@@ -70,9 +64,9 @@ class ApproximateIndex(Index[Structure]):
     def _find(
         self, call: CallContext, rows: StoredRows, structure: Structure, request: Request
     ) -> Best:
-        """Each query's best k by true distance, then row. An unusable query finds only padding.
+        """Each query's best k by true distance, then row. An invalid query finds only padding.
 
-        Any query with too few rows is answered again by exact search, which also reports flaws.
+        A query that finds too few rows is validated, and then answered by exact search.
         """
 
     @abstractmethod
@@ -99,50 +93,40 @@ class ApproximateIndex(Index[Structure]):
             raise InputError(f"search: give {self._KNOB} or recall, not both")
         effort = None if effort is None else whole_number(effort, self._KNOB)
         recall = DEFAULT_RECALL if recall is None else _checked_recall(recall)
-        if computing["memory"] is None:
-            computing["memory"] = self._spare_memory
-        short_way = where is None and computing["memory"] is None
-        while (
-            result := self._try(queries, k, where, effort, recall, computing, short_way)
-        ) is None:
-            short_way = False
-        return result
+        return self._run_search(
+            partial(self._answer, effort, recall), queries, k, where, **computing
+        )
 
-    def _try(
+    def _answer(
         self,
-        queries: Any,
-        k: int,
-        where: Any,
         effort: int | None,
         recall: float,
-        computing: dict[str, Any],
-        short_way: bool,
-    ) -> Neighbors | None:
-        """The answer. On the `short_way` it is None if a query is unusable or found too few."""
-        rows, structure = self._open("search")
-        with CallContext(queries, home=self._device, like=self._like, **computing) as call:
-            asked = rows.queries(call)
-            ids, chosen = Ids(asked.source.ids(), rows.ids), self._filter(rows, where)
-            due = min(k, chosen.passing)
-            if not due or not asked.rows or due > self._largest_k(structure):
-                tuned = EXACT
-            elif effort is not None:
-                tuned = Tuning(self._KNOB, effort, None)
-            elif chosen.given and asked.rows < tuning.SAMPLE_QUERIES:
-                tuned = EXACT  # calibrating for this filter would cost more than the exact answer
-            else:
-                tuned = self._tuned(call, rows, structure, chosen, due, recall)
-            result: Neighbors | None
-            few = short_way and due == k and asked.rows * k <= _MOST_PINNED_PLACES
-            if tuned.value is None:
-                result = nearest(rows.loader(call), asked, rows.metric, chosen.mask, k, ids)
-            elif not few or call.stream.budget is not None or len(asked.load().unreadable):
-                answer = self._answer(asked, rows, structure, chosen, k, tuned.value)
-                result = Neighbors(*answer, rows.metric, ids)
-            else:
-                request = Request(asked.load().values, k, tuned.value, pinned=call.blocking)
-                best, result = self._find(call, rows, structure, request), None
-        if result is None:  # The call was cleaned up while the card worked.
+        asked: ChunkLoader,
+        scope: Scope[Structure],
+        k: int,
+        ids: Ids,
+        fast: bool,
+    ) -> Neighbors | Pending:
+        call, rows, due = asked.call, scope.rows, min(k, scope.passing)
+        if not due or not asked.rows or due > self._largest_k(scope.structure):
+            tuned = EXACT
+        elif effort is not None:
+            tuned = Tuning(self._KNOB, effort, None)
+        elif scope.filtered and asked.rows < recall_tuning.SAMPLE_QUERIES:
+            tuned = EXACT  # calibrating for this filter would cost more than the exact answer
+        else:
+            tuned = self._tuned(call, scope, due, recall)
+        if tuned.value is None:
+            return nearest(rows.loader(call), asked, rows.metric, scope.mask, k, ids)
+        small_batch = fast and due == k and asked.rows * k <= _MOST_PINNED_PLACES
+        if not small_batch or len((chunk := asked.load()).unreadable):
+            result = Neighbors(*self._find_all(asked, scope, k, tuned.value), rows.metric, ids)
+            result.tuning = tuned
+            return result
+        request = Request(chunk.values, k, tuned.value, pinned=call.blocking)
+        best = self._find(call, rows, scope.structure, request)
+
+        def collect() -> Neighbors | None:
             fetch = Array.read if best.pinned else call.stream.download
             if (found := fetch(best.rows))[:, -1].min() < 0:
                 return None
@@ -150,33 +134,27 @@ class ApproximateIndex(Index[Structure]):
                 result = Neighbors(found, fetch(best.distances), rows.metric, ids)
             else:
                 result = Neighbors(best.rows, best.distances, rows.metric, ids)
-        result.tuning = tuned
-        return result
+            result.tuning = tuned
+            return result
 
-    def _filter(self, rows: StoredRows, where: Any) -> _Filter:
-        if where is None:
-            return self._unfiltered
-        mask = rows.passing(where)
-        return _Filter(mask, int(np.count_nonzero(mask)), given=True)
+        return collect
 
-    def _answer(
+    def _find_all(
         self,
         asked: ChunkLoader,
-        rows: StoredRows,
-        structure: Structure,
-        chosen: _Filter,
+        scope: Scope[Structure],
         k: int,
         effort: int,
         hidden: Array | None = None,
     ) -> tuple[Any, Any]:
-        call, stream, count, due = asked.call, asked.call.stream, asked.rows, min(k, chosen.passing)
-        fixed = rows.count * chosen.given + self._fixed_bytes(structure, chosen.given) + (1 << 16)
+        """The indices and distances for all queries, found in batches that fit."""
+        rows, structure, mask, passing, filtered = scope
+        call, stream, count, due = asked.call, asked.call.stream, asked.rows, min(k, passing)
+        fixed = rows.count * filtered + self._fixed_bytes(structure, filtered) + _SLACK
         each = self._bytes_per_query(structure, due, effort) + 2 * asked.bytes_per_row
         most = min(count, self._most_working_bytes // each)
         size = rows_that_fit(call, fixed, each, most, "search this index")
-        allowed = None
-        if chosen.given and chosen.mask is not None:
-            allowed = stream.upload(chosen.mask.view(np.uint8))
+        allowed = stream.upload(mask.view(np.uint8)) if filtered and mask is not None else None
 
         check_result_fits(count * k * Best.BYTES, f"{count:,} x {k:,} neighbours", "Lower k.")
         answers, pinned = [], call.blocking and count * k <= _MOST_PINNED_PLACES
@@ -194,7 +172,7 @@ class ApproximateIndex(Index[Structure]):
                 answers.append((fetch(best.rows), fetch(best.distances)))
                 del best
                 if answers[-1][0][:, -1].min() < 0 or len(group.unreadable):
-                    _complete(asked, group, rows, chosen.mask, answers[-1])
+                    _complete(asked, group, rows, mask, answers[-1])
         asked.warn_of_skipped()
         indices, distances = (
             answers[0] if size >= count else map(np.vstack, zip(*answers, strict=True))
@@ -204,59 +182,41 @@ class ApproximateIndex(Index[Structure]):
             distances = np.pad(distances, [(0, 0), (0, k - due)], constant_values=rows.metric.worst)
         return call.deliver(indices), call.deliver(distances)
 
-    def _tuned(
-        self,
-        call: CallContext,
-        rows: StoredRows,
-        structure: Structure,
-        chosen: _Filter,
-        k: int,
-        recall: float,
-    ) -> Tuning:
+    def _tuned(self, call: CallContext, scope: Scope[Structure], k: int, recall: float) -> Tuning:
         digest = b""
-        if chosen.given and chosen.mask is not None:
-            digest = hashlib.blake2b(np.packbits(chosen.mask).data).digest()
+        if scope.filtered and scope.mask is not None:
+            digest = hashlib.blake2b(np.packbits(scope.mask).data).digest()
         key = recall, k, digest
         if (tuned := self._tunings.get(key)) is None:
             with self._calibrating:
                 if (tuned := self._tunings.get(key)) is None:
-                    tuned = self._calibrate(call, rows, structure, chosen, k, recall)
+                    tuned = self._calibrate(call, scope, k, recall)
                     if len(self._tunings) >= _REMEMBERED_TUNINGS:
                         self._tunings.clear()
                     self._tunings[key] = tuned
         return tuned
 
     def _calibrate(
-        self,
-        call: CallContext,
-        rows: StoredRows,
-        structure: Structure,
-        chosen: _Filter,
-        k: int,
-        recall: float,
+        self, call: CallContext, scope: Scope[Structure], k: int, recall: float
     ) -> Tuning:
         """Searches for sample rows as if the index did not hold them."""
-        if (
-            recall == 1
-            or chosen.passing < max(_FEWEST_ROWS, 2 * k)
-            or k >= self._largest_k(structure)
-        ):
+        rows, structure, mask, passing, _ = scope
+        if recall == 1 or passing < max(_FEWEST_ROWS, 2 * k) or k >= self._largest_k(structure):
             return EXACT
-        if not (efforts := self._efforts(call.stream, structure, k, chosen.passing)):
+        if not (efforts := self._efforts(call.stream, structure, k, passing)):
             return EXACT
         call.report("Calibrating", 0, 1)
-        sample = tuning.sample_of(rows.usable(), k)
+        sample = recall_tuning.sample_of(rows.usable(), k)
         with _quietly(call) as inner:
             hidden = inner.stream.upload(sample)
-            asked = _loader_of(inner, gather_rows(inner.stream, rows.values, sample))
-            exact = _exactly(asked, rows, chosen.mask, k + 1)
-            trial = tuning.Trial(rows.metric, sample, exact)
+            asked = _loader_of(inner, rows.values, sample)
+            trial = recall_tuning.Trial(rows.metric, sample, _exactly(asked, rows, mask, k + 1))
 
-            def measure(effort: int) -> tuple[float, float]:
-                found = self._answer(asked, rows, structure, chosen, k + 1, effort, hidden)
+            def recall_at(effort: int) -> tuple[float, float]:
+                found = self._find_all(asked, scope, k + 1, effort, hidden)
                 return trial.recall((on_host(found[0]), on_host(found[1])))
 
-            reached = tuning.least_effort(efforts, measure, recall)
+            reached = recall_tuning.least_effort(efforts, recall_at, recall)
         call.report("Calibrating", 1, 1)
         return EXACT if reached is None else Tuning(self._KNOB, *reached)
 
@@ -274,7 +234,8 @@ def _quietly(call: CallContext) -> CallContext:
     return inner
 
 
-def _loader_of(call: CallContext, values: Array) -> ChunkLoader:
+def _loader_of(call: CallContext, matrix: Array | HostArray, rows: RowIds) -> ChunkLoader:
+    values = gather_rows(call.stream, matrix, rows)
     return ChunkLoader(call, ResidentSource(values, "the queries"), Chunk(0, values))
 
 
@@ -286,7 +247,7 @@ def _exactly(asked: ChunkLoader, rows: StoredRows, mask: Mask | None, k: int) ->
 def _complete(
     asked: ChunkLoader, group: Chunk, rows: StoredRows, mask: Mask | None, answer: Answer
 ) -> None:
-    """Refuses or skips a group's unusable queries, and answers exactly where too few were found."""
+    """Refuses or skips a group's invalid queries, and answers exactly where too few were found."""
     found, distances = answer
     invalid = validate(asked.call.stream, group.values, rows.metric)[1]
     asked.account_for(group, invalid)
@@ -295,7 +256,5 @@ def _complete(
         found[own], distances[own], short[own] = -1, rows.metric.worst, False
     if short.any():
         with _quietly(asked.call) as inner:
-            again = gather_rows(inner.stream, group.values, np.flatnonzero(short).astype(np.int32))
-            found[short], distances[short] = _exactly(
-                _loader_of(inner, again), rows, mask, found.shape[1]
-            )
+            again = _loader_of(inner, group.values, np.flatnonzero(short).astype(np.int32))
+            found[short], distances[short] = _exactly(again, rows, mask, found.shape[1])

@@ -1,11 +1,11 @@
-"""An exact index: rows that are loaded and rounded once, and searched many times."""
+"""An exact index: rows that are loaded and quantized once, and searched many times."""
 
 from dataclasses import replace
 from typing import Any, Self
 
 from ferrule.algorithms.exact.knn import nearest
 from ferrule.algorithms.exact.search import TYPICAL_K
-from ferrule.algorithms.index.base import Index, Sections
+from ferrule.algorithms.index.base import Index, Pending, Scope, Sections
 from ferrule.algorithms.index.rows import StoredRows, own_rows
 from ferrule.algorithms.index.storage.contents import Contents
 from ferrule.core.arguments import whole_number
@@ -22,9 +22,12 @@ from ferrule.ops.exact.batch import QuantizedRows
 from ferrule.ops.exact.scan.plan import bytes_for
 from ferrule.runtime import Stream
 
+_QUERY_ITEM_BYTES = 8  # a query may be float64, and is loaded through two buffers
+_SLACK = 16 << 10  # for a search's small arrays
+
 
 class ExactIndex(Index[QuantizedRows | None]):
-    """Gives the answers of `knn` without reading and rounding the rows each time. See `build`."""
+    """Gives the answers of `knn` without reading and quantizing the rows each time. See `build`."""
 
     _KIND = "exact"
 
@@ -50,11 +53,11 @@ class ExactIndex(Index[QuantizedRows | None]):
 
     @classmethod
     def _over(cls, call: CallContext, rows: StoredRows) -> Self:
-        rows, rounded = replace(rows, lengths=None), None  # the rounded copy has its own
+        rows, quantized = replace(rows, lengths=None), None  # the quantized copy has its own
         if 0 < rows.count <= MOST_ROWS_AT_ONCE and (rows.valid is None or rows.valid.any()):
             chosen = None if rows.valid is None else rows.usable()
-            rounded = quantize.quantize_rows(call.stream, rows.on_device, rows.metric, chosen)
-        return cls(call, rows, rounded)
+            quantized = quantize.quantize_rows(call.stream, rows.on_device, rows.metric, chosen)
+        return cls(call, rows, quantized)
 
     def search(
         self,
@@ -68,34 +71,10 @@ class ExactIndex(Index[QuantizedRows | None]):
         stream: Stream | None = None,
     ) -> Neighbors:
         """The `k` nearest rows to each query. `where` is a boolean mask over the index's rows."""
-        k, (rows, rounded) = whole_number(k, "k"), self._open("search")
-        memory = self._spare_memory if memory is None else memory
-        short_way = where is None and memory is None
-        while True:
-            with CallContext(
-                queries,
-                device=device,
-                memory=memory,
-                progress=progress,
-                stream=stream,
-                home=self._device,
-                like=self._like,
-            ) as call:
-                asked, mask = rows.queries(call), rows.valid
-                if where is not None:
-                    # Rounding only the rows that pass keeps filters out of the scan.
-                    mask, rounded = rows.passing(where), None
-                ids = Ids(asked.source.ids(), rows.ids)
-                answer = _queue_few(asked, rounded, k) if short_way and rounded else None
-                if answer is None:
-                    return nearest(rows.loader(call), asked, rows.metric, mask, k, ids, rounded)
-            # The call was cleaned up while the card worked. An invalid query, or very many ties,
-            # send it round again.
-            *found, unanswered = answer
-            if not unanswered.read()[0]:
-                indices, distances = (part.read() for part in found) if stream is None else found
-                return Neighbors(indices, distances, rows.metric, ids)
-            short_way = False
+        return self._run_search(
+            _answer, queries, whole_number(k, "k"), where, memory,
+            device=device, progress=progress, stream=stream,
+        )  # fmt: skip
 
     def _structure_bytes(self, structure: QuantizedRows | None) -> int:
         if structure is None:
@@ -106,7 +85,7 @@ class ExactIndex(Index[QuantizedRows | None]):
     def _export(
         self, stream: Stream, structure: QuantizedRows | None
     ) -> tuple[dict[str, int], Sections]:
-        return {}, {}  # each device rounds in its own way, and does so quickly
+        return {}, {}  # each device quantizes in its own way, and does so quickly
 
     @classmethod
     def _restore(cls, call: CallContext, contents: Contents) -> Self:
@@ -114,19 +93,33 @@ class ExactIndex(Index[QuantizedRows | None]):
         return cls._over(call, contents.rows(call, extra))
 
 
-def _queue_few(queries: ChunkLoader, rows: QuantizedRows, k: int) -> small_batch.Answer | None:
-    call = queries.call
-    if call.stream.budget is not None or not small_batch.suits(call.stream, rows, queries.rows, k):
-        return None
-    chunk = queries.load()
-    if len(chunk.unreadable):
-        return None
-    return small_batch.search_few(call.stream, rows, chunk.values, k, pinned=call.blocking)
+def _answer(
+    asked: ChunkLoader, scope: Scope[QuantizedRows | None], k: int, ids: Ids, fast: bool
+) -> Neighbors | Pending:
+    call, rows = asked.call, scope.rows
+    # Quantizing only the rows that pass keeps filters out of the scan.
+    quantized = None if scope.filtered else scope.structure
+    if not (fast and quantized and small_batch.suits(call.stream, quantized, asked.rows, k)) or len(
+        (chunk := asked.load()).unreadable
+    ):
+        return nearest(rows.loader(call), asked, rows.metric, scope.mask, k, ids, quantized)
+    indices, distances, unanswered = small_batch.search_few(
+        call.stream, quantized, chunk.values, k, pinned=call.blocking
+    )
+
+    def collect() -> Neighbors | None:
+        if unanswered.read()[0]:
+            return None
+        if call.blocking:
+            return Neighbors(indices.read(), distances.read(), rows.metric, ids)
+        return Neighbors(indices, distances, rows.metric, ids)
+
+    return collect
 
 
 def _quantized_bytes(stream: Stream, rows: int, width: int) -> int:
-    """For the rounded copy, and then for searching it with one query."""
+    """For the quantized copy, and then for searching it with one query."""
     tiles, precision = max(1, ceil_div(rows, TILE_ROWS)), quantize.widest_precision(stream)
     search = bytes_for(scan.shape_for(stream, tiles, width, precision, TYPICAL_K), 1)
-    fixed = quantize.fixed_bytes(stream, width) + search + 16 * width + 16384
+    fixed = quantize.fixed_bytes(stream, width) + search + 2 * _QUERY_ITEM_BYTES * width + _SLACK
     return rows * quantize.bytes_per_row(stream, width) + fixed

@@ -39,7 +39,7 @@ class Trial:
         self._sign, self._sample = metric.sign, sample
         costs = self._costs(exact)
         self._due = np.isfinite(costs).sum(axis=1)
-        self._bar = costs[np.arange(len(costs)), self._due - 1]
+        self._threshold = costs[np.arange(len(costs)), self._due - 1]
 
     def _costs(self, answer: Answer) -> HostArray:
         rows, distances = answer
@@ -48,19 +48,20 @@ class Trial:
 
     def recall(self, answer: Answer) -> tuple[float, float]:
         """The share of neighbours no farther than the true k-th, and its standard error."""
-        bar = self._bar + np.abs(self._bar) * 1e-12  # rows on the host are summed in another order
-        shares = (self._costs(answer) <= bar[:, None]).sum(axis=1) / self._due
+        # Rows on the host are summed in another order, so the last digits may differ.
+        threshold = self._threshold + np.abs(self._threshold) * 1e-12
+        shares = (self._costs(answer) <= threshold[:, None]).sum(axis=1) / self._due
         return float(shares.mean()), float(shares.std()) / math.sqrt(len(shares))
 
 
 def least_effort(
-    efforts: Sequence[int], measure: Callable[[int], tuple[float, float]], target: float
+    efforts: Sequence[int], recall_at: Callable[[int], tuple[float, float]], target: float
 ) -> tuple[int, float] | None:
-    """The first of `efforts` that reaches `target`, and its recall. Dear ones are tried last."""
+    """The first of `efforts` that reaches `target`, and its recall. Costly ones come last."""
     found, low, high, step = None, 0, len(efforts), 4
     while low < high:
         at = min(low + step, high - 1) if found is None else (low + high) // 2
-        recall, error = measure(efforts[at])
+        recall, error = recall_at(efforts[at])
         if recall >= target and recall - _STANDARD_ERRORS * error >= target - _GRACE:
             found, high = (efforts[at], recall), at
         else:

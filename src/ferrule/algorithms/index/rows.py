@@ -2,7 +2,6 @@
 
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +15,6 @@ from ferrule.ops.common.arrays import HostArray, Mask, RowIds
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.common.validate import validate
 from ferrule.runtime import Array, Stream
-from ferrule.tables.masks import boolean_mask, is_expression
 from ferrule.tables.matrices import MatrixSource, ResidentSource
 
 NAME = "the index"
@@ -56,22 +54,6 @@ class StoredRows:
         """The numbers of the rows that were not skipped."""
         rows = np.arange(self.count, dtype=np.int32)
         return rows if self.valid is None else rows[self.valid]
-
-    def passing(self, where: Any) -> Mask:
-        """The usable rows that a caller's mask passes."""
-        if is_expression(where):
-            raise InputError(
-                "where: an index keeps no columns for an expression to test. "
-                "Pass a boolean mask with one entry for each of its rows."
-            )
-        mask = np.ascontiguousarray(boolean_mask(where, self.count, NAME))
-        return mask if self.valid is None else mask & self.valid
-
-    def outline(self) -> MatrixSource:
-        """What queries are opened like: it orders named dimensions, and gives `[]` its width."""
-        source = MatrixSource(np.empty((0, self.width), self.values.dtype), NAME)
-        source.columns_used = self.columns
-        return source
 
     def queries(self, call: CallContext) -> ChunkLoader:
         """The call's input as queries for these rows."""

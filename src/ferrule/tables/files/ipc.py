@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ferrule.tables.parts import Chunk, MemoryPart, Part, Spill, StreamPart, overlapping, window
+from ferrule.tables.parts import KeptBatch, MemoryPart, Part, Spill, StreamPart, overlapping, window
 from ferrule.tables.wording import reading
 
 
@@ -64,7 +64,7 @@ class ArrowStreamPart(StreamPart):
         reader = pa.ipc.open_stream(self._data)
         super().__init__(map(_checked, reader), reader.schema, name, spill)
 
-    def _keep(self, batch: pa.RecordBatch) -> Chunk:
+    def _keep(self, batch: pa.RecordBatch) -> KeptBatch:
         """Batches that are views of the file need no second copy on disk."""
         buffers = [buffer for column in batch.columns for buffer in column.buffers() if buffer]
         if all(0 <= buffer.address - self._data.address < self._data.size for buffer in buffers):

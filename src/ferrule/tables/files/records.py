@@ -21,7 +21,7 @@ from ferrule.tables.limits import (
     long_cell,
     long_record,
 )
-from ferrule.tables.parts import Chunk, NoRowsError, Spill, StreamPart, common_type
+from ferrule.tables.parts import KeptBatch, NoRowsError, Spill, StreamPart, common_type
 from ferrule.tables.source import MATRIX_COLUMN
 from ferrule.tables.spelling import as_text
 from ferrule.tables.wording import quoted
@@ -205,7 +205,7 @@ class JsonPart(StreamPart):
     def sample(self, columns: Sequence[str]) -> pa.RecordBatch | None:
         return self._sample.select(columns)
 
-    def _keep(self, batch: pa.RecordBatch) -> Chunk:
+    def _keep(self, batch: pa.RecordBatch) -> KeptBatch:
         for field in batch.schema:
             known = self._kinds.get(field.name, pa.null())
             common = common_type(known, field.type)

@@ -10,7 +10,7 @@ from ferrule.errors import InputError
 from ferrule.tables.buffers import Values, number_dtype, plain, to_numpy
 from ferrule.tables.columns import list_dtype
 from ferrule.tables.decoding import decode_columns, decode_lists, extents
-from ferrule.tables.parts import Chunk, Spill
+from ferrule.tables.parts import KeptBatch, Spill
 from ferrule.tables.wording import names
 from ferrule.tables.writers.encoder import Encoder
 
@@ -82,7 +82,7 @@ class _GroundTruth(Encoder):
                 "each query. Use .parquet or .csv for other results."
             )
         self._spill = Spill()
-        self._chunks: list[Chunk] = []
+        self._chunks: list[KeptBatch] = []
         self._k = self._entries = 0
         self._last = -1
 

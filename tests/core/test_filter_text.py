@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import ferrule
-from ferrule.cli.where import passing_rows
+from ferrule.core.filter_text import parse_filter
 from ferrule.tables import open_source
 
 DAYS = [datetime.datetime(2020, 1, day) for day in (1, 2, 3)] + [None]
@@ -31,7 +31,7 @@ TABLE = pa.table(
 
 def rows(*tests):
     with open_source(pa.concat_tables([TABLE[:1], TABLE[1:1], TABLE[1:]])) as source:
-        return np.flatnonzero(passing_rows(tests, source)).tolist()
+        return np.flatnonzero(parse_filter(tests).passing(source, len(TABLE))).tolist()
 
 
 @pytest.mark.parametrize(

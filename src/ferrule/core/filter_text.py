@@ -1,4 +1,4 @@
-"""`--where`: tests such as `year>=2020`, as a mask of rows. Nothing is evaluated as code.
+"""Filters written as text, such as `--where year>=2020`. Nothing is evaluated as code.
 
 A value is read as its column's type, so `zip=007` finds the text "007" and `n=007` the number 7.
 """
@@ -6,17 +6,17 @@ A value is read as its column's type, so `zip=007` finds the text "007" and `n=0
 import operator
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ferrule.core.filters import Filter
 from ferrule.errors import InputError
+from ferrule.ops.common.arrays import Mask
 from ferrule.tables import Source
 from ferrule.tables.buffers import (
-    Flags,
     flags,
     from_strings,
     nulls,
@@ -49,32 +49,31 @@ _SIGNS = {
 _TRUTH = {"true": 1, "false": 0, "1": 1, "0": 0}
 
 
-@dataclass(frozen=True)
-class _Test:
+def parse_filter(texts: Sequence[str]) -> Filter:
+    """The rows that pass every test. A null passes only `is null`."""
+    return Filter(*map(_parse, texts))
+
+
+class _Comparison(NamedTuple):
+    text: str
     column: str
     relation: str  # A sign, "in", "not in", "null" or "not null".
-    values: tuple[str, ...] = ()
+    values: tuple[str, ...]
 
-
-def passing_rows(tests: Sequence[str] | None, source: Source) -> Flags | None:
-    """The rows that pass every test, or None without tests. A null passes only `is null`."""
-    masks = []
-    for text in tests or ():
-        test = _parse(text)
-        column = source.column(test.column)
+    def passing(self, source: Source, rows: int) -> Mask:
+        column = source.column(self.column)
         try:
-            values = [_typed(value, plain_type(column.type)) for value in test.values]
-            parts = [_apply(test.relation, plain(chunk), values) for chunk in column.chunks]
+            values = [_typed(value, plain_type(column.type)) for value in self.values]
+            parts = [_apply(self.relation, plain(chunk), values) for chunk in column.chunks]
         except (KeyError, ValueError, OverflowError, pa.ArrowException):
             raise InputError(
-                f"--where {text!r}: column {test.column!r} holds {column.type}, which cannot be "
-                f"compared with {', '.join(map(repr, test.values))}. Give a value of that type."
+                f"--where {self.text!r}: column {self.column!r} holds {column.type}, which cannot "
+                f"be compared with {', '.join(map(repr, self.values))}. Give a value of that type."
             ) from None
-        masks.append(np.concatenate([np.empty(0, bool), *parts]))
-    return np.logical_and.reduce(masks) if masks else None
+        return np.concatenate([np.empty(0, bool), *parts])
 
 
-def _parse(text: str) -> _Test:
+def _parse(text: str) -> _Comparison:
     match = _TEST.fullmatch(text.strip())
     if match is None:
         raise InputError(
@@ -92,7 +91,7 @@ def _parse(text: str) -> _Test:
         )
     relation = " ".join((match["sign"] or match["member"] or match["null"]).lower().split())
     relation = {"==": "=", "<>": "!="}.get(relation, relation)
-    return _Test(_unquoted(match["column"]), relation, tuple(map(_unquoted, words)))
+    return _Comparison(text, _unquoted(match["column"]), relation, tuple(map(_unquoted, words)))
 
 
 def _unquoted(word: str) -> str:
@@ -112,7 +111,7 @@ def _typed(text: str, kind: pa.DataType) -> Any:
     return None if pa.types.is_null(kind) else value.cast(without_views(kind))[0]
 
 
-def _apply(relation: str, array: pa.Array, values: list[Any]) -> Flags:
+def _apply(relation: str, array: pa.Array, values: list[Any]) -> Mask:
     present = ~nulls(array)
     if relation in ("null", "not null"):
         return ~present if relation == "null" else present
@@ -126,7 +125,7 @@ def _apply(relation: str, array: pa.Array, values: list[Any]) -> Flags:
     return present & (member if relation == "in" else ~member)
 
 
-def _compare(array: pa.Array, sign: str, value: Any) -> Flags:
+def _compare(array: pa.Array, sign: str, value: Any) -> Mask:
     in_numpy, in_arrow = _SIGNS[sign]
     if isinstance(value, pa.Scalar):
         return flags(pc.call_function(in_arrow, [array.cast(value.type), value]))

@@ -1,0 +1,149 @@
+"""`where=`: the one filter type, which every call, index and Dask shard takes."""
+
+import re
+import sys
+from collections.abc import Sequence
+from functools import reduce
+from itertools import pairwise
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ferrule.errors import InputError
+from ferrule.ops.common.arrays import Mask
+from ferrule.tables import Source, from_numpy
+from ferrule.tables.buffers import flags, plain_type, without_views
+from ferrule.tables.wording import names, printable
+
+
+class Condition(Protocol):
+    """One kind of filter."""
+
+    def passing(self, source: Source, rows: int) -> Mask:
+        """A flag for each of the `rows` rows whose columns `source` has. A null does not pass."""
+
+
+class Filter:
+    """Selects the rows that meet all its conditions."""
+
+    def __init__(self, *conditions: Condition) -> None:
+        self.conditions = conditions
+
+    @staticmethod
+    def of(where: Any) -> "Filter":
+        """What a caller gave as `where`: None, a boolean mask or a pyarrow expression."""
+        if where is None or isinstance(where, Filter):
+            return where or NO_FILTER
+        compute = sys.modules.get("pyarrow._compute")  # slow to import, and then rarely needed
+        is_expression = compute is not None and isinstance(where, compute.Expression)
+        return Filter(_Expression(where) if is_expression else _Booleans(where))
+
+    @staticmethod
+    def packed(mask: Mask) -> "Filter":
+        """A mask at one bit for each row, to send to another process."""
+        return Filter(_Bits(np.packbits(mask)))
+
+    def passing(self, source: Source, rows: int) -> Mask | None:
+        """As a condition's, but None without conditions. It may be the caller's own array."""
+        masks = [condition.passing(source, rows) for condition in self.conditions]
+        return reduce(np.logical_and, masks) if masks else None
+
+    def split(self, source: Source, edges: Sequence[int]) -> tuple[list["Filter"], list[str]]:
+        """A filter for the rows between each two `edges`, and the columns that those read.
+
+        Expressions are left to whoever reads the rows. Other conditions are evaluated now.
+        """
+        later = [one for one in self.conditions if isinstance(one, _Expression)]
+        now = Filter(*(one for one in self.conditions if not isinstance(one, _Expression)))
+        mask = now.passing(source, edges[-1])
+        parts = [NO_FILTER if mask is None else self.packed(mask[a:b]) for a, b in pairwise(edges)]
+        columns = [name for one in later for name in one.columns(source)]
+        return [Filter(*part.conditions, *later) for part in parts], columns
+
+
+NO_FILTER = Filter()
+
+
+class _Bits(NamedTuple):
+    bits: NDArray[np.uint8]
+
+    def passing(self, source: Source, rows: int) -> Mask:
+        return np.unpackbits(self.bits, count=rows).view(bool)
+
+
+class _Booleans(NamedTuple):
+    values: Any
+
+    def passing(self, source: Source, rows: int) -> Mask:
+        if len(mask := _as_mask(self.values)) != rows:
+            raise InputError(
+                f"where: the mask has {len(mask):,} entries, but {source.name} has {rows:,} rows. "
+                "Give one entry for each row, invalid rows included."
+            )
+        return mask
+
+
+class _Expression(NamedTuple):
+    expression: Any
+
+    def columns(self, source: Source) -> list[str]:
+        """The columns that it may use. pyarrow tells that only through its text."""
+        text, columns = str(self.expression), source.filter_columns()
+        if "FieldPath" in text:  # A column given by its position.
+            return columns
+        named = [name for name in columns if name in text]
+        return [name for name in named if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text)]
+
+    def passing(self, source: Source, rows: int) -> Mask:
+        import pyarrow.dataset
+
+        needed = self.columns(source)
+        columns = [column.cast(_comparable(column.type)) for column in map(source.column, needed)]
+        # One more column gives the table its length even if the expression names none.
+        table = pa.Table.from_arrays([*columns, from_numpy(np.zeros(rows, bool))], [*needed, "\0"])
+        try:
+            result = pyarrow.dataset.dataset(table).to_table(columns={"keep": self.expression})
+        except pa.ArrowException as error:
+            detail = str(error).partition("\n")[0]
+            detail = detail.partition(" in ")[0] if detail.startswith("No match") else detail
+            raise InputError(
+                f"where: cannot test {printable(str(self.expression))}: {printable(detail)}. "
+                "Compare columns with values of their own type. "
+                f"The columns are {names(source.filter_columns())}."
+            ) from error
+        return _as_mask(result.column(0))
+
+
+def _comparable(kind: pa.DataType) -> pa.DataType:
+    return pa.float32() if plain_type(kind) == pa.float16() else without_views(kind)
+
+
+def _as_mask(where: Any) -> Mask:
+    if not isinstance(where, np.ndarray) and hasattr(where, "__arrow_c_stream__"):
+        where = pa.chunked_array(where)
+    elif isinstance(where, pa.Array):
+        where = pa.chunked_array([where])
+    elif hasattr(where, "__cuda_array_interface__"):
+        raise InputError("where: the mask is on a GPU; copy it to the host first.")
+    if isinstance(where, pa.ChunkedArray):
+        if where.type != pa.bool_():
+            raise _not_boolean(printable(str(where.type)))
+        return np.concatenate([np.empty(0, bool), *map(flags, where.chunks)])
+    try:
+        mask = np.asarray(np.ma.filled(where, False) if hasattr(where, "mask") else where)
+    except (TypeError, ValueError):
+        raise _not_boolean(type(where).__name__) from None
+    if mask.ndim != 1:
+        raise _not_boolean(f"{type(where).__name__} of shape {mask.shape}")
+    if mask.dtype != bool and mask.size:
+        raise _not_boolean(f"{mask.dtype} values")
+    return np.ascontiguousarray(mask, bool)
+
+
+def _not_boolean(found: str) -> InputError:
+    return InputError(
+        f"where: got {found}. Pass one boolean for each row, or a pyarrow expression "
+        "such as pyarrow.compute.field('year') >= 2020."
+    )

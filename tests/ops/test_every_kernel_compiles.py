@@ -29,8 +29,8 @@ SPILLS = {
     ("multiply_columns", "sm_75"): 16,  # it converts to float16 one value at a time
     ("find_means", "sm_90a"): 8,  # around its calls of float64 division
     # Runs once per query in 64 registers. Some compilers park a few words between phases.
-    ("decide_few", "sm_75"): 32,
-    ("decide_few", "sm_90a"): 32,
+    ("small_batch_refine", "sm_75"): 32,
+    ("small_batch_refine", "sm_90a"): 32,
 }
 
 

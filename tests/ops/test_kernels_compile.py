@@ -15,7 +15,7 @@ def test_the_hopper_scan_keeps_its_products_in_flight(few, precision):
     kernel = MAINLOOPS["hopper"].kernel("scan", precision)
     if few:
         defines = {"HOPPER": 1, "INT8": int(precision == "int8")}
-        kernel = subwarp_kernel("scan_few", np.dtype(np.float32), 768, **defines)
+        kernel = subwarp_kernel("small_batch_scan", np.dtype(np.float32), 768, **defines)
     registers, local, log = report_of(kernel, "sm_90a")
     # Its warpgroups share out 3 x 168 registers; with fewer, they would wait for them for ever.
     assert (registers, local) == (168, 0)
@@ -41,17 +41,17 @@ def test_the_portable_scan(mainloop, target, precision):
 def test_the_other_kernels(target, width, int8):
     floats = np.dtype(np.float32)
     for kernel in (
-        gpu_kernel("take", INT8=int8),
-        gpu_kernel("merge"),
-        subwarp_kernel("measure", floats, width),
+        gpu_kernel("select_candidates", INT8=int8),
+        gpu_kernel("merge_topk"),
+        subwarp_kernel("refine_pairs", floats, width),
         subwarp_kernel("fingerprint", floats, width),
-        subwarp_kernel("probe", floats, width),
-        subwarp_kernel("survey", floats, width),
+        subwarp_kernel("report_pilots", floats, width),
+        subwarp_kernel("bucket_by_norm", floats, width),
         subwarp_kernel("quantize_rows", floats, width, INT8=int8),
     ):
         assert report_of(kernel, target)[1] == 0, kernel
     # This one runs once per query in 64 registers. Some compilers park a few words between phases.
-    decide = subwarp_kernel("decide_few", floats, width, INT8=int8)
+    decide = subwarp_kernel("small_batch_refine", floats, width, INT8=int8)
     assert report_of(decide, target)[1] <= 32
 
 
@@ -59,5 +59,5 @@ def test_the_other_kernels(target, width, int8):
     "dtype", [*"bBhHiIqQed", ml_dtypes.bfloat16], ids=lambda dtype: np.dtype(dtype).name
 )
 def test_every_element_type_can_be_read(dtype):
-    kernel = subwarp_kernel("measure", np.dtype(dtype), 768)
+    kernel = subwarp_kernel("refine_pairs", np.dtype(dtype), 768)
     assert report_of(kernel, "sm_90a")[1] == 0

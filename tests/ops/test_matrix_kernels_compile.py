@@ -36,7 +36,7 @@ def test_pca(target, name):
     for kernel in (
         kernel_for("summarise_shares", dtype),
         subwarp_kernel("map_rows", dtype, 1),
-        subwarp_kernel("mark_unusable", dtype, 768),
+        subwarp_kernel("validate", dtype, 768),
         gpu_kernel("recur"),
     ):
         assert report_of(kernel, target)[1] == 0

@@ -16,8 +16,8 @@ def scan_everything(stream, data, queries, metric):
     rows = quantize.quantize_rows(stream, stream.upload(data), kind)
     asked = quantize.quantize_queries(stream, stream.upload(queries), None, rows, kind.worst)
     shape = scan.shape_for(stream, rows.tiles, rows.width, rows.params.precision, 1)
-    lists = plan.lists_for(shape, len(queries), 1 << 28, True)
-    candidates = scan.candidates_for(stream)(stream, rows, asked, lists)
+    sizes = plan.buffer_sizes(shape, len(queries), 1 << 28, True)
+    candidates = scan.candidates_for(stream)(stream, rows, asked, sizes)
     candidates.scan(plan.Stage(0, rows.tiles))
     return candidates
 
@@ -49,8 +49,8 @@ def share_of_gpu_bound(stream, candidates, products, biases):
     for query, entries in enumerate(stream.download(candidates.entries)):
         entries = entries[np.arange(len(entries))[:, None] < counts[query]]
         assert len(entries) * 8 == rows.count
-        chunk, bit = entries[:, 1:] >> 8, np.arange(8)
-        positions = chunk // 4 * 32 + bit // 2 * 8 + chunk % 4 * 2 + bit % 2
+        octet, bit = entries[:, 1:] >> 8, np.arange(8)
+        positions = octet // 4 * 32 + bit // 2 * 8 + octet % 4 * 2 + bit % 2
         scores = entries[:, :1].view(np.int32 if rows.params.precision == "int8" else np.float32)
         _, norm, error, multiplier = queries[query]
         found = scores / multiplier / own_tile[positions, 3]

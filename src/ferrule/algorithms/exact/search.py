@@ -1,4 +1,4 @@
-"""Searches one set of rounded rows: scan, tighten the limits, and decide in float64."""
+"""Searches one set of quantized rows: scan, refine in float64, and tighten the limits."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,31 +11,30 @@ from ferrule.core.loader import NONE
 from ferrule.ops.common import identical
 from ferrule.ops.common.arrays import RowIds
 from ferrule.ops.exact import quantize, scan
-from ferrule.ops.exact.batch import OwnRows, Pairs, QuantizedQueries, QuantizedRows, Tally
-from ferrule.ops.exact.refine import measure
+from ferrule.ops.exact.batch import Counters, OwnRows, Pairs, QuantizedQueries, QuantizedRows
+from ferrule.ops.exact.refine import refine_pairs
 from ferrule.ops.exact.scan import plan
 from ferrule.ops.exact.scan.candidates import NO_CAP
 from ferrule.runtime import Array, Stream
 
 TYPICAL_K = 16  # sizes the lists of a radius search
-_MOST_DETOURS = 2
-_FEWEST_DETOUR_QUERIES = 8
+_MOST_RESCANS = 2
+_FEWEST_RESCAN_QUERIES = 8
 _EXHAUSTIVE_QUERIES = 512  # enough to keep tensor cores busy, few enough for long lists
+_MARKS_PADDING = 8192  # bytes for the small arrays that marking needs
 
 
 class Sink(Protocol):
-    """Where measured pairs go: each query's best k, or with a k of 0, all within a radius."""
+    """Where refined pairs go: each query's best k, or with a k of 0, all within a radius."""
 
     @property
     def k(self) -> int: ...
 
     @property
-    def bar(self) -> Array | float: ...
+    def threshold(self) -> Array | float: ...
 
-    def merge(
-        self, stream: Stream, queries: QuantizedQueries, pairs: Pairs, first_row: int
-    ) -> None:
-        """Takes in `pairs`, and leaves it empty."""
+    def merge(self, stream: Stream, queries: QuantizedQueries, pairs: Pairs, first: int) -> None:
+        """Takes in `pairs`, whose rows count from `first`, and leaves it empty."""
 
 
 @dataclass(slots=True)
@@ -55,22 +54,21 @@ class Search:
         rows: QuantizedRows,
         slots: RowIds | None = None,
         advance: Callable[[int], None] | None = None,
-        detours: int = 0,
+        rescans: int = 0,
     ) -> RowIds:
-        """Searches for all queries, or those at `slots`. Returns the ones that are unusable."""
+        """Searches for all queries, or those at `slots`. Returns the ones that are invalid."""
         invalid = NONE
         shape = self.shape(rows)
         for batch in self._batches(slots, plan.batch_size(shape, self.memory)):
-            unusable, deferred, crowds = self._first_pass(rows, shape, batch)
-            if len(unusable):
-                invalid = np.concatenate([invalid, unusable])
+            skipped, deferred, overflow = self._first_pass(rows, shape, batch)
+            invalid = np.concatenate([invalid, skipped])
             if len(deferred):
-                self._settle(rows, deferred, crowds, detours)
+                self._answer_deferred(rows, deferred, overflow, rescans)
             if advance:
                 advance(len(self.queries if batch is None else batch))
         return invalid
 
-    def shape(self, rows: QuantizedRows) -> plan.Shape:
+    def shape(self, rows: QuantizedRows) -> plan.ScanShape:
         k = self.sink.k or TYPICAL_K
         return scan.shape_for(self.stream, rows.tiles, rows.width, rows.params.precision, k)
 
@@ -81,54 +79,54 @@ class Search:
         return [slots[start : start + size] for start in range(0, len(slots), size)]
 
     def _first_pass(
-        self, rows: QuantizedRows, shape: plan.Shape, slots: RowIds | None
+        self, rows: QuantizedRows, shape: plan.ScanShape, slots: RowIds | None
     ) -> tuple[RowIds, RowIds, NDArray[np.int32]]:
-        """Answers nearly all queries. Returns the unusable, the deferred, and their crowds."""
+        """Answers nearly all queries. Returns the invalid, the deferred, and for each of those
+        its first candidate and their number.
+        """
         batch = _Batch(self, rows, slots, self.memory, exhaustive=False)
         count = batch.queries.count
         for stage in plan.stages_for(shape, count) if self.sink.k else [plan.Stage(0, rows.tiles)]:
             batch.scan(stage)
-        tally = batch.drain(most=8192 + 16 * shape.k)
-        if not tally.invalid and not tally.deferred:
+        counters = batch.drain(most=8192 + 16 * shape.k)
+        if not counters.invalid and not counters.deferred:
             return NONE, NONE, NONE
         slots = np.arange(count, dtype=np.int32) if slots is None else slots
-        crowds = self.stream.download(batch.candidates.deferred)
-        late = crowds[:, 1] > 0
-        return (
-            slots[self.stream.download(batch.queries.limits) == -np.inf],
-            slots[late],
-            crowds[late],
-        )
+        overflow = self.stream.download(batch.candidates.deferred)
+        late = overflow[:, 1] > 0
+        invalid = self.stream.download(batch.queries.limits) == -np.inf
+        return slots[invalid], slots[late], overflow[late]
 
-    def _settle(
-        self, rows: QuantizedRows, slots: RowIds, crowds: NDArray[np.int32], detours: int
+    def _answer_deferred(
+        self, rows: QuantizedRows, slots: RowIds, overflow: NDArray[np.int32], rescans: int
     ) -> None:
-        """Answers queries that have more survivors than a list holds.
+        """Answers queries that have more candidates than a list holds.
 
-        Many queries with the same survivors point to identical rows or to a tight cluster. Both
-        are far cheaper after a detour. The other queries get lists that cannot overflow.
+        Many queries with the same candidates point to identical rows or to a tight cluster. Both
+        are far cheaper after a rescan. The other queries get lists that cannot overflow.
         """
-        _, groups, members = np.unique(crowds[:, 0], return_inverse=True, return_counts=True)
-        # Within a radius the crowd may be the answer, which no second detour makes smaller.
-        allowed = detours < (_MOST_DETOURS if self.sink.k else 1)
-        worthwhile = (members >= _FEWEST_DETOUR_QUERIES) & allowed
-        worthwhile &= np.bincount(groups, crowds[:, 1]) >= scan.rescan_pairs(
-            self.stream, rows.width
-        )
-        worthwhile &= self._detour_rows(rows) > 0
+        _, groups, members = np.unique(overflow[:, 0], return_inverse=True, return_counts=True)
+        # A radius search may have to return all these candidates: a second rescan removes none.
+        allowed = rescans < (_MOST_RESCANS if self.sink.k else 1)
+        worthwhile = (members >= _FEWEST_RESCAN_QUERIES) & allowed
+        pairs = np.bincount(groups, overflow[:, 1])
+        worthwhile &= pairs >= scan.rescan_pairs(self.stream, rows.width)
+        worthwhile &= self._rescan_rows(rows) > 0
         for group in np.flatnonzero(worthwhile):
-            self._detour(rows, slots[groups == group], detours)
-        # Queries with the same survivors go together, so those rows stay in the cache.
+            self._rescan(rows, slots[groups == group], rescans)
+        # Queries with the same candidates go together, so those rows stay in the cache.
         order = np.argsort(groups, kind="stable")
-        self._exhaust(rows, slots[order][~worthwhile[groups[order]]])
+        self._scan_exhaustively(rows, slots[order][~worthwhile[groups[order]]])
 
-    def _exhaust(self, rows: QuantizedRows, slots: RowIds, marks: Array | None = None) -> None:
-        """Scans a few tiles at a time. With `marks`, it only marks the rows that survive."""
-        memory = self.memory - (0 if marks is None else 2 * marks.nbytes + 8192)
+    def _scan_exhaustively(
+        self, rows: QuantizedRows, slots: RowIds, marks: Array | None = None
+    ) -> None:
+        """Scans a few tiles at a time. With `marks`, it only marks the candidates."""
+        memory = self.memory - (0 if marks is None else 2 * marks.nbytes + _MARKS_PADDING)
         size = min(_EXHAUSTIVE_QUERIES, plan.batch_size(self.shape(rows), memory))
         for part in self._batches(slots, size):
             batch = _Batch(self, rows, part, memory, exhaustive=True)
-            step = batch.candidates.lists.safe_tiles
+            step = batch.candidates.sizes.safe_tiles
             for first in range(0, rows.tiles, step):
                 stage = plan.Stage(first, min(first + step, rows.tiles))
                 if marks is None:
@@ -138,8 +136,8 @@ class Search:
                     batch.candidates.mark(stage, marks)
             del batch  # before the next one is allocated
 
-    def _detour_rows(self, rows: QuantizedRows) -> int:
-        """How many rows a detour may round at a time, in half of the working memory."""
+    def _rescan_rows(self, rows: QuantizedRows) -> int:
+        """How many rows a rescan may quantize at a time, in half of the working memory."""
         half, width = self.memory // 2, rows.width
         widest = self.shape(rows)._replace(precision=quantize.widest_precision(self.stream))
         spare = half - quantize.fixed_bytes(self.stream, width) - 8 * len(rows.values)
@@ -148,23 +146,22 @@ class Search:
         count = spare // quantize.bytes_per_row(self.stream, width)
         return count if count >= min(rows.count, 1024) else 0
 
-    def _detour(self, rows: QuantizedRows, slots: RowIds, detours: int) -> None:
-        """Searches only the queries' survivors, without surplus twins, around a new centre."""
+    def _rescan(self, rows: QuantizedRows, slots: RowIds, rescans: int) -> None:
+        """Searches only the queries' candidates, quantized anew around their own centre."""
         marks = self.stream.zeros((len(rows.values),), np.uint8)
-        self._exhaust(rows, slots, marks)
+        self._scan_exhaustively(rows, slots, marks)
         chosen = np.flatnonzero(self.stream.download(marks).view(bool)).astype(np.int32)
         del marks
         if self.sink.k:
-            # Ties go to the lowest rows, and one of those may be the query itself.
-            chosen = chosen[
-                identical.find_twins(self.stream, rows.values, chosen)[1] <= self.sink.k
-            ]
+            # Of identical rows only the lowest k + 1 can matter: one may be the query itself.
+            _, earlier = identical.find_twins(self.stream, rows.values, chosen)
+            chosen = chosen[earlier <= self.sink.k]
         inner = replace(self, memory=self.memory // 2)
-        step = self._detour_rows(rows)
+        step = self._rescan_rows(rows)
         for start in range(0, len(chosen), step):
             part = chosen[start : start + step]
             local = quantize.quantize_rows(self.stream, rows.values, rows.params.metric, part)
-            inner.run(local, slots, detours=detours + 1)
+            inner.run(local, slots, rescans=rescans + 1)
             del local
 
 
@@ -172,43 +169,38 @@ class _Batch:
     """The device state of one batch of queries."""
 
     def __init__(
-        self,
-        search: Search,
-        rows: QuantizedRows,
-        slots: RowIds | None,
-        memory: int,
+        self, search: Search, rows: QuantizedRows, slots: RowIds | None, memory: int,
         exhaustive: bool,
-    ) -> None:
-        self.search, self.rows, stream = search, rows, search.stream
-        self.queries = quantize.quantize_queries(
-            stream, search.queries, slots, rows, search.sink.bar
-        )
+    ) -> None:  # fmt: skip
+        self.search, self.rows = search, rows
+        stream, threshold = search.stream, search.sink.threshold
+        self.queries = quantize.quantize_queries(stream, search.queries, slots, rows, threshold)
         count = self.queries.count
-        lists = plan.lists_for(search.shape(rows), count, memory, exhaustive)
+        sizes = plan.buffer_sizes(search.shape(rows), count, memory, exhaustive)
         self.candidates = scan.candidates_for(stream)(
-            stream, rows, self.queries, lists, search.own, search.own_shift
+            stream, rows, self.queries, sizes, search.own, search.own_shift
         )
-        self.pairs = Pairs(stream, count, lists.pairs)
+        self.pairs = Pairs(stream, count, sizes.pairs)
 
-    def _decide(self, best: int, most: int) -> None:
+    def _refine(self, best: int, most: int) -> None:
         search = self.search
-        self.candidates.take(self.pairs, best=best, most=most)
-        measure(search.stream, self.rows, self.queries, self.pairs)
+        self.candidates.select(self.pairs, best, most)
+        refine_pairs(search.stream, self.rows, self.queries, self.pairs)
         search.sink.merge(search.stream, self.queries, self.pairs, search.first_row)
 
     def scan(self, stage: plan.Stage) -> None:
-        """Scans, then measures the most promising rows: their exact distances halve the margin."""
+        """Scans, then refines the most promising rows: their exact distances halve the margin."""
         self.candidates.scan(stage)
         if k := self.search.sink.k:
-            self._decide(best=k, most=8 * k + 32)
+            self._refine(best=k, most=8 * k + 32)
 
-    def drain(self, most: int) -> Tally:
-        """Measures every row that is left, except for queries with more than `most`."""
+    def drain(self, most: int) -> Counters:
+        """Refines every row that is left, except for queries with more than `most`."""
         stream, invalid = self.search.stream, 0
         while True:
-            self._decide(best=0, most=most)
-            tally = Tally.read(stream, self.queries)
-            invalid += tally.invalid
-            if not tally.unfinished:
-                return tally._replace(invalid=invalid)
-            Tally.reset(stream, self.queries)
+            self._refine(best=0, most=most)
+            counters = Counters.read(stream, self.queries)
+            invalid += counters.invalid
+            if not counters.unfinished:
+                return counters._replace(invalid=invalid)
+            Counters.reset(stream, self.queries)

@@ -18,7 +18,7 @@ from ferrule.core.sizing import check_result_fits
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import Mask, RowIds, RowNumbers
 from ferrule.ops.common.metrics import Metric, parse_metric
-from ferrule.ops.exact.batch import PAIRS, Pairs, QuantizedQueries, Tally
+from ferrule.ops.exact.batch import PAIRS, Counters, Pairs, QuantizedQueries
 from ferrule.runtime import Stream
 
 # The most pairs held at once while streaming, unless a single query has more.
@@ -42,29 +42,28 @@ class _TooManyPairs(Exception):
 
 
 class _Collector:
-    """Keeps the measured pairs that are within the radius, on the host."""
+    """Keeps the refined pairs that are within the radius, on the host."""
 
     k = 0
 
     def __init__(self, metric: Metric, radius: float, first_query: int, limited: bool) -> None:
-        self.metric, self.bar, self.first_query, self.limited = metric, radius, first_query, limited
+        self.metric, self.threshold = metric, radius
+        self.first_query, self.limited = first_query, limited
         self.pieces: list[Found] = []
         self.count = 0
 
-    def merge(
-        self, stream: Stream, queries: QuantizedQueries, pairs: Pairs, first_row: int
-    ) -> None:
-        count = min(Tally.read(stream, queries).pairs, pairs.capacity)
-        stream.copy(queries.tally[PAIRS : PAIRS + 1], np.zeros(1, np.uint64))
+    def merge(self, stream: Stream, queries: QuantizedQueries, pairs: Pairs, first: int) -> None:
+        count = min(Counters.read(stream, queries).pairs, pairs.capacity)
+        stream.copy(queries.counters[PAIRS : PAIRS + 1], np.zeros(1, np.uint64))
         value = stream.download(pairs.distances[:count])
-        near = value >= self.bar if self.metric.is_product else value <= self.bar
+        near = value >= self.threshold if self.metric.is_product else value <= self.threshold
         self.count += int(np.count_nonzero(near))
         if self.limited and self.count > MOST_PAIRS:
             raise _TooManyPairs
         query = stream.download(pairs.queries[:count])[near]
         if queries.slots is not None:
             query = stream.download(queries.slots)[query]
-        neighbor = stream.download(pairs.rows[:count])[near] + np.int64(first_row)
+        neighbor = stream.download(pairs.rows[:count])[near] + np.int64(first)
         self.pieces.append(Found(query + np.int64(self.first_query), neighbor, value[near]))
 
     def in_order(self) -> Found:

@@ -103,7 +103,7 @@ def _answer(
         (chunk := asked.load()).unreadable
     ):
         return nearest(rows.loader(call), asked, rows.metric, scope.mask, k, ids, quantized)
-    indices, distances, unanswered = small_batch.search_few(
+    indices, distances, unanswered = small_batch.search(
         call.stream, quantized, chunk.values, k, pinned=call.blocking
     )
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from ferrule.core.loader import Chunk, ChunkLoader
 from ferrule.core.sizing import check_result_fits, rows_at_a_time
 from ferrule.ops.common.arrays import Floats
-from ferrule.ops.common.metrics import LARGEST_SQUARE
-from ferrule.ops.common.validate.mark import mark_unusable
+from ferrule.ops.common.metrics import LARGEST_SQUARE, Metric
+from ferrule.ops.common.validate import flag_invalid
 from ferrule.ops.pca import covariance as op
 from ferrule.runtime import Array
 
@@ -81,6 +81,6 @@ def checked(loader: ChunkLoader, chunk: Chunk) -> Array:
     """Refuses or skips the chunk's invalid rows, and gives a byte for each row that marks them."""
     stream = loader.call.stream
     flags = stream.upload(chunk.unreadable_flags())
-    mark_unusable(stream, chunk.values, flags)
+    flag_invalid(stream, chunk.values, Metric.EUCLIDEAN, flags)
     loader.account_for(chunk, np.flatnonzero(stream.download(flags)).astype(np.int32))
     return flags

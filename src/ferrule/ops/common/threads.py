@@ -43,7 +43,7 @@ _blas = functools.cache(_Blas)
 
 
 def for_each_block(work: Callable[[slice], object], blocks: Sequence[slice]) -> None:
-    """Calls `call` on every block, in any order, on as many threads as BLAS is allowed.
+    """Calls `work` on every block, in any order, on as many threads as BLAS is allowed.
 
     Floating-point warnings are off, and BLAS runs on the thread that calls it.
     """

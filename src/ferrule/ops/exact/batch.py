@@ -16,7 +16,7 @@ Precision = Literal["int8", "float16", "float32"]
 
 
 def code_bytes(width: int, precision: Precision) -> int:
-    """The size of one rounded vector."""
+    """The size of one quantized vector."""
     if precision == "float32":
         return 4 * (width + 2)
     size = width * (1 if precision == "int8" else 2)
@@ -25,12 +25,17 @@ def code_bytes(width: int, precision: Precision) -> int:
 
 @dataclass(frozen=True, slots=True)
 class QuantParams:
-    """Vectors are rounded as (vector - centre) * scale, after normalising under cosine."""
+    """Vectors are quantized as (vector - centre) * scale, after normalising under cosine."""
 
     metric: Metric
     centre: Array
     scale: float
     precision: Precision
+
+    @property
+    def int8(self) -> int:
+        """The kernels' INT8."""
+        return int(self.precision == "int8")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,13 +44,13 @@ class QuantizedRows:
 
     values: Array
     params: QuantParams
-    count: int  # positions in the rounded copy
-    invalid: RowIds  # rows left out as unusable, in order
+    count: int  # positions in the quantized copy
+    invalid: RowIds  # rows left out as invalid, in order
     codes: Array
     terms: Array  # by position: the error terms on a GPU, and the row's number
     tile_terms: Array | None = None
     lengths: Array | None = None  # by row number, under cosine on a GPU
-    # The arrays of the last search for few queries, which the next one need not allocate again.
+    # The arrays of the last small-batch search, which the next one need not allocate again.
     spare: deque[tuple["QuantizedQueries", Array]] = field(default_factory=lambda: deque(maxlen=1))
 
     @property
@@ -56,43 +61,49 @@ class QuantizedRows:
     def tiles(self) -> int:
         return -(-self.count // TILE_ROWS)
 
+    @property
+    def blocks(self) -> int:
+        """The 128-byte lines in one code: see tiles.cuh."""
+        return code_bytes(self.width, self.params.precision) // LINE_BYTES
 
-@dataclass(frozen=True, slots=True)
+
 class QuantizedQueries:
     """A batch of queries: all of a matrix, or its rows `slots`."""
 
-    count: int
-    slots: Array | None
-    exact: Array  # float64, normalised under cosine
-    codes: Array
-    terms: Array | None
-    cost_lines: Array
-    limits: Array  # the highest cost that can still be in the answer; -inf for an invalid query
-    tally: Array  # the batch's counters: see Tally
+    def __init__(
+        self, stream: Stream, slots: RowIds | None, exact: Array, codes: Array, terms: Array | None
+    ) -> None:
+        self.count, self.codes, self.terms = len(exact), codes, terms
+        self.slots = None if slots is None else stream.upload(slots)
+        self.exact = exact  # float64, normalised under cosine
+        self.cost_lines = stream.empty((self.count, 2), np.float64)  # see error_bound.cuh
+        # The highest cost that can still be in the answer; -inf for an invalid query.
+        self.limits = stream.empty((self.count,), np.float32)
+        self.counters = stream.zeros((len(Counters._fields),), np.uint64)
 
 
-class Tally(NamedTuple):
-    """A batch's counters, in the order of tally.cuh."""
+class Counters(NamedTuple):
+    """A batch's counters, in the order of counters.cuh."""
 
-    pairs: int  # asked for since the last merge; those past the capacity were not taken
-    unfinished: int  # queries with rows left for another round
+    pairs: int  # asked for since the last merge; those past the capacity were not written
+    unfinished: int  # queries with rows left for another pass
     deferred: int  # queries with too many rows for their list
     invalid: int  # queries that are not searched
 
     @classmethod
-    def read(cls, stream: Stream, queries: QuantizedQueries) -> "Tally":
-        return cls(*stream.download(queries.tally).tolist())
+    def read(cls, stream: Stream, queries: QuantizedQueries) -> "Counters":
+        return cls(*stream.download(queries.counters).tolist())
 
     @classmethod
     def reset(cls, stream: Stream, queries: QuantizedQueries) -> None:
-        stream.copy(queries.tally, np.zeros(len(cls._fields), np.uint64))
+        stream.copy(queries.counters, np.zeros(len(cls._fields), np.uint64))
 
 
-PAIRS, UNFINISHED, DEFERRED, INVALID_QUERIES = range(len(Tally._fields))
+PAIRS, UNFINISHED, DEFERRED, INVALID_QUERIES = range(len(Counters._fields))
 
 
 class OwnRows(IntEnum):
-    """What a query that is also a row may not be paired with. Numbered as in take.cu."""
+    """What a query that is also a row may not be paired with. Numbered as in select.cu."""
 
     KEEP_ALL = 0
     DROP_OWN = 1

@@ -11,7 +11,7 @@ constexpr double SLACK = 0x1p-34;
 struct alignas(16) Terms {
   float bias;        // rounded down
   float norm;        // of the vector and of its code, rounded up
-  float error;       // the norm of what rounding removed, rounded up
+  float error;       // the norm of what quantizing removed, rounded up
   float multiplier;  // code = vector * multiplier
 };
 

@@ -1,6 +1,6 @@
 // Multiplies query tiles by row tiles on Hopper, with one persistent block per multiprocessor.
 //
-// One thread feeds a ring of row blocks through the copy engine. Two warpgroups multiply them by 64
+// One thread fills a ring of row blocks through the copy engine. Two warpgroups multiply them by 64
 // queries each, so one's epilogue runs under the other's products. Queries stay in shared memory
 // for a whole item when they fit, and otherwise travel with the rows.
 #pragma once
@@ -45,7 +45,7 @@ struct Ring {
   }
 };
 
-__device__ inline void feed(const Mainloop& mainloop, Ring ring) {
+__device__ inline void produce(const Mainloop& mainloop, Ring ring) {
   for (int item = blockIdx.x; item < mainloop.items(); item += gridDim.x) {
     int query_tile = item % mainloop.query_tiles, split = item / mainloop.query_tiles;
     for (int index = split; index < mainloop.count; index += mainloop.splits) {
@@ -136,7 +136,7 @@ __device__ inline void run_mainloop(const Mainloop& mainloop, const Arguments& a
   int warpgroup = __shfl_sync(WHOLE_WARP, int(threadIdx.x / 128), 0);
   if (warpgroup == 2) {
     release_registers<40>();
-    if (threadIdx.x == CONSUMER_WARPS * 32) feed(mainloop, ring);
+    if (threadIdx.x == CONSUMER_WARPS * 32) produce(mainloop, ring);
   } else {
     claim_registers<232>();
     multiply<Epilogue>(mainloop, ring, arguments, warpgroup);

@@ -10,11 +10,11 @@ struct QueryArrays {  // as in QuantizedQueries
   float* limits;
 };
 
-// A whole subwarp writes query `index`, with the limit for the value `bar`. An invalid query only gets
-// the limit -infinity, and the result is false.
+// A whole subwarp writes query `index`, with the limit for the value `threshold`. An invalid query
+// only gets the limit -infinity, and the result is false.
 __device__ inline bool quantize_query(int metric, const Element* query, int width,
-                                   const double* centre, double scale, double bar, int blocks,
-                                   const QueryArrays& out, int index) {
+                                      const double* centre, double scale, double threshold,
+                                      int blocks, const QueryArrays& out, int index) {
   double squared = squared_length(query, width);
   if (!is_valid(metric, squared)) {
     if (subwarp_lane() == 0) out.limits[index] = -infinity();
@@ -40,15 +40,16 @@ __device__ inline bool quantize_query(int metric, const Element* query, int widt
   CostLine line{subwarp_sum(offset) + subwarp_sum(magnitude) * SLACK,
                 product ? scale * own_scale : scale * scale / 2};
 
-  Encoder encoder(out.codes, index, TILE_QUERIES, blocks, multiplier_for(float(peak * own_scale)));
+  float multiplier = multiplier_for(float(peak * own_scale));
+  ScalarQuantizer quantizer(out.codes, index, TILE_QUERIES, blocks, multiplier);
   for_each_quad(query, width, [&](int at, Quad<double> stored) {
-    encoder.add(at, product ? stored : centred(normalise(stored), centre, at), own_scale);
+    quantizer.add(at, product ? stored : centred(normalise(stored), centre, at), own_scale);
   });
-  Terms terms = encoder.finish();
+  Terms terms = quantizer.finish();
   terms.error = __fmaf_ru(terms.norm, accumulation_error(blocks), terms.error);
   if (subwarp_lane() == 0) {
     out.terms[index] = terms, out.cost_lines[index] = line;
-    out.limits[index] = limit_for(metric, bar, line);
+    out.limits[index] = limit_for(metric, threshold, line);
   }
   return true;
 }

@@ -1,4 +1,4 @@
-// Rounds one vector to codes, and bounds what the rounding removed.
+// The int8 and float16 scalar quantizer: turns one vector into codes, and bounds the error.
 #pragma once
 #include "error_bound.cuh"
 #include "subwarp.cuh"
@@ -18,7 +18,7 @@ __device__ inline Quad<double> centred(Quad<double> quad, const double* centre, 
   return quad;
 }
 
-class Encoder {
+class ScalarQuantizer {
   u8* codes;
   int index, tile, blocks;
   float multiplier;
@@ -26,10 +26,10 @@ class Encoder {
 
  public:
   // Encodes vector `index` of `codes`, which has `tile` vectors to a tile.
-  __device__ Encoder(u8* codes, int index, int tile, int blocks, float multiplier)
+  __device__ ScalarQuantizer(u8* codes, int index, int tile, int blocks, float multiplier)
       : codes(codes), index(index), tile(tile), blocks(blocks), multiplier(multiplier) {}
 
-  // Takes this lane's quad at element `at`, which the frame's `scale` is still to be applied to.
+  // Takes this lane's quad at element `at`, not yet multiplied by `scale`.
   __device__ void add(int at, const Quad<double>& quad, double scale) {
     if (at * CODE_BYTES >= blocks * LINE_BYTES) return;
     u64 packed = 0;
@@ -56,7 +56,7 @@ class Encoder {
     else *reinterpret_cast<u64*>(target) = packed;
   }
 
-  // The whole subwarp calls this. The bias is half the squared norm; 2^-60 stands for all underflow.
+  // The whole subwarp calls this. The bias is half the squared norm; 2^-60 covers all underflow.
   __device__ Terms finish() const {
     float norm_squared = __double2float_ru(subwarp_sum(squares) * (1 + SLACK));
     float error_squared = __double2float_ru(subwarp_sum(removed_squares) * (1 + SLACK));

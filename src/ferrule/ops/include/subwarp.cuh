@@ -30,7 +30,9 @@ __device__ inline Quad<double> quad_at(const double* padded, int index) {
 }
 
 __device__ inline int subwarp_lane() { return threadIdx.x % LANES; }
-__device__ inline i64 subwarp_index() { return (i64(blockIdx.x) * blockDim.x + threadIdx.x) / LANES; }
+__device__ inline i64 subwarp_index() {
+  return (i64(blockIdx.x) * blockDim.x + threadIdx.x) / LANES;
+}
 __device__ inline i64 subwarp_count() { return i64(gridDim.x) * blockDim.x / LANES; }
 
 __device__ inline unsigned subwarp_mask() {

@@ -1,4 +1,4 @@
-// How rounded vectors lie in memory. INT8 chooses between int8 and float16 codes.
+// How quantized vectors lie in memory. INT8 chooses between int8 and float16 codes.
 //
 // A tile holds 256 rows or 128 queries. It is cut into blocks of one 128-byte line per vector, and
 // each block is stored already swizzled, as tensor cores want it. So one flat copy loads a block.
@@ -52,7 +52,7 @@ struct Mainloop {
   }
 };
 
-// Both sweeps hand their scores to an epilogue, one object per thread and query, which has:
+// Both main loops hand their scores to an epilogue, one object per thread and query, which has:
 //   begin(arguments, query, split)    before the first tile of an item
 //   prefetch(arguments, tile)         before a tile's products, to start loads early
 //   consume<HALF>(arguments, sums, first_row)

@@ -6,15 +6,15 @@ import numpy as np
 
 from ferrule.driver.host import usable_cores
 from ferrule.ops.common.arrays import HostArray, RowIds
-from ferrule.ops.common.kernels import ceil_div, gpu_kernel, on_gpu, run_on_cpu
+from ferrule.ops.common.dispatch import for_device
+from ferrule.ops.common.kernels import ceil_div, gpu_kernel, run_on_cpu
 from ferrule.runtime import Array, Stream
 
 _PIECE_BYTES = 4 << 20
 
 
-def _fetch(stream: Stream, values: HostArray, rows: RowIds) -> Array:
+def _fetch(stream: Stream, values: HostArray, rows: RowIds, chosen: Array) -> None:
     """Scattered rows arrive slowly from memory and more so from a disk, so threads share them."""
-    chosen = stream.empty((len(rows), values.shape[1]), values.dtype)
     step = max(1, _PIECE_BYTES // (values.shape[1] * values.itemsize))
 
     def fetch(start: int) -> None:
@@ -22,28 +22,30 @@ def _fetch(stream: Stream, values: HostArray, rows: RowIds) -> Array:
 
     if len(rows) <= step:
         fetch(0)
-        return chosen
+        return
     with ThreadPoolExecutor(min(usable_cores(), 12), "ferrule-fetch") as threads:
         list(threads.map(fetch, range(0, len(rows), step)))
-    return chosen
+
+
+def _gather_on_cpu(stream: Stream, values: Array, rows: Array, chosen: Array) -> None:
+    def gather(values: HostArray, rows: HostArray, chosen: HostArray) -> None:
+        np.take(values, rows, axis=0, out=chosen, mode="clip")
+
+    run_on_cpu(stream, gather, reads=[values, rows], writes=[chosen])
+
+
+def _gather_on_gpu(stream: Stream, values: Array, rows: Array, chosen: Array) -> None:
+    if count := len(rows):
+        kernel, row_bytes = gpu_kernel("gather"), values.shape[1] * values.dtype.itemsize
+        stream.launch(kernel, ceil_div(count, 8), 256, values, row_bytes, rows, count, chosen)
 
 
 def gather_rows(stream: Stream, values: Array | HostArray, rows: RowIds) -> Array:
     """`values[rows]`, from a matrix on the device or on the host."""
-    if not isinstance(values, Array):
-        return _fetch(stream, values, rows)
-    count, width = len(rows), values.shape[1]
-    numbers, chosen = stream.upload(rows), stream.empty((count, width), values.dtype)
-
-    def gather(values: HostArray, numbers: HostArray, chosen: HostArray) -> None:
-        np.take(values, numbers, axis=0, out=chosen, mode="clip")
-
-    if not on_gpu(stream):
-        run_on_cpu(stream, gather, reads=[values, numbers], writes=[chosen])
-    elif count:
-        kernel, row_bytes = (
-            gpu_kernel("gather"),
-            width * values.dtype.itemsize,
-        )
-        stream.launch(kernel, ceil_div(count, 8), 256, values, row_bytes, numbers, count, chosen)
+    chosen = stream.empty((len(rows), values.shape[1]), values.dtype)
+    if isinstance(values, Array):
+        gather = for_device(stream, cpu=_gather_on_cpu, gpu=_gather_on_gpu)
+        gather(stream, values, stream.upload(rows), chosen)
+    else:
+        _fetch(stream, values, rows, chosen)
     return chosen

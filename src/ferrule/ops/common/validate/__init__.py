@@ -1,35 +1,47 @@
-"""Quick checks on the device: for unusable rows of a matrix, and for answers that are short."""
+"""Finds invalid rows: with a NaN or an infinity, too long to square, or without a direction."""
 
 import numpy as np
 
 from ferrule.ops.common.arrays import HostArray, RowIds
-from ferrule.ops.common.kernels import (
-    on_gpu,
-    row_blocks,
-    run_on_cpu,
-    subwarp_blocks,
-    subwarp_kernel,
-)
+from ferrule.ops.common.dispatch import dispatch
+from ferrule.ops.common.kernels import row_blocks, run_on_cpu, subwarp_blocks, subwarp_kernel
 from ferrule.ops.common.metrics import Metric, widened
 from ferrule.runtime import Array, Stream
 
 
-def validate(stream: Stream, values: Array, metric: Metric) -> tuple[Array | None, RowIds]:
-    """The float64 lengths that kernels need under cosine (else None), and the unusable rows."""
+def _flag_on_cpu(stream: Stream, values: Array, metric: Metric, flags: Array) -> None:
+    def validate(values: HostArray, flags: HostArray) -> None:
+        for block in row_blocks(*values.shape):
+            flags[block] |= ~widened(values[block], metric)[1]
+
+    run_on_cpu(stream, validate, reads=[values], writes=[flags])
+
+
+def _launch(
+    stream: Stream, values: Array, metric: Metric, flags: Array | None,
+    lengths: Array | None = None, found: Array | None = None,
+) -> None:  # fmt: skip
     count, width = values.shape
-    lengths, invalid = stream.empty((count,), np.float64), stream.zeros((1,), np.int32)
-
-    def validate(values: HostArray, lengths: HostArray, invalid: HostArray) -> None:
-        for block in row_blocks(count, width):
-            lengths[block] = np.where(widened(values[block], metric)[1], 1, -1)
-        invalid[0] = (lengths < 0).any()
-
-    if not on_gpu(stream):
-        run_on_cpu(stream, validate, reads=[values], writes=[lengths, invalid])
-    elif count:
+    if count:
         kernel = subwarp_kernel("validate", values.dtype, width)
         blocks = subwarp_blocks(count, width)
-        stream.launch(kernel, blocks, 256, metric, values, width, count, lengths, invalid)
-    unusable = np.flatnonzero(stream.download(lengths) < 0 if stream.download(invalid)[0] else [])
-    needed = metric.normalises and on_gpu(stream)
-    return lengths if needed else None, unusable.astype(np.int32)
+        stream.launch(kernel, blocks, 256, metric, values, width, count, flags, lengths, found)
+
+
+def _validate_on_cpu(stream: Stream, values: Array, metric: Metric) -> tuple[Array | None, RowIds]:
+    flags = stream.zeros((len(values),), np.uint8)
+    _flag_on_cpu(stream, values, metric, flags)
+    return None, np.flatnonzero(stream.download(flags)).astype(np.int32)
+
+
+def _validate_on_gpu(stream: Stream, values: Array, metric: Metric) -> tuple[Array | None, RowIds]:
+    lengths, found = stream.empty((len(values),), np.float64), stream.zeros((1,), np.int32)
+    _launch(stream, values, metric, None, lengths, found)
+    invalid = np.flatnonzero(stream.download(lengths) < 0 if stream.download(found)[0] else [])
+    return lengths if metric.normalises else None, invalid.astype(np.int32)
+
+
+# Sets the bytes of `flags` for the invalid rows, and leaves the others as they are.
+flag_invalid = dispatch(cpu=_flag_on_cpu, gpu=_launch)
+# Returns the float64 lengths that kernels need under cosine (else None), and the invalid rows.
+validate = dispatch(cpu=_validate_on_cpu, gpu=_validate_on_gpu)

@@ -19,13 +19,13 @@ __device__ bool contains(const Ranked* sorted, int count, const Ranked& item) {
 // One block per query. It sorts `room` items at a time, in shared memory unless `scratch` is given.
 // A row that is already among the best is ignored, so a stage may be scanned twice.
 extern "C" __global__ void __launch_bounds__(1024, 1)
-merge(int metric, const int* spans, const int* pair_rows, const double* distances, i64 first_row,
-      const int* slots, i64* best_rows, double* best_distances, int k, const void* cost_lines,
-      float* limits, void* scratch, int room, u64* tally) {
+merge_topk(int metric, const int* spans, const int* pair_rows, const double* distances,
+           i64 first_row, const int* slots, i64* best_rows, double* best_distances, int k,
+           const void* cost_lines, float* limits, void* scratch, int room, u64* counters) {
   extern __shared__ Ranked shared_items[];
   __shared__ int filled;
   int index = blockIdx.x, next = spans[2 * index], end = next + spans[2 * index + 1];
-  if (index == 0 && threadIdx.x == 0) tally[PAIRS] = 0;
+  if (index == 0 && threadIdx.x == 0) counters[PAIRS] = 0;
   if (next == end) return;
 
   Ranked* items = scratch ? static_cast<Ranked*>(scratch) + i64(index) * room : shared_items;

@@ -1,9 +1,10 @@
 // Chooses the rows' centre, scale and precision from a sample. No answer depends on it.
+#include "ranked.cuh"
 #include "subwarp.cuh"
 
 constexpr int MOST_SAMPLES = 512;
 
-// One subwarp per sample. Steps of the golden ratio spread every prefix of the sample over all rows.
+// One subwarp per sample. Steps of the golden ratio spread each prefix of the sample over all rows.
 extern "C" __global__ void gather_sample(int metric, const void* values, int width, const int* rows,
                                          int count, double* sample, int samples) {
   i64 index = subwarp_index();
@@ -18,33 +19,26 @@ extern "C" __global__ void gather_sample(int metric, const void* values, int wid
   });
 }
 
-// How many of `values` come before value `own`.
-__device__ int rank_of(int own, const double* values, int count) {
-  int rank = 0;
-  for (int i = 0; i < count; ++i)
-    rank += values[i] < values[own] || (values[i] == values[own] && i < own);
-  return rank;
-}
-
 // One block per padded dimension. Unlike a mean, the median is not moved by outliers.
 extern "C" __global__ void find_centre(const double* sample, int samples, double* centre) {
   __shared__ double column[MOST_SAMPLES];
   int own = threadIdx.x, count = min(samples, int(blockDim.x));
   if (own < count) column[own] = sample[i64(own) * gridDim.x + blockIdx.x];
   __syncthreads();
-  if (own < count && rank_of(own, column, count) == count / 2) centre[blockIdx.x] = column[own];
+  if (own < count && stable_rank(own, column, count) == count / 2) centre[blockIdx.x] = column[own];
 }
 
-// One block per probe, which is a sample. Reports its squared norm and largest element after
+// One block per pilot, which is a sample. Reports its squared norm and largest element after
 // centring, and the squared distances to its nearest and eighth nearest of `others` samples.
 extern "C" __global__ void __launch_bounds__(MOST_SAMPLES)
-probe(const double* sample, int others, int padded, const double* centre, double* reports) {
+report_pilots(const double* sample, int others, int padded, const double* centre, double* reports) {
   __shared__ double distances[MOST_SAMPLES];
   const double* own = sample + i64(blockIdx.x) * padded;
   double* report = reports + 4 * blockIdx.x;
   if (threadIdx.x < LANES) {
     double squared = exact_distance(SQEUCLIDEAN, centre, own, padded, 1), peak = 0;
-    for (int i = subwarp_lane(); i < padded; i += LANES) peak = fmax(peak, fabs(own[i] - centre[i]));
+    for (int i = subwarp_lane(); i < padded; i += LANES)
+      peak = fmax(peak, fabs(own[i] - centre[i]));
     peak = subwarp_max(peak);
     if (subwarp_lane() == 0) report[0] = squared, report[1] = peak, report[2] = report[3] = 0;
   }
@@ -53,7 +47,7 @@ probe(const double* sample, int others, int padded, const double* centre, double
     if (subwarp_lane() == 0) distances[other] = squared;
   }
   __syncthreads();
-  int rank = threadIdx.x < others ? rank_of(threadIdx.x, distances, others) : 0;
+  int rank = threadIdx.x < others ? stable_rank(threadIdx.x, distances, others) : 0;
   if (rank == 1) report[2] = distances[threadIdx.x];
   if (rank == 8) report[3] = distances[threadIdx.x];
 }

@@ -6,25 +6,19 @@ from collections.abc import Sequence
 
 from ferrule.errors import InputError
 from ferrule.ops.common.kernels import padded_width
-from ferrule.ops.common.mainloop import TILE_ROWS
 from ferrule.ops.exact.batch import Precision, code_bytes
 
-BUCKETS = 32 * 1024  # as in order.cu
-PROBES = 64
+MOST_SAMPLES = 512  # as in params.cu
+PILOT_ROWS = 64  # the samples that stand in for queries
 
-# Below this many rows a scan is so short that halving it cannot pay for more survivors.
+# Below this many rows a scan is so short that halving it cannot pay for more candidates.
 _FEWEST_INT8_ROWS = 32768
-# Measuring one survivor takes about as long as int8 saves on this many rows.
-_ROWS_PER_SURVIVOR = 1100
+# Refining one candidate takes about as long as int8 saves on this many rows.
+_ROWS_PER_CANDIDATE = 1100
 
 
 def sample_size(count: int, width: int) -> int:
-    return min(count, 512, max(16, (1 << 19) // padded_width(width)))
-
-
-def fixed_gpu_bytes(width: int) -> int:
-    sample = 8 * padded_width(width) * (sample_size(512, width) + 1)
-    return sample + 4 * BUCKETS + TILE_ROWS * (code_bytes(width, "float16") + 16) + 16384
+    return min(count, MOST_SAMPLES, max(16, (1 << 19) // padded_width(width)))
 
 
 def scale_for(squared_norms: Sequence[float]) -> float:
@@ -48,12 +42,12 @@ def settled_precision(count: int, width: int) -> Precision | None:
 def precision_for(
     reports: Sequence[Sequence[float]], samples: int, count: int, width: int, k: int
 ) -> Precision:
-    """int8, unless its wider margin would leave most probes with too many survivors.
+    """int8, unless its wider margin would leave most pilots with too many candidates.
 
-    A probe reports its squared norm, its largest element, and its squared distances to its nearest
+    A pilot reports its squared norm, its largest element, and its squared distances to its nearest
     and eighth nearest sample. Those two fit a power law for the number of rows within a distance.
     """
-    affordable = math.log1p(count / _ROWS_PER_SURVIVOR / k)
+    affordable = math.log1p(count / _ROWS_PER_CANDIDATE / k)
     votes = 0
     for squared_norm, peak, nearest, eighth in reports:
         if not 0 < nearest < eighth:
@@ -64,5 +58,5 @@ def precision_for(
         margin = 4 * math.sqrt(squared_norm) * error
         shrink = math.exp(min(max(math.log(k * samples / count) / power, -100), 0))
         votes += power * math.log1p(margin / nearest / shrink) <= affordable
-    usable = sum(0 < report[2] < report[3] for report in reports)
-    return "int8" if 2 * votes > usable else "float16"
+    voters = sum(0 < report[2] < report[3] for report in reports)
+    return "int8" if 2 * votes > voters else "float16"

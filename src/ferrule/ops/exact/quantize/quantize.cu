@@ -1,4 +1,4 @@
-// Writes the rounded copies of rows and queries that the scan multiplies, with their error terms.
+// Writes the quantized copies of rows and queries that the scan multiplies, with their error terms.
 #include "quantize_query.cuh"
 #include "counters.cuh"
 #include "reduce.cuh"
@@ -6,8 +6,8 @@
 // One block per tile. None of the floats reduced here is negative, so their bits order as they do.
 extern "C" __global__ void __launch_bounds__(512, 2)
 quantize_rows(int metric, const void* values, int width, const int* rows, const int* order,
-           int count, const double* centre, double scale, const double* lengths,
-           const float* peaks, int blocks, u8* codes, void* row_terms, void* tile_terms) {
+              int count, const double* centre, double scale, const double* lengths,
+              const float* peaks, int blocks, u8* codes, void* row_terms, void* tile_terms) {
   __shared__ int numbers[TILE_ROWS];
   __shared__ int peak, least_bias, most_norm, most_error;
   int first = blockIdx.x * TILE_ROWS;
@@ -22,19 +22,19 @@ quantize_rows(int metric, const void* values, int width, const int* rows, const 
 
   Terms tile{infinity(), 0, 0, multiplier_for(__int_as_float(peak))};
   for (int line = threadIdx.x / LANES; line < TILE_ROWS; line += blockDim.x / LANES) {
-    Encoder encoder(codes, first + line, TILE_ROWS, blocks, tile.multiplier);
+    ScalarQuantizer quantizer(codes, first + line, TILE_ROWS, blocks, tile.multiplier);
     i64 number = numbers[line];
     if (number < 0) {
       for (int at = 4 * subwarp_lane(); at < padded_width(width); at += 4 * LANES)
-        encoder.add(at, Quad<double>{}, scale);
+        quantizer.add(at, Quad<double>{}, scale);
       continue;
     }
     Normaliser normalise(normalises(metric), normalises(metric) ? lengths[number] : 1);
     for_each_quad(static_cast<const Element*>(values) + number * width, width,
                   [&](int at, Quad<double> quad) {
-                    encoder.add(at, centred(normalise(quad), centre, at), scale);
+                    quantizer.add(at, centred(normalise(quad), centre, at), scale);
                   });
-    Terms own = encoder.finish();
+    Terms own = quantizer.finish();
     if (is_product(metric)) own.bias = 0;
     if (subwarp_lane() == 0)
       static_cast<RowTerms*>(row_terms)[first + line] = {own.bias, own.norm, own.error,
@@ -53,20 +53,20 @@ quantize_rows(int metric, const void* values, int width, const int* rows, const 
                                                    __int_as_float(most_error), tile.multiplier};
 }
 
-// One subwarp per query. Its first limit comes from the last of its k `best` distances so far, or else
-// from `radius`.
+// One subwarp per query. Its first limit comes from the last of its k `best` distances so far, or
+// else from `radius`.
 extern "C" __global__ void __launch_bounds__(128)
 quantize_queries(int metric, const void* values, int width, const int* slots, int count,
-              const double* centre, double scale, const double* best, int k, double radius,
-              int blocks, double* exact, u8* codes, void* query_terms, void* cost_lines,
-              float* limits, u64* tally) {
+                 const double* centre, double scale, const double* best, int k, double radius,
+                 int blocks, double* exact, u8* codes, void* query_terms, void* cost_lines,
+                 float* limits, u64* counters) {
   int index = subwarp_index();
   if (index >= count) return;
   i64 slot = slots ? slots[index] : index;
-  QueryArrays arrays{exact, codes, static_cast<Terms*>(query_terms),
-                     static_cast<CostLine*>(cost_lines), limits};
-  bool usable =
-      quantize_query(metric, static_cast<const Element*>(values) + slot * width, width, centre, scale,
-                  best ? best[slot * k + k - 1] : radius, blocks, arrays, index);
-  if (!usable && subwarp_lane() == 0) atomicAdd(&tally[INVALID_QUERIES], u64(1));
+  QueryArrays out{exact, codes, static_cast<Terms*>(query_terms),
+                  static_cast<CostLine*>(cost_lines), limits};
+  const Element* query = static_cast<const Element*>(values) + slot * width;
+  double threshold = best ? best[slot * k + k - 1] : radius;
+  bool valid = quantize_query(metric, query, width, centre, scale, threshold, blocks, out, index);
+  if (!valid && subwarp_lane() == 0) atomicAdd(&counters[INVALID_QUERIES], u64(1));
 }

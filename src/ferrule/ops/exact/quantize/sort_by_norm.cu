@@ -1,8 +1,8 @@
-// Checks the rows, and sorts them roughly by norm by counting. No answer depends on the order.
+// Validates the rows, and counting-sorts them roughly by norm. No answer depends on the order.
 #include "reduce.cuh"
 #include "subwarp.cuh"
 
-// 1,024 buckets to each doubling of the squared norm, which the frame has scaled to about 1.
+// 1,024 buckets to each doubling of the squared norm, which `scale` has brought to about 1.
 constexpr int BUCKETS = 32 * 1024;
 
 __device__ inline int bucket_of(float squared) {
@@ -13,8 +13,9 @@ __device__ inline int bucket_of(float squared) {
 // One subwarp per row. `places` gets its bucket and its rank there. Invalid rows get bucket -1, and
 // are counted in sizes[BUCKETS].
 extern "C" __global__ void __launch_bounds__(256, 4)
-survey(int metric, const void* values, int width, const int* rows, int count, const double* centre,
-       double scale, double* lengths, float* peaks, int* places, int* sizes) {
+bucket_by_norm(int metric, const void* values, int width, const int* rows, int count,
+               const double* centre, double scale, double* lengths, float* peaks, int* places,
+               int* sizes) {
   i64 index = subwarp_index();
   if (index >= count) return;
   i64 number = rows ? rows[index] : index;
@@ -37,11 +38,11 @@ survey(int metric, const void* values, int width, const int* rows, int count, co
   centred = subwarp_sum(centred);
   peak = subwarp_max(peak);
   if (subwarp_lane() > 0) return;
-  bool usable = is_valid(metric, squared);
-  int bucket = usable ? bucket_of(centred) : BUCKETS;
+  bool valid = is_valid(metric, squared);
+  int bucket = valid ? bucket_of(centred) : BUCKETS;
   if (normalises(metric)) lengths[number] = normalise.length;
   peaks[index] = peak;
-  places[2 * index] = usable ? bucket : -1;
+  places[2 * index] = valid ? bucket : -1;
   places[2 * index + 1] = atomicAdd(&sizes[bucket], 1);
 }
 

@@ -3,10 +3,10 @@
 #include "subwarp.cuh"
 
 extern "C" __global__ void __launch_bounds__(256, 4)
-measure(int metric, const double* queries, const void* rows, const double* lengths, int width,
-        const int* pair_queries, const int* pair_rows, int capacity, const u64* tally,
-        double* distances) {
-  i64 count = min(i64(tally[PAIRS]), i64(capacity));
+refine_pairs(int metric, const double* queries, const void* rows, const double* lengths, int width,
+             const int* pair_queries, const int* pair_rows, int capacity, const u64* counters,
+             double* distances) {
+  i64 count = min(i64(counters[PAIRS]), i64(capacity));
   for (i64 pair = subwarp_index(); pair < count; pair += subwarp_count()) {
     i64 row = pair_rows[pair];
     double distance =

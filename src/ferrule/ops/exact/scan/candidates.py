@@ -1,34 +1,43 @@
 """The rows that a scan could not rule out, as both devices offer them."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from ferrule.ops.exact.batch import OwnRows, Pairs, QuantizedQueries, QuantizedRows
-from ferrule.ops.exact.scan.plan import Lists, Stage
+from ferrule.ops.exact.scan.plan import BufferSizes, Stage
 from ferrule.runtime import Array, Stream
 
 NO_CAP = 2**31 - 1
 
 
+@dataclass(eq=False)
 class Candidates(ABC):
-    """One list per query. Query number `slot` is row `own_shift + slot`, as far as `own` cares."""
+    """One list per query. The rule `own` takes the query in `slot` to be row `own_shift + slot`."""
 
-    def __init__(
-        self,
-        stream: Stream,
-        rows: QuantizedRows,
-        queries: QuantizedQueries,
-        lists: Lists,
-        own: OwnRows = OwnRows.KEEP_ALL,
-        own_shift: int = 0,
-    ) -> None:
-        self.stream, self.rows, self.queries, self.lists = stream, rows, queries, lists
-        self.own, self.own_shift = own, own_shift
+    MOST_WORKING_BYTES: ClassVar[int]  # more working memory makes no search faster
+    RESCAN_ELEMENTS: ClassVar[int]  # refining this many elements takes as long as a rescan
+    WIDTH_STEP: ClassVar[int]  # refining pads the width to a multiple of this
+
+    stream: Stream
+    rows: QuantizedRows
+    queries: QuantizedQueries
+    sizes: BufferSizes
+    own: OwnRows = OwnRows.KEEP_ALL
+    own_shift: int = 0
+
+    def __post_init__(self) -> None:
         self._allocate()
-        # For a deferred query: a row that it shares with queries like it, and about how many rows
-        # it has. Zeros for the others.
-        self.deferred = stream.empty((queries.count, 2), np.int32)
+        # For a deferred query: its first candidate, which similar queries share, and about how
+        # many it has. Zeros for the others.
+        self.deferred = self.stream.empty((self.queries.count, 2), np.int32)
+
+    @staticmethod
+    def resident_blocks(stream: Stream) -> int:
+        """How many thread blocks run at once, on a device that has them."""
+        return 0
 
     @abstractmethod
     def _allocate(self) -> None: ...
@@ -39,10 +48,10 @@ class Candidates(ABC):
 
     @abstractmethod
     def mark(self, stage: Stage, marks: Array) -> None:
-        """Sets marks[row] for the rows that may be within any query's limit. Needs a safe stage."""
+        """Sets marks[row] for rows that may be within any limit. The stage must not overflow."""
 
     @abstractmethod
-    def take(self, pairs: Pairs, *, best: int = 0, most: int = NO_CAP) -> None:
+    def select(self, pairs: Pairs, best: int, most: int) -> None:
         """Moves rows that may still be within the limit from the lists to `pairs`.
 
         With `best`, about that many of the most promising, and at most `most`. Otherwise all that

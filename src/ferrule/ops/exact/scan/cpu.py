@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ _SCORES_PER_BLOCK = 1 << 20
 _PRODUCTS_PER_TASK = 1 << 35  # short enough that an interrupt is felt quickly
 
 
-def _promise(scores: HostArray) -> HostArray:
+def _priority(scores: HostArray) -> HostArray:
     """Scores, except that rows which pass only because they cannot be bounded come last."""
     return np.where(scores > ALWAYS / 2, np.float32(-ALWAYS), scores)
 
@@ -41,16 +42,18 @@ def _best_of(scores: HostArray, count: int) -> HostArray:
 
 
 class CpuCandidates(Candidates):
+    MOST_WORKING_BYTES, RESCAN_ELEMENTS, WIDTH_STEP = 384 << 20, 20_000_000, 1
+
     def _allocate(self) -> None:
-        count, capacity = self.queries.count, self.lists.capacity
-        self.numbers = self.stream.empty((count, capacity), np.int32)  # -1 once taken
+        count, capacity = self.queries.count, self.sizes.capacity
+        self.numbers = self.stream.empty((count, capacity), np.int32)  # -1 once selected
         self.scores = self.stream.empty((count, capacity), np.float32)
         self.counts = self.stream.empty((count,), np.int64)
 
     def _run(self, stage: Stage, task: Callable[..., None], *writes: Array) -> None:
         """Has threads call task(scores, row numbers, limits, slots, *writes) on blocks of rows."""
         queries, rows, stride = self.queries, self.rows, stage.stride
-        size = min(self.lists.capacity, max(256, _SCORES_PER_BLOCK // queries.count))
+        size = min(self.sizes.capacity, max(256, _SCORES_PER_BLOCK // queries.count))
         stop = min(stage.stop * TILE_ROWS, rows.count)
         blocks = [
             slice(start, min(start + size * stride, stop), stride)
@@ -59,10 +62,8 @@ class CpuCandidates(Candidates):
         step = max(16, _PRODUCTS_PER_TASK // (queries.count * size * (rows.width + 32)))
         for start in range(0, len(blocks), step):
 
-            def scan(
-                query_codes: HostArray, row_codes: HostArray, numbers: HostArray, *others: HostArray | None,
-                part: list[slice] = blocks[start : start + step],
-            ) -> None:  # fmt: skip
+            def scan(*arrays: Any, part: list[slice] = blocks[start : start + step]) -> None:
+                query_codes, row_codes, numbers, *others = arrays
                 own = threading.local()  # a fresh buffer for each block would fault in its pages
 
                 def scan_block(block: slice) -> None:
@@ -80,24 +81,21 @@ class CpuCandidates(Candidates):
     def scan(self, stage: Stage) -> None:
         own, own_shift, appending = self.own, self.own_shift, threading.Lock()
 
-        def append(
-            found: HostArray, row_numbers: HostArray, limits: HostArray, slots: HostArray | None,
-            numbers: HostArray, scores: HostArray, counts: HostArray,
-        ) -> None:  # fmt: skip
+        def append(found: HostArray, *arrays: Any) -> None:
+            row_numbers, limits, slots, numbers, scores, counts = arrays
             capacity = numbers.shape[1]
             # A list that has overflowed will be made again, so nothing more is added to it.
             least = np.where(counts > capacity, np.inf, -limits)[:, None]
             if stage.sample:
-                least = np.maximum(least, _kth_highest(_promise(found), stage.sample))
+                least = np.maximum(least, _kth_highest(_priority(found), stage.sample))
             hits = np.flatnonzero(found >= least)
             query, column = np.divmod(hits, found.shape[1])
             row = row_numbers[column]
             wanted = row >= 0
             if own is not OwnRows.KEEP_ALL:
                 allowed = np.not_equal if own is OwnRows.DROP_OWN else np.greater
-                wanted &= allowed(
-                    row - np.int64(own_shift), query if slots is None else slots[query]
-                )
+                slot = query if slots is None else slots[query]
+                wanted &= allowed(row - np.int64(own_shift), slot)
             hits, query, row = hits[wanted], query[wanted], row[wanted]
             added = np.bincount(query, minlength=len(limits))
             with appending:
@@ -112,21 +110,18 @@ class CpuCandidates(Candidates):
         self._run(stage, append, self.numbers, self.scores, self.counts)
 
     def mark(self, stage: Stage, marks: Array) -> None:
-        def mark(
-            found: HostArray, row_numbers: HostArray, limits: HostArray, _: object, marks: HostArray
-        ) -> None:
+        def mark(found: HostArray, *arrays: Any) -> None:
+            row_numbers, limits, _, marks = arrays
             rows = row_numbers[(found >= -limits[:, None]).any(axis=0)]
             marks[rows[rows >= 0]] = 1
 
         self._run(stage, mark, marks)
 
-    def take(self, pairs: Pairs, *, best: int = 0, most: int = NO_CAP) -> None:
+    def select(self, pairs: Pairs, best: int, most: int) -> None:
         row_count = self.rows.count
 
-        def take(
-            limits: HostArray, scores: HostArray, counts: HostArray, numbers: HostArray, pair_queries: HostArray,
-            pair_rows: HostArray, tally: HostArray, deferred: HostArray,
-        ) -> None:  # fmt: skip
+        def select(*arrays: HostArray) -> None:
+            limits, scores, counts, numbers, pair_queries, pair_rows, counters, deferred = arrays
             capacity = numbers.shape[1]
             depth = min(int(counts.max()), capacity)
             numbers, scores = numbers[:, :depth], scores[:, :depth]
@@ -135,23 +130,22 @@ class CpuCandidates(Candidates):
             deferred[:] = 0
             if best:
                 many = np.flatnonzero(np.count_nonzero(alive, axis=1) > best)
-                alive[many] = _best_of(np.where(alive[many], _promise(scores[many]), -np.inf), best)
+                alive[many] = _best_of(
+                    np.where(alive[many], _priority(scores[many]), -np.inf), best
+                )
             else:
                 sizes = np.where(counts > capacity, row_count, np.count_nonzero(alive, axis=1))
                 late = np.flatnonzero((counts > capacity) | (sizes > most))
                 deferred[late, 0] = numbers[late].min(axis=1, where=alive[late], initial=NO_CAP)
                 deferred[late, 1], alive[late] = sizes[late], False
-                tally[DEFERRED] += len(late)
+                counters[DEFERRED] += len(late)
             query, place = np.divmod(np.flatnonzero(alive), max(depth, 1))
-            tally[PAIRS] = len(query)
-            tally[UNFINISHED] += int(not best and len(query) > len(pair_rows))
+            counters[PAIRS] = len(query)
+            counters[UNFINISHED] += int(not best and len(query) > len(pair_rows))
             query, place = query[: len(pair_rows)], place[: len(pair_rows)]
             pair_queries[: len(query)], pair_rows[: len(query)] = query, numbers[query, place]
             numbers[query, place] = -1
 
-        run_on_cpu(
-            self.stream,
-            take,
-            reads=[self.queries.limits, self.scores, self.counts],
-            writes=[self.numbers, pairs.queries, pairs.rows, self.queries.tally, self.deferred],
-        )
+        reads = [self.queries.limits, self.scores, self.counts]
+        writes = [self.numbers, pairs.queries, pairs.rows, self.queries.counters, self.deferred]
+        run_on_cpu(self.stream, select, reads=reads, writes=writes)

@@ -7,18 +7,18 @@
 #include "error_bound.cuh"
 #include "tiles.cuh"
 
-constexpr int CHUNK = 8;  // rows per entry: one thread's share of 32 neighbouring rows
+constexpr int OCTET = 8;  // an entry's rows: one thread's share of 32 neighbouring rows
 
 struct alignas(8) Entry {
-  Score score;    // the best of the chunk, and so at least that of each row
-  unsigned rows;  // the chunk's number, then one bit for each row that is kept
+  Score score;    // the best of the octet, and so at least that of each row
+  unsigned rows;  // the octet's number, then one bit for each row that is kept
 };
 
-__device__ inline unsigned chunk_number(unsigned first_row, unsigned lane) {
+__device__ inline unsigned octet_number(unsigned first_row, unsigned lane) {
   return first_row / 8 + lane % 4;
 }
 
 __device__ inline int position_of(unsigned rows, int bit) {
-  int chunk = rows >> CHUNK;
-  return chunk / 4 * 32 + bit / 2 * 8 + chunk % 4 * 2 + bit % 2;
+  int octet = rows >> OCTET;
+  return octet / 4 * 32 + bit / 2 * 8 + octet % 4 * 2 + bit % 2;
 }

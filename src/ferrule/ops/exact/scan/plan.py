@@ -11,7 +11,13 @@ from ferrule.ops.exact.merge_topk.plan import scratch_bytes
 # In the worst case a tile adds this many entries to each of a split's four segments.
 _ENTRIES_PER_TILE = 8
 # Above this many queries the scan is long enough to pay for more stages.
-_FEW_QUERIES = 512
+_TWO_STAGE_QUERIES = 512
+
+# In bytes. The CPU's include NumPy's temporaries.
+_BATCH_PADDING = 8192  # by which a batch's arrays may be rounded up
+_QUERY_EXTRAS = 80  # its slot, terms, cost line, limit, span and counts
+_GPU_ENTRY = 13  # with its key, and its share of a count
+_CPU_ENTRY, _CPU_PAIR, _CPU_NEIGHBOR = 40, 6 * Pairs.BYTES, 96
 
 
 class Stage(NamedTuple):
@@ -34,7 +40,7 @@ class Stage(NamedTuple):
         return steps - ceil_div(steps, 4) if self.skip else steps
 
 
-class Shape(NamedTuple):
+class ScanShape(NamedTuple):
     """What a plan depends on. `blocks` is how many thread blocks run at once: 0 on the CPU."""
 
     blocks: int
@@ -44,18 +50,17 @@ class Shape(NamedTuple):
     k: int
 
 
-class Lists(NamedTuple):
-    """The sizes of one batch's lists."""
+class BufferSizes(NamedTuple):
+    """The sizes of one batch's candidate lists and pairs."""
 
-    queries: int
-    splits: int
+    splits: int  # parts that the rows are dealt into; each has four segments in every list
     capacity: int  # entries in a segment
     pairs: int
     safe_tiles: int  # a stage of this many tiles cannot overflow
 
 
 @functools.lru_cache(256)
-def stages_for(shape: Shape, queries: int) -> tuple[Stage, ...]:
+def stages_for(shape: ScanShape, queries: int) -> tuple[Stage, ...]:
     """Stages spread evenly over all rows, so that no order of the rows can mislead the limit.
 
     A stage that multiplies the rows seen by g finds about g * k rows within the limit before it.
@@ -68,7 +73,7 @@ def stages_for(shape: Shape, queries: int) -> tuple[Stage, ...]:
     enough = max(k // 2 + 1, min(24, tiles // 16))  # a sampled tile gives four rows
     if tiles < enough:
         return (Stage(0, tiles),)
-    if queries <= _FEW_QUERIES:
+    if queries <= _TWO_STAGE_QUERIES:
         stride = min(tiles // enough, max(4, min(32, 320 // k)))
         return Stage(0, tiles, stride, sample=k + 1), Stage(0, tiles)
     stride = 1
@@ -92,7 +97,7 @@ def _splits_for(queries: int, blocks: int, most: int) -> int:
 
 
 class _Costs(NamedTuple):
-    """In bytes. The CPU's include NumPy's temporaries."""
+    """Bytes for one of each."""
 
     batch: int
     query: int
@@ -100,28 +105,29 @@ class _Costs(NamedTuple):
     pair: int
 
 
-def _costs(shape: Shape) -> _Costs:
+def _costs(shape: ScanShape) -> _Costs:
     codes = code_bytes(shape.width, shape.precision)
-    query = 8 * padded_width(shape.width) + codes + 80
+    query = 8 * padded_width(shape.width) + codes + _QUERY_EXTRAS
     if shape.blocks:
-        return _Costs(TILE_QUERIES * codes + 8192, query + scratch_bytes(shape.k), 13, Pairs.BYTES)
-    return _Costs(8192, query + 96 * shape.k, 40, 6 * Pairs.BYTES)
+        batch = TILE_QUERIES * codes + _BATCH_PADDING
+        return _Costs(batch, query + scratch_bytes(shape.k), _GPU_ENTRY, Pairs.BYTES)
+    return _Costs(_BATCH_PADDING, query + _CPU_NEIGHBOR * shape.k, _CPU_ENTRY, _CPU_PAIR)
 
 
-def _usual_sizes(shape: Shape) -> tuple[int, int, int]:
-    """Per query: the most entries there can be, and the entries and pairs that nearly always do."""
+def _usual_sizes(shape: ScanShape) -> tuple[int, int, int]:
+    """Per query: the most entries there can be, and the entries and pairs that usually suffice."""
     worst = shape.tiles * (4 * _ENTRIES_PER_TILE if shape.blocks else TILE_ROWS)
     usual = 3072 + 64 * shape.k if shape.blocks else 1280 + 16 * shape.k
     return worst, min(worst, usual), min(shape.tiles * TILE_ROWS, 256 + 10 * shape.k)
 
 
-def bytes_for(shape: Shape, queries: int) -> int:
+def bytes_for(shape: ScanShape, queries: int) -> int:
     """The working memory in which this many queries make one batch."""
     costs, (_, entries, pairs) = _costs(shape), _usual_sizes(shape)
     return costs.batch + queries * (costs.query + entries * costs.entry + pairs * costs.pair)
 
 
-def batch_size(shape: Shape, memory: int) -> int:
+def batch_size(shape: ScanShape, memory: int) -> int:
     """The most queries to search at once."""
     fitting = (memory - bytes_for(shape, 0)) // (bytes_for(shape, 1) - bytes_for(shape, 0))
     size = max(1, min(fitting, shape.blocks * TILE_QUERIES if shape.blocks else 2048))
@@ -129,7 +135,7 @@ def batch_size(shape: Shape, memory: int) -> int:
 
 
 @functools.lru_cache(256)
-def lists_for(shape: Shape, queries: int, memory: int, exhaustive: bool = False) -> Lists:
+def buffer_sizes(shape: ScanShape, queries: int, memory: int, exhaustive: bool) -> BufferSizes:
     """Lists for a batch of at most `batch_size`. Exhaustive ones use all the memory they can."""
     costs, (worst, entries, pairs) = _costs(shape), _usual_sizes(shape)
     spare = max(0, memory - bytes_for(shape, queries)) // queries
@@ -139,10 +145,10 @@ def lists_for(shape: Shape, queries: int, memory: int, exhaustive: bool = False)
     most_entries = entries + spare * 3 // 4 // costs.entry
     if not shape.blocks:
         capacity = min(worst, most_entries) if exhaustive else entries
-        return Lists(queries, 1, capacity, pairs, capacity // TILE_ROWS)
+        return BufferSizes(1, capacity, pairs, capacity // TILE_ROWS)
     # With many segments, each needs room to spare: rows do not spread evenly over them.
     splits = _splits_for(queries, shape.blocks, min(shape.tiles, most_entries // 256))
     wanted = worst if exhaustive else max(entries // (4 * splits), 64)
     full = ceil_div(shape.tiles, splits) * _ENTRIES_PER_TILE
     capacity = min(wanted, full, most_entries // (4 * splits))
-    return Lists(queries, splits, capacity, pairs, capacity // _ENTRIES_PER_TILE * splits)
+    return BufferSizes(splits, capacity, pairs, capacity // _ENTRIES_PER_TILE * splits)

@@ -1,11 +1,11 @@
-// Multiplies rounded queries by rounded rows, and notes the rows that may be in an answer.
+// Multiplies quantized queries by quantized rows, and notes the rows that may be in an answer.
 //
 // Rows are sorted by norm, so one threshold per query and tile is nearly as sharp as one per row.
 // The usual cost of a score is then half an instruction: its share of a three-way maximum.
 #include "entry.cuh"
 #include "mainloop.cuh"
 
-struct Lists {
+struct CandidateLists {
   const Terms* query_terms;
   const float* limits;
   const Terms* tile_terms;
@@ -26,7 +26,7 @@ class Collector {
   int count, count_index;  // the index is -1 for a query that is not searched
 
  public:
-  __device__ void begin(const Lists& lists, int index, int split) {
+  __device__ void begin(const CandidateLists& lists, int index, int split) {
     int own = split * 4 + threadIdx.x % 4;
     bool present = index < lists.queries;
     query = present ? lists.query_terms[index] : Terms{};
@@ -36,40 +36,40 @@ class Collector {
     count = count_index >= 0 && lists.append ? lists.counts[count_index] : 0;
   }
 
-  __device__ void prefetch(const Lists& lists, int index) { tile = lists.tile_terms[index]; }
+  __device__ void prefetch(const CandidateLists& lists, int at) { tile = lists.tile_terms[at]; }
 
   template <int HALF, int SUMS>
-  __device__ void consume(const Lists& lists, const Score (&sums)[SUMS], int first_row) {
-    constexpr int CHUNKS = SUMS / (2 * CHUNK);
-    auto score = [&](int chunk, int bit) {
-      return sums[chunk * 2 * CHUNK + bit / 2 * 4 + 2 * HALF + bit % 2];
+  __device__ void consume(const CandidateLists& lists, const Score (&sums)[SUMS], int first_row) {
+    constexpr int OCTETS = SUMS / (2 * OCTET);
+    auto score = [&](int octet, int bit) {
+      return sums[octet * 2 * OCTET + bit / 2 * 4 + 2 * HALF + bit % 2];
     };
-    Score peaks[CHUNKS];
+    Score peaks[OCTETS];
 #pragma unroll
-    for (int c = 0; c < CHUNKS; ++c)
+    for (int c = 0; c < OCTETS; ++c)
       peaks[c] = highest(highest(score(c, 0), score(c, 1), score(c, 2)),
                          highest(score(c, 3), score(c, 4), score(c, 5)),
                          max(score(c, 6), score(c, 7)));
     Score peak = max(peaks[0], peaks[1]), least;
 #pragma unroll
-    for (int c = 2; c < CHUNKS; c += 2) peak = highest(peak, peaks[c], peaks[c + 1]);
+    for (int c = 2; c < OCTETS; c += 2) peak = highest(peak, peaks[c], peaks[c + 1]);
     round_down(least_score(query, limit, tile), least);
     if (peak < least || count_index < 0) return;
 
     if (lists.sample) least = peak;
 #pragma unroll
-    for (int c = 0; c < CHUNKS; ++c) {
+    for (int c = 0; c < OCTETS; ++c) {
       if (peaks[c] < least) continue;
-      unsigned rows = (chunk_number(first_row, threadIdx.x) + 4 * c) << CHUNK;
+      unsigned rows = (octet_number(first_row, threadIdx.x) + 4 * c) << OCTET;
 #pragma unroll
-      for (int bit = 0; bit < CHUNK; ++bit)
+      for (int bit = 0; bit < OCTET; ++bit)
         if (score(c, bit) >= least) rows |= 1u << bit;
       if (count < lists.capacity) segment[count * lists.segments] = Entry{peaks[c], rows};
       ++count;
     }
   }
 
-  __device__ void end(const Lists& lists) {
+  __device__ void end(const CandidateLists& lists) {
     if (count_index >= 0) lists.counts[count_index] = count;
   }
 };
@@ -77,11 +77,11 @@ class Collector {
 extern "C" __global__ void MAINLOOP_BOUNDS
 scan(const u8* query_codes, const void* query_terms, const float* limits, int queries,
      const u8* row_codes, const void* tile_terms, int blocks, int first, int stride, int skip,
-     int count, int sample, void* entries, int* counts, int splits, int capacity) {
+     int tiles, int sample, void* entries, int* counts, int splits, int capacity) {
   int query_tiles = (queries + TILE_QUERIES - 1) / TILE_QUERIES;
-  Mainloop mainloop{query_codes, row_codes, blocks, query_tiles, splits, first, stride, skip, count};
-  Lists lists{static_cast<const Terms*>(query_terms), limits, static_cast<const Terms*>(tile_terms),
-              static_cast<Entry*>(entries), counts, queries, 4 * splits, capacity, skip > 0,
-              sample > 0};
-  run_mainloop<Collector>(mainloop, lists);
+  Mainloop loop{query_codes, row_codes, blocks, query_tiles, splits, first, stride, skip, tiles};
+  CandidateLists lists{static_cast<const Terms*>(query_terms), limits,
+                       static_cast<const Terms*>(tile_terms), static_cast<Entry*>(entries), counts,
+                       queries, 4 * splits, capacity, skip > 0, sample > 0};
+  run_mainloop<Collector>(loop, lists);
 }

@@ -1,24 +1,27 @@
-"""A whole exact search for a few queries in two or three launches, on a GPU.
+"""A whole exact search for a small batch of queries in two or three launches, on a GPU.
 
-Such a search is bound by one read of the rounded rows, and takes less time than the host needs to
+Such a search is bound by one read of the quantized rows, and takes less time than the host needs to
 queue the general one.
 """
 
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
 
-from ferrule.ops.common.kernels import on_gpu, subwarp_kernel
-from ferrule.ops.common.mainloop import LINE_BYTES, TILE_ROWS, mainloop_for
-from ferrule.ops.exact.batch import QuantizedQueries, QuantizedRows, code_bytes
+from ferrule.ops.common.best import Best
+from ferrule.ops.common.dispatch import for_device
+from ferrule.ops.common.kernels import subwarp_kernel
+from ferrule.ops.common.mainloop import TILE_ROWS, mainloop_for
+from ferrule.ops.exact.batch import QuantizedQueries, QuantizedRows
 from ferrule.ops.exact.quantize.gpu import allocate_queries, fill_queries
 from ferrule.runtime import Array, Stream
 
 _MOST_QUERIES = 128
-_MOST_ROUNDED_IN_SCAN = 8
-_MOST_K = 32  # as in decide.cu
+_MOST_QUANTIZED_IN_SCAN = 8
+_MOST_K = 32  # as in refine.cu
 _MOST_GROUPS = 1 << 26  # for all queries together; each takes 16 bytes
-_SUSPECTS = 8192
+_MOST_CANDIDATES = 8192
 _MOST_SPARE_BYTES = 4 << 20
 
 
@@ -31,53 +34,50 @@ class Answer(NamedTuple):
 
 
 def suits(stream: Stream, rows: QuantizedRows, queries: int, k: int) -> bool:
-    few = 0 < queries <= _MOST_QUERIES and 8 * rows.tiles * queries <= _MOST_GROUPS
-    return few and k <= _MOST_K and on_gpu(stream)
+    small = 0 < queries <= _MOST_QUERIES and 8 * rows.tiles * queries <= _MOST_GROUPS
+    return small and k <= _MOST_K and for_device(stream, cpu=False, gpu=True)
 
 
 def _arrays_for(
     stream: Stream, rows: QuantizedRows, count: int, groups: int
 ) -> tuple[QuantizedQueries, Array]:
     """For the queries and their peaks: the last search's if they fit."""
-    try:
+    with contextlib.suppress(IndexError):
         queries, peaks = rows.spare.pop()  # atomic, so two threads never get the same
         if peaks.shape == (count, groups, 4):
             return queries, peaks
-    except IndexError:
-        pass
     return allocate_queries(stream, rows, count), stream.empty((count, groups, 4), np.float32)
 
 
-def search_few(stream: Stream, rows: QuantizedRows, values: Array, k: int, pinned: bool) -> Answer:
+def search(stream: Stream, rows: QuantizedRows, values: Array, k: int, pinned: bool) -> Answer:
     """Queues the search. With `pinned`, the answer lands in host memory."""
     device, params, width, tiles = stream.device, rows.params, rows.width, rows.tiles
     mainloop, count = mainloop_for(device), len(values)
     groups = 4 * tiles * TILE_ROWS // mainloop.rows_per_step
     queries, peaks = _arrays_for(stream, rows, count, groups)
-    separately = count > _MOST_ROUNDED_IN_SCAN
+    separately = count > _MOST_QUANTIZED_IN_SCAN
     if separately:
         fill_queries(stream, values, rows, params.metric.worst, queries)
-    int8 = int(params.precision == "int8")
-    stream.launch(
-        subwarp_kernel("scan_few", values.dtype, width, INT8=int8, **mainloop.defines),
-        min(tiles, mainloop.blocks(device)), mainloop.threads,
-        params.metric, None if separately else values, width, count, params.centre, params.scale,
-        queries.exact, queries.codes, queries.terms, queries.cost_lines, queries.limits,
-        rows.codes, code_bytes(width, params.precision) // LINE_BYTES, tiles, peaks, groups,
-        shared=mainloop.shared,
+    subwarp_kernel("small_batch_scan", values.dtype, width, INT8=params.int8, **mainloop.defines)(
+        stream, min(tiles, mainloop.blocks(device)), mainloop.threads, shared=mainloop.shared,
+        metric=params.metric, centre=params.centre, scale=params.scale, width=width,
+        values=None if separately else values, queries=count, exact=queries.exact,
+        query_codes=queries.codes, query_terms=queries.terms, cost_lines=queries.cost_lines,
+        limits=queries.limits,
+        row_codes=rows.codes, blocks=rows.blocks, tiles=tiles, peaks=peaks, groups=groups,
     )  # fmt: skip
 
     # The card is busy now, so the host's time for the rest is free.
-    make = device.pinned if pinned else stream.empty
-    answer = Answer(
-        make((count, k), np.int64), make((count, k), np.float64), device.pinned((1,), np.int32)
-    )
-    stream.launch(
-        subwarp_kernel("decide_few", rows.values.dtype, width, INT8=int8),
-        count, 1024,
-        params.metric, queries.exact, queries.terms, queries.cost_lines, queries.limits,
-        rows.values, rows.lengths, width, rows.terms, rows.tile_terms, rows.count, peaks, groups,
-        mainloop.rows_per_step, stream.empty((count, _SUSPECTS, 2), np.int32), _SUSPECTS, k, *answer,
+    best = Best.unwritten(stream, params.metric, count, k, pinned)
+    answer = Answer(best.rows, best.distances, device.pinned((1,), np.int32))
+    subwarp_kernel("small_batch_refine", rows.values.dtype, width, INT8=params.int8)(
+        stream, count, 1024, metric=params.metric, exact=queries.exact, query_terms=queries.terms,
+        cost_lines=queries.cost_lines, limits=queries.limits,
+        values=rows.values, lengths=rows.lengths, width=width, count=rows.count,
+        row_terms=rows.terms, tile_terms=rows.tile_terms,
+        peaks=peaks, groups=groups, span=mainloop.rows_per_step, capacity=_MOST_CANDIDATES,
+        all_candidates=stream.empty((count, _MOST_CANDIDATES, 2), np.int32),
+        k=k, best_rows=best.rows, best_distances=best.distances, unanswered=answer.unanswered,
     )  # fmt: skip
     if peaks.nbytes <= _MOST_SPARE_BYTES:
         rows.spare.append((queries, peaks))

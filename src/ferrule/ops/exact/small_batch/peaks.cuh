@@ -1,5 +1,5 @@
-// What the scan for few queries keeps of each thread's share of a tile: its four highest scores.
-// The first three name their rows. The fourth is at least the score of every other row.
+// A group is one thread's share of a tile, and its peaks are its four highest scores. The first
+// three name their rows. The fourth is at least the score of every other row.
 #pragma once
 #include "error_bound.cuh"
 #include "tiles.cuh"
@@ -11,7 +11,7 @@ struct alignas(16) Peaks {
   float keys[PEAKS];  // falling
 };
 
-// A score whose lowest bits give way to its place among the thread's rows.
+// A score whose lowest bits are replaced by its row's place in the group.
 __device__ inline float key_of(Score score, int place) {
   return __uint_as_float(__float_as_uint(float(score)) & ~PLACE_BITS | place);
 }

@@ -1,10 +1,9 @@
-// The scan for few queries. It needs no limit, so it starts at once, at the speed of memory.
+// The scan for a small batch. It needs no limit, so it starts at once, at the speed of memory.
 #include "peaks.cuh"
-#include "ranked.cuh"
 #include "quantize_query.cuh"
 #include "mainloop.cuh"
 
-struct Records {
+struct PeakTable {
   Peaks* peaks;
   int queries, groups;
 };
@@ -13,13 +12,13 @@ class PeakFinder {
   int query;
 
  public:
-  __device__ void begin(const Records&, int index, int) { query = index; }
-  __device__ void prefetch(const Records&, int) {}
-  __device__ void end(const Records&) {}
+  __device__ void begin(const PeakTable&, int index, int) { query = index; }
+  __device__ void prefetch(const PeakTable&, int) {}
+  __device__ void end(const PeakTable&) {}
 
   template <int HALF, int SUMS>
-  __device__ void consume(const Records& records, const Score (&sums)[SUMS], int first_row) {
-    if (query >= records.queries) return;
+  __device__ void consume(const PeakTable& table, const Score (&sums)[SUMS], int first_row) {
+    if (query >= table.queries) return;
     Peaks found{-infinity(), -infinity(), -infinity(), -infinity()};
 #pragma unroll
     for (int place = 0; place < SUMS / 2; ++place) {
@@ -32,24 +31,25 @@ class PeakFinder {
       }
     }
     int group = first_row / (2 * SUMS) * 4 + threadIdx.x % 4;
-    records.peaks[i64(query) * records.groups + group] = found;
+    table.peaks[i64(query) * table.groups + group] = found;
   }
 };
 
-// Given their `values`, every block first rounds the queries for itself, which saves the host a
+// Given their `values`, every block first quantizes the queries for itself, which saves the host a
 // launch. All blocks write the same bytes.
 extern "C" __global__ void MAINLOOP_BOUNDS
-scan_few(int metric, const void* values, int width, int queries, const double* centre, double scale,
-         double* exact, u8* query_codes, void* query_terms, void* cost_lines, float* limits,
-         const u8* row_codes, int blocks, int tiles, void* peaks, int groups) {
+small_batch_scan(int metric, const void* values, int width, int queries, const double* centre,
+                 double scale, double* exact, u8* query_codes, void* query_terms, void* cost_lines,
+                 float* limits, const u8* row_codes, int blocks, int tiles, void* peaks,
+                 int groups) {
   if (values) {
     QueryArrays arrays{exact, query_codes, static_cast<Terms*>(query_terms),
                        static_cast<CostLine*>(cost_lines), limits};
     for (int index = threadIdx.x / LANES; index < queries; index += blockDim.x / LANES)
-      quantize_query(metric, static_cast<const Element*>(values) + index * width, width, centre, scale,
-                  metric_sign(metric) * infinity(), blocks, arrays, index);
+      quantize_query(metric, static_cast<const Element*>(values) + index * width, width, centre,
+                     scale, metric_sign(metric) * infinity(), blocks, arrays, index);
     publish_to_mainloop();
   }
   Mainloop mainloop{query_codes, row_codes, blocks, 1, int(gridDim.x), 0, 1, 0, tiles};
-  run_mainloop<PeakFinder>(mainloop, Records{static_cast<Peaks*>(peaks), queries, groups});
+  run_mainloop<PeakFinder>(mainloop, PeakTable{static_cast<Peaks*>(peaks), queries, groups});
 }

@@ -5,7 +5,7 @@ from ferrule.ops.common.kernels import on_gpu, padded_width
 from ferrule.ops.common.mainloop import TILE_QUERIES, TILE_ROWS
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.exact.batch import code_bytes
-from ferrule.ops.exact.quantize.plan import PROBES, sample_size
+from ferrule.ops.exact.quantize.plan import PILOT_ROWS, sample_size
 from ferrule.ops.kmeans.assign.centroids import centroid_width
 from ferrule.ops.kmeans.assign.cpu import CpuPoints
 from ferrule.ops.kmeans.assign.gpu import GpuPoints
@@ -29,4 +29,9 @@ def fixed_bytes(stream: Stream, clusters: int, width: int) -> int:
     if not on_gpu(stream):
         return centroids + (clusters + 2) * (4 * width + 12)
     codes = (clusters + TILE_ROWS + TILE_QUERIES) * (code_bytes(width, "float16") + 8)
-    return centroids + codes + 8 * padded_width(width) * (sample_size(512, width) + 1) + 32 * PROBES
+    return (
+        centroids
+        + codes
+        + 8 * padded_width(width) * (sample_size(512, width) + 1)
+        + 32 * PILOT_ROWS
+    )

@@ -39,7 +39,7 @@ encode_points(int metric, const void* values, int width, const int* rows, int co
     const Element* point = static_cast<const Element*>(values) + row * width;
     double squared = normalises(metric) ? squared_length(point, width) : 0, stored_squares = 0;
     Normaliser normalise(normalises(metric), sqrt(squared));
-    Encoder encoder(codes, index, TILE_QUERIES, blocks, 1);
+    ScalarQuantizer encoder(codes, index, TILE_QUERIES, blocks, 1);
     unsigned high = 0, low = 0;
     for_each_quad(point, width, [&](int at, Quad<double> quad) {
       stored_squares = add_squares(stored_squares, quad);
@@ -75,7 +75,7 @@ extern "C" __global__ void __launch_bounds__(128)
 encode_centroids(const double* centroids, int width, int clusters, const double* centre,
                  double scale, int blocks, u8* codes, float* biases, float* slacks) {
   int cluster = subwarp_index(), padded = padded_width(width);
-  Encoder encoder(codes, cluster, TILE_ROWS, blocks, 1);
+  ScalarQuantizer encoder(codes, cluster, TILE_ROWS, blocks, 1);
   float bias = infinity(), slack = 0;
   bool coded = cluster < clusters;
   if (coded) {

@@ -7,12 +7,12 @@ constexpr int THREADS = 1024;
 constexpr int MOST_K = 32;
 constexpr int AT_ONCE = 8;  // groups that a thread loads together: this kernel waits on latency
 
-struct alignas(8) Suspect {
+struct alignas(8) Candidate {
   int position;
   float score;  // at least the row's
 };
 
-struct Problem {
+struct Problem {  // one query against all rows
   int metric, width, count, groups, span;
   const double* exact;
   const Element* values;
@@ -31,12 +31,12 @@ struct Problem {
   }
 };
 
-// Measures the most promising row of each of 32 classes of groups. The k-th best of those bounds
+// Refines the most promising row of each of 32 classes of groups. The k-th best of those bounds
 // the answer. Neighbouring groups, which tend to be alike, are in different classes.
-__device__ double first_bar(const Problem& problem, int k) {
+__device__ double first_threshold(const Problem& problem, int k) {
   __shared__ float costs[32][33];
   __shared__ int positions[32][33];
-  __shared__ double keys[32], bar;
+  __shared__ double keys[32], threshold;
   int lane = threadIdx.x % 32, warp = threadIdx.x / 32, position = -1;
   float least = infinity();
   for (int first = threadIdx.x; first < problem.groups; first += AT_ONCE * THREADS) {
@@ -66,17 +66,12 @@ __device__ double first_bar(const Problem& problem, int k) {
   if (lane == 0) keys[warp] = key;
   __syncthreads();
 
-  if (warp == 0) {
-    int rank = 0;
-    for (int i = 0; i < 32; ++i)
-      rank += keys[i] < keys[lane] || (keys[i] == keys[lane] && i < lane);
-    if (rank == k - 1) bar = keys[lane];
-  }
+  if (warp == 0 && stable_rank(lane, keys, 32) == k - 1) threshold = keys[lane];
   __syncthreads();
-  return metric_sign(problem.metric) * bar;
+  return metric_sign(problem.metric) * threshold;
 }
 
-__device__ void list_group(const Problem& problem, int group, float limit, Suspect* suspects,
+__device__ void list_group(const Problem& problem, int group, float limit, Candidate* candidates,
                            int capacity, int* listed) {
   Peaks peaks = problem.peaks[group];
   float least = least_score(problem.query, limit, problem.tile_of(group));
@@ -87,19 +82,19 @@ __device__ void list_group(const Problem& problem, int group, float limit, Suspe
   int count = all ? problem.span / 4 : passing, first = atomicAdd(listed, count);
   if (first + count > capacity) return;
   for (int place = 0; all && place < count; ++place)
-    suspects[first + place] = {position_in(group, problem.span, place),
-                               score_above(peaks.keys[PEAKS - 1])};
+    candidates[first + place] = {position_in(group, problem.span, place),
+                                 score_above(peaks.keys[PEAKS - 1])};
 #pragma unroll
   for (int rank = 0; rank < PEAKS - 1; ++rank) {
     int place = place_of(peaks.keys[rank]);
     if (rank < count)
-      suspects[first + (all ? place : rank)] = {position_in(group, problem.span, place),
-                                                score_above(peaks.keys[rank])};
+      candidates[first + (all ? place : rank)] = {position_in(group, problem.span, place),
+                                                  score_above(peaks.keys[rank])};
   }
 }
 
 // Lists the rows that their tile's terms cannot rule out. Returns how many, also past `capacity`.
-__device__ int list_suspects(const Problem& problem, float limit, Suspect* suspects, int capacity) {
+__device__ int list_candidates(const Problem& problem, float limit, Candidate* list, int capacity) {
   __shared__ int listed;
   if (threadIdx.x == 0) listed = 0;
   __syncthreads();
@@ -113,15 +108,15 @@ __device__ int list_suspects(const Problem& problem, float limit, Suspect* suspe
     }
     for (; passing; passing &= passing - 1) {
       int group = first + (__ffs(passing) - 1) * THREADS;
-      if (group < problem.groups) list_group(problem, group, limit, suspects, capacity, &listed);
+      if (group < problem.groups) list_group(problem, group, limit, list, capacity, &listed);
     }
   }
   __syncthreads();
   return listed;
 }
 
-// Measures the suspects that their own terms cannot rule out. Returns the best k, in order.
-__device__ const Ranked* best_of(const Problem& problem, float limit, const Suspect* suspects,
+// Refines the candidates that their own terms cannot rule out. Returns the best k, in order.
+__device__ const Ranked* best_of(const Problem& problem, float limit, const Candidate* candidates,
                                  int count, int k) {
   __shared__ Ranked items[MOST_K + THREADS], best[MOST_K];
   __shared__ int filled;
@@ -131,18 +126,18 @@ __device__ const Ranked* best_of(const Problem& problem, float limit, const Susp
     if (threadIdx.x < k) items[threadIdx.x] = best[threadIdx.x];
     if (threadIdx.x == 0) filled = k;
     __syncthreads();
-    Suspect suspect = first + threadIdx.x < count ? suspects[first + threadIdx.x]
-                                                  : Suspect{problem.count, 0};
-    if (suspect.position < problem.count) {
-      RowTerms row = problem.row_terms[suspect.position];
-      float multiplier = problem.tile_terms[suspect.position / TILE_ROWS].multiplier;
+    Candidate candidate = first + threadIdx.x < count ? candidates[first + threadIdx.x]
+                                                      : Candidate{problem.count, 0};
+    if (candidate.position < problem.count) {
+      RowTerms row = problem.row_terms[candidate.position];
+      float multiplier = problem.tile_terms[candidate.position / TILE_ROWS].multiplier;
       Terms own{row.bias, row.norm, row.error, multiplier};
-      if (suspect.score >= least_score(problem.query, limit, own))
+      if (candidate.score >= least_score(problem.query, limit, own))
         items[atomicAdd(&filled, 1)].row = row.row;
     }
     __syncthreads();
     int size = filled, lines = (problem.width * sizeof(Element) + 127) / 128;
-    // Asking for all rows at once spares each later round the wait for memory.
+    // Asking for all rows at once spares each later pass the wait for memory.
     for (int i = threadIdx.x; i < (size - k) * lines; i += THREADS)
       prefetch_to_l2(problem.values + items[k + i / lines].row * problem.width +
                      i % lines * (128 / sizeof(Element)));
@@ -152,8 +147,7 @@ __device__ const Ranked* best_of(const Problem& problem, float limit, const Susp
     }
     __syncthreads();
     for (int i = threadIdx.x; i < size; i += THREADS) {
-      int rank = 0;
-      for (int other = 0; other < size && rank < k; ++other) rank += items[other] < items[i];
+      int rank = rank_up_to(k, items[i], items, size);
       if (rank < k) best[rank] = items[i];
     }
     __syncthreads();
@@ -161,13 +155,13 @@ __device__ const Ranked* best_of(const Problem& problem, float limit, const Susp
   return best;
 }
 
-// Sets `unanswered` for an invalid query, and for one with more suspects than `capacity`.
+// Sets `unanswered` for an invalid query, and for one with more candidates than `capacity`.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-decide_few(int metric, const double* exact, const void* query_terms, const void* cost_lines,
-           const float* limits, const void* values, const double* lengths, int width,
-           const void* row_terms, const void* tile_terms, int count, const void* peaks, int groups,
-           int span, void* all_suspects, int capacity, int k, i64* best_rows,
-           double* best_distances, int* unanswered) {
+small_batch_refine(int metric, const double* exact, const void* query_terms, const void* cost_lines,
+                   const float* limits, const void* values, const double* lengths, int width,
+                   const void* row_terms, const void* tile_terms, int count, const void* peaks,
+                   int groups, int span, void* all_candidates, int capacity, int k, i64* best_rows,
+                   double* best_distances, int* unanswered) {
   i64 index = blockIdx.x;
   bool answered = limits[index] > -infinity();
   if (answered) {
@@ -177,11 +171,11 @@ decide_few(int metric, const double* exact, const void* query_terms, const void*
                     static_cast<const Peaks*>(peaks) + index * groups,
                     static_cast<const Terms*>(query_terms)[index]};
     CostLine line = static_cast<const CostLine*>(cost_lines)[index];
-    float limit = limit_for(metric, first_bar(problem, k), line);
-    Suspect* suspects = static_cast<Suspect*>(all_suspects) + index * capacity;
-    int listed = list_suspects(problem, limit, suspects, capacity);
+    float limit = limit_for(metric, first_threshold(problem, k), line);
+    Candidate* candidates = static_cast<Candidate*>(all_candidates) + index * capacity;
+    int listed = list_candidates(problem, limit, candidates, capacity);
     answered = listed <= capacity;
-    const Ranked* best = best_of(problem, limit, suspects, answered ? listed : 0, k);
+    const Ranked* best = best_of(problem, limit, candidates, answered ? listed : 0, k);
     if (threadIdx.x < k) {
       best_rows[index * k + threadIdx.x] = max(best[threadIdx.x].row, i64(-1));
       best_distances[index * k + threadIdx.x] = metric_sign(metric) * best[threadIdx.x].key;

@@ -1,20 +1,21 @@
-// Moves rows from a query's list to the pairs that will be measured exactly. One block per query.
+// Moves rows from a query's list to the pairs that will be refined. One block per query.
 //
 // Rows are first tested again, with their own terms and the newest limit. Then either the most
-// promising entries are taken, to tighten the limit, or all of them.
+// promising entries are selected, to tighten the limit, or all of them.
 #include "entry.cuh"
 #include "counters.cuh"
 #include "reduce.cuh"
 
 constexpr unsigned DEAD = 0xffffffffu;
-constexpr unsigned KEPT_BITS = (1u << CHUNK) - 1;
+constexpr unsigned KEPT_BITS = (1u << OCTET) - 1;
 constexpr int BINS = 256;
 
 enum OwnRows { KEEP_ALL, DROP_OWN, DROP_UP_TO_OWN };
 
-struct Review {  // of one query's list
-  int depth, stored, written, alive, rows, first_position;
-  unsigned low, high;
+struct ListStats {
+  int depth, stored, written;       // entries: of the longest segment, held, and with overflow
+  int alive, rows, first_position;  // what passes the new limit: entries, rows and the first row
+  unsigned low, high;               // the range of the live keys
 };
 
 // Orders entries by cost, and carries their number of rows in the lowest three bits.
@@ -53,17 +54,17 @@ __device__ unsigned cut_for(int wanted, const unsigned* keys, int size, unsigned
   }
 }
 
-// With `best` above zero, takes that many entries and at most `most` rows. Otherwise takes all,
+// With `best` above zero, selects that many entries and at most `most` rows. Otherwise selects all,
 // unless the list overflowed or has more than `most` rows: such a query is deferred. With `marks`,
-// takes nothing and only marks the rows that are left; `marked` remembers them by chunk, to save
-// work.
+// it only marks the rows that are left; `marked` remembers them by octet, to save work.
 extern "C" __global__ void __launch_bounds__(1024, 1)
-take(void* all_entries, unsigned* all_keys, const int* all_counts, int segments, int capacity,
-     const void* query_terms, const float* limits, const int* slots, const void* all_row_terms,
-     const void* all_tile_terms, int row_count, int own_rule, i64 own_shift, int best, int most,
-     int* pair_queries, int* pair_rows, int pair_capacity, int* spans, u64* tally, int* deferred,
-     u8* marks, u8* marked) {
-  __shared__ Review review;
+select_candidates(void* all_entries, unsigned* all_keys, const int* all_counts, int segments,
+                  int capacity, const void* query_terms, const float* limits, const int* slots,
+                  const void* all_row_terms, const void* tile_terms, int row_count, int own_rule,
+                  i64 own_shift, int best, int most, int* pair_queries, int* pair_rows,
+                  int pair_capacity, int* spans, u64* counters, int* deferred, u8* marks,
+                  u8* marked) {
+  __shared__ ListStats stats;
   __shared__ int chosen, granted, placed;
   __shared__ i64 start;
   int index = blockIdx.x;
@@ -76,28 +77,28 @@ take(void* all_entries, unsigned* all_keys, const int* all_counts, int segments,
   const i64 own = own_shift + (slots ? slots[index] : index);
 
   if (threadIdx.x == 0) {
-    review = Review{0, 0, 0, 0, 0, row_count, DEAD, 0};
+    stats = ListStats{0, 0, 0, 0, 0, row_count, DEAD, 0};
     chosen = placed = 0;
     spans[2 * index] = spans[2 * index + 1] = deferred[2 * index] = deferred[2 * index + 1] = 0;
   }
   if (limit == -infinity()) return;
   __syncthreads();
-  Review mine{0, 0, 0, 0, 0, row_count, DEAD, 0};
+  ListStats mine{0, 0, 0, 0, 0, row_count, DEAD, 0};
   for (int segment = threadIdx.x; segment < segments; segment += blockDim.x) {
     mine.depth = max(mine.depth, min(counts[segment], capacity));
     mine.stored += min(counts[segment], capacity);
     mine.written += counts[segment];
   }
-  block_max(&review.depth, mine.depth);
-  block_add(&review.stored, mine.stored);
-  block_add(&review.written, mine.written);
+  block_max(&stats.depth, mine.depth);
+  block_add(&stats.stored, mine.stored);
+  block_add(&stats.written, mine.written);
   __syncthreads();
 
-  const int size = review.depth * segments;
+  const int size = stats.depth * segments;
   for (int i = threadIdx.x; i < size; i += blockDim.x) {
     Entry entry = i / segments < counts[i % segments] ? entries[i] : Entry{};
     unsigned rows = entry.rows;
-    if (marks && !(rows & KEPT_BITS & ~marked[rows >> CHUNK])) continue;
+    if (marks && !(rows & KEPT_BITS & ~marked[rows >> OCTET])) continue;
     float cost = infinity();
     for (unsigned left = rows & KEPT_BITS; left; left &= left - 1) {
       int bit = __ffs(left) - 1, position = position_of(rows, bit);
@@ -105,7 +106,7 @@ take(void* all_entries, unsigned* all_keys, const int* all_counts, int segments,
       if (kept) {
         RowTerms own_terms = row_terms[position];
         Terms row{own_terms.bias, own_terms.norm, own_terms.error,
-                  static_cast<const Terms*>(all_tile_terms)[position / TILE_ROWS].multiplier};
+                  static_cast<const Terms*>(tile_terms)[position / TILE_ROWS].multiplier};
         Score least;
         round_down(least_score(query, limit, row), least);
         kept = entry.score >= least && !(own_rule == DROP_OWN && own_terms.row == own) &&
@@ -120,7 +121,7 @@ take(void* all_entries, unsigned* all_keys, const int* all_counts, int segments,
       }
       if (!kept) rows &= ~(1u << bit);
     }
-    if (marks) marked[rows >> CHUNK] |= rows;  // an update lost to a race only costs time
+    if (marks) marked[rows >> OCTET] |= rows;  // an update lost to a race only costs time
     if (rows != entry.rows) entries[i].rows = rows;
     int kept_rows = __popc(rows & KEPT_BITS);
     unsigned key = kept_rows ? entry_key(cost, kept_rows) : DEAD;
@@ -131,26 +132,26 @@ take(void* all_entries, unsigned* all_keys, const int* all_counts, int segments,
     }
   }
   if (marks) return;
-  block_add(&review.alive, mine.alive);
-  block_add(&review.rows, mine.rows);
-  block_min(&review.first_position, mine.first_position);
-  block_min(&review.low, mine.low);
-  block_max(&review.high, mine.high);
+  block_add(&stats.alive, mine.alive);
+  block_add(&stats.rows, mine.rows);
+  block_min(&stats.first_position, mine.first_position);
+  block_min(&stats.low, mine.low);
+  block_max(&stats.high, mine.high);
   __syncthreads();
 
-  if (best == 0 && (review.written > review.stored || review.rows > most)) {
+  if (best == 0 && (stats.written > stats.stored || stats.rows > most)) {
     if (threadIdx.x == 0) {
-      i64 estimate = i64(review.rows) * review.written / review.stored;
-      deferred[2 * index] = review.first_position;
+      i64 estimate = i64(stats.rows) * stats.written / stats.stored;
+      deferred[2 * index] = stats.first_position;
       deferred[2 * index + 1] = int(max(i64(1), min(estimate, i64(row_count))));
-      atomicAdd(&tally[DEFERRED], u64(1));
+      atomicAdd(&counters[DEFERRED], u64(1));
     }
     return;
   }
-  if (review.alive == 0) return;
+  if (stats.alive == 0) return;
 
-  unsigned cut = review.high;
-  if (best > 0 && review.alive > best) cut = cut_for(best, keys, size, review.low, review.high);
+  unsigned cut = stats.high;
+  if (best > 0 && stats.alive > best) cut = cut_for(best, keys, size, stats.low, stats.high);
   int wanted = 0;
   for (int i = threadIdx.x; i < size; i += blockDim.x)
     if (keys[i] <= cut) wanted += keys[i] % 8 + 1;
@@ -158,14 +159,14 @@ take(void* all_entries, unsigned* all_keys, const int* all_counts, int segments,
   __syncthreads();
   if (threadIdx.x == 0) {
     int asked = min(chosen, most);
-    start = min(i64(atomicAdd(&tally[PAIRS], u64(asked))), i64(pair_capacity));
+    start = min(i64(atomicAdd(&counters[PAIRS], u64(asked))), i64(pair_capacity));
     granted = int(min(i64(asked), pair_capacity - start));
     spans[2 * index] = int(start), spans[2 * index + 1] = granted;
-    if (best == 0 && granted < asked) atomicAdd(&tally[UNFINISHED], u64(1));
+    if (best == 0 && granted < asked) atomicAdd(&counters[UNFINISHED], u64(1));
   }
   __syncthreads();
 
-  // From the end, so that among ties the first rows stay: they identify a crowd.
+  // Backwards, so that among ties the first rows stay listed: they group the deferred queries.
   for (int i = size - 1 - threadIdx.x; i >= 0; i -= blockDim.x) {
     if (keys[i] > cut) continue;
     unsigned rows = entries[i].rows;

@@ -1,0 +1,1 @@
+from tests.algorithms.scans import scanner_fixture  # noqa: F401

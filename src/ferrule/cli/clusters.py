@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from ferrule.algorithms.kmeans.result import KMeans
 from ferrule.algorithms.kmeans.settings import STARTS
 from ferrule.algorithms.pca.fit import iter_transform, pca
+from ferrule.cli.colors import Colors
 from ferrule.cli.job import Job
-from ferrule.cli.plot import Colors, Plot, axis_names
+from ferrule.cli.plot import Plot, axis_names
 from ferrule.cli.terminal import counted
 from ferrule.core.results import table_of
 from ferrule.errors import InputError, SkippedRowsWarning
-from ferrule.tables import Source, from_numpy, open_source
+from ferrule.tables import Source, open_source
 
 _SIZES_SHOWN = 12
 
@@ -36,9 +37,8 @@ def _sizes(result: KMeans) -> NDArray[np.intp]:
 
 
 def centroid_table(result: KMeans) -> pa.Table:
-    clusters, width = result.centroids.shape
-    vectors = pa.FixedSizeListArray.from_arrays(from_numpy(result.centroids.reshape(-1)), width)
-    return table_of({"cluster": np.arange(clusters), "size": _sizes(result), "centroid": vectors})
+    clusters = np.arange(len(result.centroids))
+    return table_of({"cluster": clusters, "size": _sizes(result), "centroid": result.centroids})
 
 
 def sizes_text(result: KMeans) -> str:
@@ -62,5 +62,5 @@ def draw(plot: Plot, job: Job, source: Source, result: KMeans) -> None:
         points,
         title=counted(len(result.centroids), "cluster"),
         axes=axis_names(model.explained_variance_ratio),
-        colors=Colors.of_clusters(result.labels),
+        colors=Colors("clusters", result.labels),
     )

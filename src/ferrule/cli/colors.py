@@ -1,14 +1,13 @@
 """What the colours of a map stand for: a column's values, or clusters."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from ferrule.errors import InputError
+from ferrule.ops.common.arrays import HostArray
 from ferrule.tables.wording import printable, quoted
 
 MOST_NAMED = 12
@@ -30,14 +29,10 @@ class Colors:
     """
 
     kind: str
-    values: NDArray[Any]
+    values: HostArray
     title: str = ""
     names: tuple[str, ...] = ()
     rest: str = ""
-
-    @classmethod
-    def of_clusters(cls, labels: NDArray[Any]) -> "Colors":
-        return cls("clusters", labels)
 
     @classmethod
     def of_column(cls, name: str, column: pa.ChunkedArray) -> "Colors":

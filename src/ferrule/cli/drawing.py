@@ -1,6 +1,6 @@
 """Draws a map with matplotlib: dots for a few rows, and for many an image of their density."""
 
-from typing import IO, Any
+from typing import IO
 
 import matplotlib as mpl
 import numpy as np
@@ -10,12 +10,10 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from numpy.typing import NDArray
 
 from ferrule.cli.colors import Colors, shortened
 from ferrule.cli.terminal import counted
-
-Values = NDArray[Any]
+from ferrule.tables.buffers import Values
 
 _MOST_DOTS = 30_000
 _MOST_NUMBERED = 40

@@ -4,26 +4,21 @@ import contextlib
 import importlib.util
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
-
-from numpy.typing import NDArray
+from typing import IO
 
 from ferrule.cli.colors import Colors
+from ferrule.cli.job import Job
 from ferrule.cli.terminal import say
 from ferrule.errors import InputError, UnavailableError
+from ferrule.ops.common.arrays import HostArray
 from ferrule.tables.writers.target import Target
-
-if TYPE_CHECKING:
-    from ferrule.cli.job import Job
-
-__all__ = ["Colors", "Plot", "axis_names", "open_plot"]
 
 _FORMATS = (".png", ".svg", ".pdf")
 
 
-def axis_names(shares: Sequence[float] | NDArray[Any]) -> tuple[str, str]:
+def axis_names(shares: HostArray) -> tuple[str, str]:
     """The axes of a map of principal components that explain these shares of the variance."""
     names = [f"PC{number} ({share:.1%} of the variance)" for number, share in enumerate(shares, 1)]
     return names[0], names[1] if names[1:] else ""
@@ -34,12 +29,7 @@ class Plot:
         self._file, self._extension = file, extension
 
     def draw(
-        self,
-        points: NDArray[Any],
-        *,
-        title: str,
-        axes: tuple[str, str],
-        colors: Colors | None = None,
+        self, points: HostArray, *, title: str, axes: tuple[str, str], colors: Colors | None = None
     ) -> None:
         """Draws the first two columns of `points`, without the rows that hold a NaN."""
         from ferrule.cli.drawing import save_map
@@ -53,7 +43,7 @@ class Plot:
 
 
 @contextlib.contextmanager
-def open_plot(job: "Job", path: str | None) -> Iterator[Plot | None]:
+def open_plot(job: Job, path: str | None) -> Iterator[Plot | None]:
     """Checks all that can be checked before the work. The file appears when the block ends."""
     if path is None:
         yield None

@@ -40,7 +40,7 @@ class CallContext:
         try:
             for given in inputs:
                 self.sources.append(open_source(given, like=next(iter(self.sources), like)))
-                self.on_close(self.sources[-1].close)
+                self._closers.append(self.sources[-1].close)
             self.device = choose_device(device, stream, home, self.sources)
             if stream is None and self.limit is not None:
                 stream = self.device.stream(budget=Budget(self.limit))
@@ -57,12 +57,13 @@ class CallContext:
         self._closers.append(close)
 
     def _close(self) -> None:
-        if self._closers:
-            close = self._closers.pop()
+        """Calls every closer, the last first, even if one fails. An ExitStack would be slower."""
+        while self._closers:
             try:
-                close()
-            finally:
+                self._closers.pop()()
+            except BaseException:
                 self._close()
+                raise
 
     def __enter__(self) -> Self:
         return self

@@ -107,10 +107,7 @@ class ChunkLoader:
     def check_width(self, width: int, other: str) -> None:
         """Refuses these rows as queries for `other`, if its width differs."""
         if self.width != width:
-            raise InputError(
-                f"the queries ({self.source.name}) have width {self.width}, but the rows of "
-                f"{other} have width {width}. Both must come from the same model."
-            )
+            raise other_width(self.source.name, self.width, other, width)
 
     def load(self) -> Chunk:
         """All rows, which stay on the device for the rest of the call."""
@@ -209,6 +206,13 @@ class ChunkLoader:
 def _views_of(matrix: HostArray) -> list[slice]:
     """Views cost no memory, and long copies keep more threads busy."""
     return row_blocks(len(matrix), matrix.shape[1] * matrix.itemsize, _VIEW_BYTES)
+
+
+def other_width(queries: str, width: int, rows: str, rows_width: int) -> InputError:
+    return InputError(
+        f"the queries ({queries}) have width {width}, but the rows of "
+        f"{rows} have width {rows_width}. Both must come from the same model."
+    )
 
 
 def _ended_early(rows: int) -> InputError:

@@ -60,6 +60,12 @@ def fits(call: CallContext, size: int) -> bool:
     return Allowance(call, size).size >= size
 
 
+def fits_in_half(device: str, limit: int | None, size: int, held: int) -> bool:
+    """Whether `size` bytes can be held between calls, beside `held`, and leave half for them."""
+    room = held + default_device(device).free_memory()
+    return 2 * (held + size) <= min(room, limit or room)
+
+
 def require_memory(call: CallContext, size: int, action: str) -> None:
     Allowance(call, size).require(size, action)
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ferrule.core.context import CallContext
-from ferrule.core.devices import default_device
 from ferrule.core.loader import Chunk
+from ferrule.core.sizing import fits_in_half
 from ferrule.dask.shards import InvalidRow, Shard
 from ferrule.dask.worker import Placement, ShardLoader, taking_turn
 from ferrule.errors import InputError, OutOfMemoryError
@@ -53,10 +53,9 @@ class Held:
             return attempt()
 
     def _load(self, device: str, memory: int | None) -> None:
-        shard, taken = self._shard, _held_bytes()
-        room = taken + default_device(device).free_memory()
+        shard = self._shard
         size = shard.count_rows() * shard.width * shard.dtype.itemsize
-        if 2 * (taken + size) <= min(room, memory or room) and shard.count_rows() <= MOST_POINTS:
+        if fits_in_half(device, memory, size, _held_bytes()) and shard.count_rows() <= MOST_POINTS:
             with CallContext(device=device) as call:
                 self._rows = ShardLoader(call, shard).load()
             _loaded.add(self)

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ferrule.core.context import CallContext
 from ferrule.core.filters import NO_FILTER, Filter
-from ferrule.core.loader import ChunkLoader
+from ferrule.core.loader import ChunkLoader, other_width
 from ferrule.core.results import SomeIds
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import Mask, RowNumbers
@@ -123,10 +123,7 @@ class Queries:
         if source.resident is not None:
             source = _downloaded(source)
         if source.width != data.width:
-            raise InputError(
-                f"the queries ({source.name}) have width {source.width}, but the rows of "
-                f"{data.name} have width {data.width}. Both must come from the same model."
-            )
+            raise other_width(source.name, source.width, data.name, data.width)
         self._source, self.rows = source, source.count_rows()
         least = max(least, pieces_for_answers(source, answer_bytes))
         self._shards = cut(source, least, side=Side.QUERIES) if is_parquet(source) else None

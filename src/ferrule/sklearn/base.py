@@ -3,13 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ferrule.core.context import Memory
-
-Matrix = NDArray[Any]
+from ferrule.ops.common.arrays import HostArray
 
 # These are used as they are stored. Any other type becomes the first.
 STORED_TYPES = [np.float64, np.float32, np.float16, np.int32, np.int8, np.uint8]
@@ -23,13 +21,13 @@ class Adapter(BaseEstimator):
     def _computing(self) -> dict[str, Any]:
         return {"device": self.device, "memory": self.memory}
 
-    def _training_rows(self, X: Any) -> Matrix:
-        rows: Matrix = validate_data(self, X, dtype=STORED_TYPES)
+    def _training_rows(self, X: Any) -> HostArray:
+        rows: HostArray = validate_data(self, X, dtype=STORED_TYPES)
         return rows
 
-    def _new_rows(self, X: Any) -> Matrix:
+    def _new_rows(self, X: Any) -> HostArray:
         check_is_fitted(self)
-        rows: Matrix = validate_data(self, X, dtype=STORED_TYPES, reset=False)
+        rows: HostArray = validate_data(self, X, dtype=STORED_TYPES, reset=False)
         return rows
 
 
@@ -40,6 +38,6 @@ class DenseTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Adapte
         return tags
 
 
-def typed_like(result: Matrix, given: Matrix) -> Matrix:
+def typed_like(result: HostArray, given: HostArray) -> HostArray:
     """ferrule computes in float64, but a float32 pipeline should stay one."""
     return result.astype(np.float32) if given.dtype == np.float32 else result

@@ -11,7 +11,8 @@ from ferrule.algorithms.kmeans import result
 from ferrule.core.arguments import whole_number
 from ferrule.core.context import Memory
 from ferrule.errors import InputError
-from ferrule.sklearn.base import DenseTransformer, Matrix, typed_like
+from ferrule.ops.common.arrays import HostArray
+from ferrule.sklearn.base import DenseTransformer, typed_like
 
 _RANDOM_STARTS = 10  # what scikit-learn makes of n_init="auto"
 
@@ -78,7 +79,7 @@ class KMeans(ClusterMixin, DenseTransformer):
         rows = self._new_rows(X)
         return knn(self.cluster_centers_, rows, k=1, metric="sqeuclidean", **self._computing)
 
-    def predict(self, X: Any) -> Matrix:
+    def predict(self, X: Any) -> HostArray:
         """Each row's nearest centre."""
         return np.asarray(self._nearest(X).indices[:, 0], np.int32)
 
@@ -86,7 +87,7 @@ class KMeans(ClusterMixin, DenseTransformer):
         """Minus the sum of the squared distances to the nearest centres."""
         return -float(self._nearest(X).distances.sum())
 
-    def transform(self, X: Any) -> Matrix:
+    def transform(self, X: Any) -> HostArray:
         """Each row's distance to every centre."""
         rows = self._new_rows(X)
         return typed_like(pairwise(rows, self.cluster_centers_, **self._computing), rows)

@@ -10,7 +10,8 @@ from ferrule.algorithms.pca.fit import PCA as Components
 from ferrule.algorithms.pca.fit import pca
 from ferrule.core.context import Memory
 from ferrule.errors import InputError
-from ferrule.sklearn.base import STORED_TYPES, DenseTransformer, Matrix, typed_like
+from ferrule.ops.common.arrays import HostArray
+from ferrule.sklearn.base import STORED_TYPES, DenseTransformer, typed_like
 
 
 class PCA(DenseTransformer):
@@ -69,18 +70,18 @@ class PCA(DenseTransformer):
         variances = self.explained_variance_, self.explained_variance_ratio_
         return Components(self.components_, self.mean_, *variances)
 
-    def _spread(self) -> Matrix:
+    def _spread(self) -> HostArray:
         """What whitening divides by. It is never 0, even where a component has no variance."""
-        spread: Matrix = np.sqrt(self.explained_variance_).clip(np.finfo(np.float64).eps)
+        spread: HostArray = np.sqrt(self.explained_variance_).clip(np.finfo(np.float64).eps)
         return spread
 
-    def transform(self, X: Any) -> Matrix:
+    def transform(self, X: Any) -> HostArray:
         """Each row's coordinates along the components."""
         rows = self._new_rows(X)
         points = self._model().transform(rows, **self._computing)
         return typed_like(points / self._spread() if self.whiten else points, rows)
 
-    def inverse_transform(self, X: Any) -> Matrix:
+    def inverse_transform(self, X: Any) -> HostArray:
         """The rows that have these coordinates."""
         check_is_fitted(self)
         given = check_array(X, dtype=STORED_TYPES)

@@ -15,7 +15,8 @@ from ferrule.core.arguments import whole_number
 from ferrule.core.context import Memory
 from ferrule.core.results import Neighbors
 from ferrule.errors import InputError, OutOfMemoryError
-from ferrule.sklearn.base import Adapter, Matrix
+from ferrule.ops.common.arrays import HostArray
+from ferrule.sklearn.base import Adapter
 
 _METRICS = ("euclidean", "l2", "sqeuclidean", "cosine")
 _MODES = ("connectivity", "distance")
@@ -24,14 +25,14 @@ _MODES = ("connectivity", "distance")
 class _Rows:
     """The fitted rows. From the first search on, a copy stays on the device, but is not pickled."""
 
-    def __init__(self, values: Matrix, metric: str) -> None:
+    def __init__(self, values: HostArray, metric: str) -> None:
         self.values, self.metric = values, metric
         self._indexes: dict[str, ExactIndex] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Rows, (self.values, self.metric)
 
-    def nearest(self, queries: Matrix | None, k: int, device: str, memory: Memory) -> Neighbors:
+    def nearest(self, queries: HostArray | None, k: int, device: str, memory: Memory) -> Neighbors:
         if queries is not None and memory is None:
             try:
                 if device not in self._indexes:
@@ -87,7 +88,7 @@ class _Neighbors(Adapter):
         edges = np.arange(0, indices.size + 1, indices.shape[1])
         return self._graph(distances.ravel(), indices.ravel(), edges, mode)
 
-    def _graph(self, distances: Matrix, indices: Matrix, edges: Matrix, mode: str) -> Any:
+    def _graph(self, distances: HostArray, indices: HostArray, edges: HostArray, mode: str) -> Any:
         as_array = get_config().get("sparse_interface") == "sparray"
         weights = distances if mode == "distance" else np.ones(len(indices))
         shape = len(edges) - 1, self.n_samples_fit_
@@ -122,7 +123,7 @@ class NearestNeighbors(_Neighbors):
         self.algorithm, self.leaf_size, self.n_jobs = algorithm, leaf_size, n_jobs
         self.device, self.memory = device, memory
 
-    def _within(self, X: Any, radius: float | None) -> tuple[Matrix, Matrix, Matrix]:
+    def _within(self, X: Any, radius: float | None) -> tuple[HostArray, HostArray, HostArray]:
         """Distances and indices by query, then nearest first, and where each query's begin."""
         check_is_fitted(self)
         rows = self._rows

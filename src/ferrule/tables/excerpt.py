@@ -42,9 +42,6 @@ class _Window(Part):
             )
         return file
 
-    def groups(self) -> list[int]:
-        return self._groups
-
     def read(
         self, columns: Sequence[str], start: int, stop: int, step: int
     ) -> Iterator[pa.RecordBatch]:

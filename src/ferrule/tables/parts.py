@@ -4,7 +4,7 @@ import tempfile
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate
@@ -34,10 +34,12 @@ class Part(ABC):
     borrowed = False  # Whether `read` gives views of a table in memory, at no cost.
     textual = False  # Whether types are guessed from text, so that numbers are read as float64.
     decimal = "."
+    _groups: list[int]
+    _sample: pa.RecordBatch = None  # A text file parses its first rows when it is opened.
 
-    @abstractmethod
     def groups(self) -> list[int]:
         """The row number at which each group begins, and then the number of rows."""
+        return self._groups
 
     @abstractmethod
     def read(
@@ -51,6 +53,8 @@ class Part(ABC):
 
     def sample(self, columns: Sequence[str]) -> pa.RecordBatch | None:
         """The first few rows."""
+        if self._sample is not None:
+            return self._sample.select(columns)
         return next(self.scan(columns, SAMPLE_ROWS), None)
 
     def types(self, columns: Sequence[str], exact: str | None) -> list[pa.DataType]:
@@ -92,13 +96,8 @@ def window(
 
 def overlapping(groups: Sequence[int], start: int, stop: int) -> list[int]:
     """The groups that hold any of the rows `start` to `stop`."""
-    found = []
-    for index in range(bisect_right(groups, start) - 1, len(groups) - 1):
-        if groups[index] >= stop:
-            break
-        if groups[index + 1] > groups[index]:
-            found.append(index)
-    return found
+    found = range(bisect_right(groups, start) - 1, min(bisect_left(groups, stop), len(groups) - 1))
+    return [index for index in found if groups[index + 1] > groups[index]]
 
 
 class MemoryPart(Part):
@@ -109,9 +108,6 @@ class MemoryPart(Part):
         self.schema = table.schema
         self._batches = [batch for batch in table.to_batches() if batch.num_rows]
         self._groups = list(accumulate((batch.num_rows for batch in self._batches), initial=0))
-
-    def groups(self) -> list[int]:
-        return self._groups
 
     def read(
         self, columns: Sequence[str], start: int, stop: int, step: int

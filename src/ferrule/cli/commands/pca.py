@@ -32,10 +32,11 @@ def pca(
     import numpy as np
 
     from ferrule.algorithms.pca.fit import check_components, iter_transform, pca
+    from ferrule.cli.colors import Colors
     from ferrule.cli.coordinates import coordinates_table
     from ferrule.cli.job import describe
     from ferrule.cli.keep import Kept
-    from ferrule.cli.plot import Colors, axis_names, open_plot
+    from ferrule.cli.plot import axis_names, open_plot
 
     if color is not None and plot is None:
         raise InputError("--color colours a plot. Add --plot FILE, or use --keep for the table.")

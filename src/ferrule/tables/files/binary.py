@@ -67,9 +67,6 @@ class MatrixPart(Part):
         kind = pa.list_(pa.from_numpy_dtype(self._dtype), width)
         self.schema = pa.schema([(MATRIX_COLUMN, kind)])
 
-    def groups(self) -> list[int]:
-        return self._groups
-
     def _mapped(self) -> Values:
         order: Any = "F" if self._by_column else "C"
         return np.asarray(

@@ -165,9 +165,6 @@ class DelimitedPart(StreamPart):
             )
         return _transposed(rows, count)
 
-    def sample(self, columns: Sequence[str]) -> pa.RecordBatch | None:
-        return self._sample.select(columns)
-
     def types(self, columns: Sequence[str], exact: str | None) -> list[pa.DataType]:
         unknown = [name for name in columns if (name, name == exact) not in self._types]
         options = {n: [_INTEGER] if n == exact else [_INTEGER, _FLOAT, _BOOLEAN] for n in unknown}

@@ -67,9 +67,6 @@ class Hdf5Part(Part):
             f"{self.name}: name one 2-D data set with `column` (--column). Its data sets: {shapes}."
         )
 
-    def groups(self) -> list[int]:
-        return self._groups
-
     def read(
         self, columns: Sequence[str], start: int, stop: int, step: int
     ) -> Iterator[pa.RecordBatch]:

@@ -32,16 +32,13 @@ class ArrowFilePart(Part):
         flat = [field.name for field in self.schema if not pa.types.is_nested(field.type)]
         reader = self._reader((flat or self.schema.names)[:1])
         batches = map(reader.get_batch, range(reader.num_record_batches))
-        self._groups = list(accumulate((_counted(batch) for batch in batches), initial=0))
+        self._groups = list(accumulate(map(_counted, batches), initial=0))
 
     def _reader(self, columns: Sequence[str]) -> pa.ipc.RecordBatchFileReader:
         wanted = set(columns)
         fields = [index for index, name in enumerate(self.schema.names) if name in wanted]
         options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
         return pa.ipc.open_file(_mapped(self._path), options=options)
-
-    def groups(self) -> list[int]:
-        return self._groups
 
     def read(
         self, columns: Sequence[str], start: int, stop: int, step: int

@@ -41,9 +41,6 @@ class ParquetPart(Part):
             "file does not hold. Copy or write it again."
         )
 
-    def groups(self) -> list[int]:
-        return self._groups
-
     def read(
         self, columns: Sequence[str], start: int, stop: int, step: int
     ) -> Iterator[pa.RecordBatch]:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from ferrule.errors import InputError
 from ferrule.tables.buffers import is_text, number_dtype
 from ferrule.tables.columns import list_dtype
-from ferrule.tables.files.text import pieces
+from ferrule.tables.files.text import COMMENTS, pieces
 from ferrule.tables.frames import from_objects
 from ferrule.tables.limits import (
     MAX_CELL,
@@ -26,7 +26,7 @@ from ferrule.tables.source import MATRIX_COLUMN
 from ferrule.tables.spelling import as_text
 from ferrule.tables.wording import quoted
 
-_GAP = re.compile(r"(?:\s++|(?://|#|```)[^\r\n]*+)*+")
+_GAP = re.compile(COMMENTS)
 _ARRAY_OF_ROWS = re.compile(r"\[\s*(?:null\s*,\s*)*+[\[{\]/]")
 _BATCH_CHARACTERS, _BATCH_CELLS = 4 << 20, 1 << 20
 _STRUCT_KEYS = 256
@@ -163,7 +163,7 @@ class JsonPart(StreamPart):
         self._path = path.absolute()
         self.name = name
         # The file is read from its start again later, so that many can be open at little cost.
-        self._sample: pa.RecordBatch = next(self._batches(), None)
+        self._sample = next(self._batches(), None)
         if self._sample is None:
             raise NoRowsError(f"{name} has no rows.")
         if not self._sample.num_columns:
@@ -201,9 +201,6 @@ class JsonPart(StreamPart):
     def _batch(self, rows: list[dict[str, Any]], keys: list[str]) -> pa.RecordBatch:
         columns = [_column([row.get(key) for row in rows]) for key in keys]
         return pa.RecordBatch.from_arrays(columns, keys)
-
-    def sample(self, columns: Sequence[str]) -> pa.RecordBatch | None:
-        return self._sample.select(columns)
 
     def _keep(self, batch: pa.RecordBatch) -> KeptBatch:
         for field in batch.schema:

@@ -24,9 +24,9 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
-_COMMENTS = r"(?:\s++|(?://|#|```)[^\r\n]*+)*+"
+COMMENTS = r"(?:\s++|(?://|#|```)[^\r\n]*+)*+"
 _JSON_START = re.compile(
-    _COMMENTS + r'(?:\[\s*)?(?:\{\s*"|\[\s*(?:-?[0-9][0-9.eE+-]*|null|NaN)\s*[,\]](?![^\n]*\],\w))'
+    COMMENTS + r'(?:\[\s*)?(?:\{\s*"|\[\s*(?:-?[0-9][0-9.eE+-]*|null|NaN)\s*[,\]](?![^\n]*\],\w))'
 )
 _FIRST_PIECE, _LARGEST_PIECE = 1 << 16, 8 << 20
 
@@ -81,6 +81,6 @@ def peek(path: Path, name: str) -> str | None:
 
 
 def looks_like_json(text: str, named_json: bool) -> bool:
-    if named_json and re.match(_COMMENTS + r"(?:[\[{]|null\b)", text):
+    if named_json and re.match(COMMENTS + r"(?:[\[{]|null\b)", text):
         return True
     return _JSON_START.match(text) is not None

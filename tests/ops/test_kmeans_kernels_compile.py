@@ -28,7 +28,7 @@ def test_the_other_kernels(target, width):
     floats = np.dtype(np.float32)
     for kernel in (
         subwarp_kernel("encode_points", floats, width, INT8=0),
-        subwarp_kernel("decide", floats, width),
+        subwarp_kernel("refine_labels", floats, width),
         subwarp_kernel("widen_centroids", floats, width),
         subwarp_kernel("move_points", floats, 1),
         subwarp_kernel("choose_centres", floats, 1),

@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from ferrule.ops import pairwise, top_k
-from ferrule.ops.common.kernels import gpu_kernel, subwarp_kernel
-from ferrule.ops.common.metrics import Metric
+from ferrule.ops.common.kernels import gpu_kernel, subwarp_kernel, subwarp_lanes
 from ferrule.ops.pca.covariance.gpu import kernel_for
+from ferrule.ops.top_k import gpu as top_k
 from tests.ops.compiling import report_of
 
 pytestmark = pytest.mark.parametrize("target", ["sm_75", "sm_90a"])
@@ -20,8 +19,8 @@ def test_top_k(target, dtype):
 @pytest.mark.parametrize("width", [100, 768])
 def test_pairwise(target, width):
     for kernel in (
-        pairwise.distance_kernel(width, Metric.EUCLIDEAN),
-        pairwise.distance_kernel(width, Metric.INNER_PRODUCT),
+        gpu_kernel("all_distances", LANES=subwarp_lanes(width), PRODUCT=0),
+        gpu_kernel("all_distances", LANES=subwarp_lanes(width), PRODUCT=1),
         subwarp_kernel("widen", np.dtype(np.float32), width),
     ):
         assert report_of(kernel, target)[1] == 0
@@ -34,9 +33,9 @@ def test_pca(target, name):
     allowed = 16 * (target == "sm_75") + 16 * (name == "float64")
     assert report_of(kernel_for("multiply_columns", dtype), target)[1] <= allowed
     for kernel in (
-        kernel_for("summarise_shares", dtype),
-        subwarp_kernel("map_rows", dtype, 1),
+        kernel_for("column_totals", dtype),
+        subwarp_kernel("project", dtype, 1),
         subwarp_kernel("validate", dtype, 768),
-        gpu_kernel("recur"),
+        gpu_kernel("chebyshev_step"),
     ):
         assert report_of(kernel, target)[1] == 0

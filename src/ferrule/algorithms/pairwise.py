@@ -14,6 +14,7 @@ from ferrule.core.sizing import new_results, rows_at_a_time
 from ferrule.ops import pairwise as op
 from ferrule.ops.common.kernels import ceil_div
 from ferrule.ops.common.metrics import Metric, parse_metric
+from ferrule.ops.pairwise.widened import TILE, Widened
 from ferrule.runtime import Stream
 
 # Larger float64 copies, and larger blocks on their way to the host, would not be any faster.
@@ -36,18 +37,12 @@ def pairwise(
     Each has the same bits as the distance that `knn` gives on that device. A skipped row's are NaN.
     """
     kind = parse_metric(metric)
-    inputs = [a] if b is None else [a, b]
-    with CallContext(
-        *inputs, device=device, memory=memory, progress=progress, stream=stream
-    ) as call:
+    both = [a] if b is None else [a, b]
+    with CallContext(*both, device=device, memory=memory, progress=progress, stream=stream) as call:
         left, right = open_loaders(call)
-        [result] = new_results(
-            call,
-            (left.rows, right.rows),
-            [np.float64],
-            f"{left.rows:,} x {right.rows:,} distances",
-            "knn and within keep only the near ones; or pass fewer rows at a time.",
-        )
+        what = f"{left.rows:,} x {right.rows:,} distances"
+        advice = "knn and within keep only the near ones; or pass fewer rows at a time."
+        [result] = new_results(call, (left.rows, right.rows), [np.float64], what, advice)
         if left.rows and right.rows:
             _fill(result, left, right, kind)
         for loader in dict.fromkeys([left, right]):
@@ -58,12 +53,12 @@ def pairwise(
 def _block_shape(left: ChunkLoader, right: ChunkLoader) -> tuple[int, int]:
     """The rows and columns of the result that are computed at a time."""
     call, width = left.call, left.width
-    widened = op.bytes_per_row(call.stream, width)
+    widened = 8 * op.stored_width(call.stream, width)
     pairs = op.most_pairs(call.stream, width)
     if call.blocking:
         pairs = min(pairs, _MOST_BLOCK_BYTES // 8)
-    most_rows = max(op.TILE, _MOST_WIDENED_BYTES // widened)
-    most_columns = min(right.rows, most_rows, pairs // min(left.rows, op.TILE))
+    most_rows = max(TILE, _MOST_WIDENED_BYTES // widened)
+    most_columns = min(right.rows, most_rows, pairs // min(left.rows, TILE))
     most_rows = min(left.rows, most_rows, pairs // most_columns)
 
     def shape(size: int) -> tuple[int, int]:
@@ -71,9 +66,9 @@ def _block_shape(left: ChunkLoader, right: ChunkLoader) -> tuple[int, int]:
 
     def needs(size: int) -> int:
         rows, columns = shape(size)
-        tiles = ceil_div(rows, op.TILE) + ceil_div(columns, op.TILE)
+        tiles = ceil_div(rows, TILE) + ceil_div(columns, TILE)
         stored = left.chunk_bytes(rows) + right.chunk_bytes(columns)
-        return stored + tiles * op.TILE * (widened + 1) + call.blocking * rows * columns * 8
+        return stored + tiles * TILE * (widened + 1) + call.blocking * rows * columns * 8
 
     action = f"measure rows of width {width}"
     return shape(rows_at_a_time(call, max(most_rows, most_columns), needs, action))
@@ -81,17 +76,16 @@ def _block_shape(left: ChunkLoader, right: ChunkLoader) -> tuple[int, int]:
 
 def _widened(
     loader: ChunkLoader, size: int, metric: Metric, check: bool
-) -> Generator[tuple[slice, op.Widened], None, None]:
-    """The feed's rows in float64. Each piece is valid until the next is asked for."""
+) -> Generator[tuple[slice, Widened], None, None]:
+    """The loader's rows in float64. Each chunk is valid until the next is asked for."""
     stream = loader.call.stream
     with closing(loader.chunks(size)) as chunks:
         for chunk in chunks:
             with stream.upload(chunk.unreadable_flags()) as flags:
                 wide = op.widen(stream, chunk.values, metric, flags)
                 if check:
-                    loader.account_for(
-                        chunk, np.flatnonzero(stream.download(flags)).astype(np.int32)
-                    )
+                    invalid = np.flatnonzero(stream.download(flags))
+                    loader.account_for(chunk, invalid.astype(np.int32))
             with wide.values:
                 yield slice(chunk.first, chunk.first + wide.rows), wide
 
@@ -111,7 +105,7 @@ def _fill(result: Any, left: ChunkLoader, right: ChunkLoader, metric: Metric) ->
                     call.report("Measuring", done // right.rows, left.rows)
 
 
-def _to_host(stream: Stream, a: op.Widened, b: op.Widened, target: Any) -> None:
+def _to_host(stream: Stream, a: Widened, b: Widened, target: Any) -> None:
     with stream.empty(target.shape, np.float64) as block:
         op.all_distances(stream, a, b, block, 0)
         if target.flags.c_contiguous:

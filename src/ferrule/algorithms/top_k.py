@@ -13,13 +13,14 @@ from ferrule.core.progress import Progress
 from ferrule.core.results import RowShaped, table_of
 from ferrule.core.sizing import new_results, rows_at_a_time
 from ferrule.errors import InputError
-from ferrule.ops.top_k import Selection
+from ferrule.ops.top_k import selection_for
 from ferrule.ops.top_k.plan import MAX_COLUMNS
+from ferrule.ops.top_k.selection import Selection
 from ferrule.runtime import Array, Stream
 from ferrule.tables import open_source, take
 
-# Scores that have to be uploaded or worked through on the CPU go in pieces of about this size.
-_PIECE_BYTES = 256 << 20
+# Scores that have to be uploaded or worked through on the CPU go in chunks of about this size.
+_CHUNK_BYTES = 256 << 20
 _MOST_WORKING_BYTES = 2 << 30
 
 
@@ -37,17 +38,11 @@ class TopK(RowShaped):
     def to_arrow(self) -> pa.Table:
         """One line for each row and rank. Padding is left out."""
         indices, values = on_host(self.indices), on_host(self.values)
-        row, place = np.nonzero(indices >= 0)
+        row, place = map(np.ascontiguousarray, np.nonzero(indices >= 0))
         value = values[row, place]
-        return table_of(
-            {
-                "row": np.ascontiguousarray(row),
-                "rank": place + 1,
-                "index": indices[row, place],
-                "value": value.astype(np.float32) if value.dtype.name == "bfloat16" else value,
-                "id": None if self._ids is None else take(self._ids, np.ascontiguousarray(row)),
-            }
-        )
+        value = value.astype(np.float32) if value.dtype.name == "bfloat16" else value
+        ranked = {"row": row, "rank": place + 1, "index": indices[row, place], "value": value}
+        return table_of(ranked | {"id": None if self._ids is None else take(self._ids, row)})
 
     def __repr__(self) -> str:
         rows, k = self.indices.shape
@@ -85,14 +80,13 @@ def top_k(
         results = new_results(call, (loader.rows, k), [np.int64, loader.dtype], what, "Lower k.")
         _select(loader, k, bool(largest), results)
         loader.warn_of_skipped()
-        indices, values = results
-        return TopK(indices, values, source.ids())
+        return TopK(results[0], results[1], source.ids())
 
 
 def _select(loader: ChunkLoader, k: int, largest: bool, results: list[Any]) -> None:
     call, stream = loader.call, loader.call.stream
-    rows = min(loader.rows, max(1, _PIECE_BYTES // max(loader.bytes_per_row, 1)))
-    selection = Selection(stream, rows, loader.width, loader.dtype, k, largest)
+    rows = min(loader.rows, max(1, _CHUNK_BYTES // max(loader.bytes_per_row, 1)))
+    selection = selection_for(stream, rows, loader.width, loader.dtype, k, largest)
     per_row = selection.bytes_per_row + 1 + call.blocking * k * (8 + loader.dtype.itemsize)
     size = rows_at_a_time(
         call,

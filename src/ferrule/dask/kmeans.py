@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrule.algorithms.kmeans import KMeans, Pass, Request, Settings, fetch_rows, one_pass
 from ferrule.algorithms.kmeans.fit import fit_rows
-from ferrule.algorithms.kmeans.rows import total_of
+from ferrule.algorithms.kmeans.passes import PassResult, PassSpec, RereadRows, fetch_rows, one_pass
+from ferrule.algorithms.kmeans.result import KMeans
+from ferrule.algorithms.kmeans.settings import Settings
 from ferrule.core.context import CallContext, Memory
 from ferrule.core.notices import warn_of_skipped
 from ferrule.core.progress import Progress
@@ -18,16 +19,9 @@ from ferrule.dask.holding import Held
 from ferrule.dask.shards import cut
 from ferrule.ops.common.arrays import HostArray
 from ferrule.ops.common.metrics import Metric
-from ferrule.ops.kmeans.assign.centroids import download_centroids
-from ferrule.ops.kmeans.assign.points import Extent, subtotals
-from ferrule.ops.kmeans.update import Sums
-from ferrule.ops.kmeans.update.grid import Grid
+from ferrule.ops.kmeans.assign.points import Extent
+from ferrule.ops.kmeans.update.exact_sums import ClusterSums, FixedPoint
 from ferrule.runtime import Array, Stream
-
-
-class _Survey(NamedTuple):
-    extent: Extent
-    invalid: HostArray
 
 
 class _Totals(NamedTuple):
@@ -38,11 +32,11 @@ class _Totals(NamedTuple):
     digest: bytes
 
 
-def _survey(found: Pass) -> _Survey:
-    return _Survey(found.extent, np.flatnonzero(found.labels < 0))
+def _extent_and_invalid(found: PassResult, start: int) -> tuple[Extent, HostArray]:
+    return found.extent, start + np.flatnonzero(found.labels < 0)
 
 
-def _totals(found: Pass, clusters: int) -> _Totals:
+def _totals(found: PassResult, clusters: int) -> _Totals:
     assert found.digits is not None
     sizes = np.bincount(found.labels + 1, minlength=clusters + 1)[1:]
     return _Totals(found.digits, sizes, hashlib.sha256(found.labels.data).digest())
@@ -54,54 +48,40 @@ def _add(*parts: _Totals) -> _Totals:
     return _Totals(reduce(np.add, digits), reduce(np.add, sizes), digest)
 
 
-class _RemoteRows:
+class _RemoteRows(RereadRows):
     """K-means' `Rows`. Labels and costs stay on the workers until they are asked for."""
 
     def __init__(self, cluster: Cluster, stream: Stream, metric: Metric) -> None:
         source = cluster.sources[0]
-        self.stream, self.count, self.width = stream, source.count_rows(), source.width
-        self._cluster, self._metric, self._digest = cluster, metric, b""
+        super().__init__(stream, metric, source.count_rows(), source.width)
+        self._cluster, self._digest = cluster, b""
         # A task that moves to an idle worker must read its rows again, so all get equal shares.
         self._shards = cut(source, cluster.workers, multiple=cluster.workers)
         self._held = [cluster.deal(Held, shard, turn=n) for n, shard in enumerate(self._shards)]
-        self._start_pass(Request(metric))
-        tasks = (cluster.submit(_survey, found) for found in self._passes)
-        surveys = list(cluster.each(tasks, "Reading", len(self._shards)))
-        self.invalid: HostArray = np.concatenate(
-            [
-                found.invalid + shard.start
-                for found, shard in zip(surveys, self._shards, strict=True)
-            ]
-        )
-        extent = reduce(Extent.merged, (found.extent for found in surveys))
-        self._grid = Grid.covering(extent, self.count, source.dtype, metric)
+        self.run_pass(PassSpec(metric))
+        starts = zip(self._passes, (shard.start for shard in self._shards), strict=True)
+        tasks = (cluster.submit(_extent_and_invalid, found, start) for found, start in starts)
+        extents, invalid = zip(*cluster.each(tasks, "Reading", len(self._shards)), strict=True)
+        self.invalid, extent = np.concatenate(invalid), reduce(Extent.merged, extents)
+        self._fixed_point = FixedPoint.covering(extent, self.count, source.dtype, metric)
 
     def _apply(self, index: int, *call: Any) -> Any:
         cluster = self._cluster
         return cluster.deal(Held.apply, self._held[index], cluster.placement, *call, turn=index)
 
-    def _start_pass(self, request: Request) -> None:
-        sent = self._cluster.send(request)
+    def run_pass(self, spec: PassSpec) -> None:
+        sent = self._cluster.send(spec)
         self._passes = [self._apply(index, one_pass, sent) for index in range(len(self._held))]
         self._gathered: dict[str, HostArray] = {}
 
-    def _request(self, centroids: Array, grid: Grid | None) -> Request:
-        return Request(self._metric, download_centroids(self.stream, centroids, self.width), grid)
-
-    def assign(self, centroids: Array) -> None:
-        self._start_pass(self._request(centroids, None))
-
-    def expect(self, centroids: Array) -> None:
-        """A pass is too dear to make on a guess."""
-
-    def assign_and_sum(self, centroids: Array) -> Sums:
+    def assign_and_sum(self, centroids: Array) -> ClusterSums:
         cluster, stream = self._cluster, self.stream
-        self._start_pass(self._request(centroids, self._grid))
+        self.assign(centroids, self._fixed_point)
         parts = [cluster.submit(_totals, found, len(centroids)) for found in self._passes]
         digits, sizes, digest = cluster.result(Step(parts, cluster.merged(_add, parts)))
         moved, self._digest = digest != self._digest, digest
         sizes = stream.upload(np.append(sizes, moved))
-        return Sums(stream, self._metric, self._grid, stream.upload(digits), sizes)
+        return ClusterSums(self.metric, self._fixed_point, stream.upload(digits), sizes)
 
     def _gather(self, name: str) -> HostArray:
         if name not in self._gathered:
@@ -114,9 +94,6 @@ class _RemoteRows:
 
     def costs(self) -> HostArray:
         return self._gather("costs")
-
-    def inertia(self) -> float:
-        return total_of(subtotals(self.costs()))
 
     def fetch(self, rows: HostArray, on_device: bool = False) -> Array | HostArray:
         wanted = [shard.own(rows.astype(np.int64)) - shard.start for shard in self._shards]
@@ -147,9 +124,7 @@ def kmeans(
         CallContext(device="cpu" if device == "cpu" else "auto", progress=cluster.report) as call,
     ):
         source = cluster.sources[0]
-        settings.check_rows(source.count_rows(), source.count_rows(), source.name)
-        settings.check_width(source.width, source.name)
-        settings = settings.aligned(source.columns_used)
+        settings = settings.fitted_to(source, source.count_rows(), source.width)
         ids, rows = source.ids(), _RemoteRows(cluster, call.stream, settings.metric)
         warn_of_skipped(rows.invalid, source.name)
         return fit_rows(call, rows, settings, ids, source)

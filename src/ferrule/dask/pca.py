@@ -1,4 +1,4 @@
-"""PCA: workers gather the moments of their rows, and the client takes the eigenvectors."""
+"""PCA: workers sum the scatter of their rows, and the client takes the eigenvectors."""
 
 import warnings
 from collections.abc import Generator
@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any
 
-from ferrule.algorithms.pca.covariance import Moments, gather_moments
-from ferrule.algorithms.pca.fit import PCA, check_components, pca_of_moments
+from ferrule.algorithms.pca.covariance import ScatterStats, scatter_of
+from ferrule.algorithms.pca.fit import PCA, check_components, pca_of_scatter
 from ferrule.core.arguments import whole_number
 from ferrule.core.context import Memory
 from ferrule.core.notices import warn_of_skipped
@@ -19,14 +19,14 @@ from ferrule.errors import SkippedRowsWarning
 from ferrule.ops.common.arrays import Floats
 
 
-def _shard_moments(placement: Placement, shard: Shard) -> Moments:
+def _shard_scatter(placement: Placement, shard: Shard) -> ScatterStats:
     with working(placement) as call:
         loader = ShardLoader(call, shard)
-        return replace(gather_moments(loader), skipped=loader.left_out())
+        return replace(scatter_of(loader), skipped=loader.left_out())
 
 
-def _merge(*parts: Moments) -> Moments:
-    return reduce(Moments.merged, parts)
+def _merge(*parts: ScatterStats) -> ScatterStats:
+    return reduce(ScatterStats.merged, parts)
 
 
 def pca(
@@ -44,10 +44,10 @@ def pca(
         source = cluster.sources[0]
         check_components(components, source.width)
         shards = cut(source, cluster.tasks_wanted)
-        parts = [cluster.deal(_shard_moments, cluster.placement, shard) for shard in shards]
-        moments = cluster.result(Step(parts, cluster.merged(_merge, parts)), "Gathering moments")
-        warn_of_skipped(moments.skipped, source.name)
-        return pca_of_moments(moments, components, source.columns_used)
+        parts = [cluster.deal(_shard_scatter, cluster.placement, shard) for shard in shards]
+        stats = cluster.result(Step(parts, cluster.merged(_merge, parts)), "Gathering moments")
+        warn_of_skipped(stats.skipped, source.name)
+        return pca_of_scatter(stats, components, source.columns_used)
 
 
 def _project(placement: Placement, model: PCA, shard: Shard) -> tuple[int, Floats]:

@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import ferrule
-from ferrule.algorithms import kmeans as clustering
+from ferrule.algorithms.kmeans import fit
 from ferrule.errors import EmptyClustersWarning, SkippedRowsWarning
-from ferrule.ops.kmeans import update as sums
-from ferrule.ops.kmeans.assign import cpu as cpu_labelling
+from ferrule.ops.kmeans.assign import cpu as cpu_assign
+from ferrule.ops.kmeans.update import cpu as cpu_update
 from tests.algorithms.kmeans.reference import blobs, gaussian, lloyd, nearest, same_partition
 
 
@@ -175,12 +175,10 @@ def test_with_a_stream_the_result_stays_on_the_device(device):
 def test_training_on_an_array(device):
     data, stream = gaussian(300, 5), device.streams[0]
     values = stream.upload(data)
-    centroids = clustering.train(stream, values, 6, iterations=3, init=data[:6])
+    centroids = fit.train(stream, values, 6, iterations=3, init=data[:6])
     labels, expected, *_ = lloyd(data, data[:6], 3)
     np.testing.assert_allclose(centroids, expected, rtol=1e-14)
-    np.testing.assert_array_equal(
-        stream.download(clustering.assign(stream, values, centroids)), labels
-    )
+    np.testing.assert_array_equal(stream.download(fit.assign(stream, values, centroids)), labels)
 
 
 @pytest.mark.parametrize("streamed", [False, True])
@@ -275,10 +273,10 @@ def test_a_start_is_matched_to_the_columns_by_name(device):
     assert result.centroids.tolist() == [[0, 5, 2], [9, 7, 4]]
 
 
-def test_an_interrupt_does_not_wait_for_the_rows_in_doubt(monkeypatch):
+def test_an_interrupt_does_not_wait_for_the_ambiguous_rows(monkeypatch):
     data = gaussian(4000, 64)
     data[::2] += 1e6  # leaves each row about 200 candidates: some 800 calls in one task
-    calls, measure = [], cpu_labelling.paired_distances
+    calls, measure = [], cpu_assign.paired_distances
 
     def interrupting(*arguments):
         calls.append(None)
@@ -287,7 +285,7 @@ def test_an_interrupt_does_not_wait_for_the_rows_in_doubt(monkeypatch):
         time.sleep(0.01)
         return measure(*arguments)
 
-    monkeypatch.setattr(cpu_labelling, "paired_distances", interrupting)
+    monkeypatch.setattr(cpu_assign, "paired_distances", interrupting)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
@@ -300,6 +298,6 @@ def test_an_interrupt_does_not_wait_for_the_rows_in_doubt(monkeypatch):
 def test_no_bit_depends_on_the_length_of_the_cpus_tasks(monkeypatch):
     data = gaussian(1500, 6)
     whole = ferrule.kmeans(data, 7, device="cpu")
-    monkeypatch.setattr(cpu_labelling, "_ELEMENTS_PER_TASK", 3100)
-    monkeypatch.setattr(sums, "ELEMENTS_PER_TASK", 3100)
+    monkeypatch.setattr(cpu_assign, "ELEMENTS_PER_TASK", 3100)
+    monkeypatch.setattr(cpu_update, "ELEMENTS_PER_TASK", 3100)
     assert bits(ferrule.kmeans(data, 7, device="cpu")) == bits(whole)

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from ferrule.algorithms.pca.eigen import by_filtering, leading
+from ferrule.algorithms.pca.eigen import subspace_iteration, top_eigenpairs
 from ferrule.core.context import CallContext
-from ferrule.ops.pca.chebyshev import Polynomials
+from ferrule.ops.pca.chebyshev import ChebyshevFilter, filter_for
 from tests.algorithms.reference import gaussian
 
 WIDTH, COUNT = 257, 7
@@ -43,14 +43,14 @@ def assert_leading(found, matrix, spectrum):
 def test_any_spectrum(name):
     matrix = matrix_with(SPECTRA[name])
     original = matrix.copy()
-    assert_leading(leading(matrix, COUNT), original, SPECTRA[name])
+    assert_leading(top_eigenpairs(matrix, COUNT), original, SPECTRA[name])
     np.testing.assert_array_equal(matrix, original)
 
 
 @pytest.mark.parametrize("name", ["flat", "power law", "steep", "one huge", "rank 3", "repeated"])
 def test_filtering_alone_succeeds_within_a_total_degree_of_200(device, name, monkeypatch):
-    monkeypatch.setattr(Polynomials, "affordable_degree", lambda self, rows: 200)
+    monkeypatch.setattr(ChebyshevFilter, "affordable_degree", lambda self, rows: 200)
     matrix = matrix_with(SPECTRA[name])
     with CallContext(device=device) as call:
-        found = by_filtering(Polynomials(matrix, call.stream), COUNT, COUNT + 16)
+        found = subspace_iteration(filter_for(matrix, call.stream), COUNT, COUNT + 16)
     assert_leading(found, matrix, SPECTRA[name])

@@ -7,17 +7,17 @@ import pyarrow.parquet as pq
 import pytest
 
 import ferrule
-from ferrule.algorithms.pca.covariance import gather_moments
-from ferrule.algorithms.pca.fit import pca_of_moments
+from ferrule.algorithms.pca.covariance import scatter_of
+from ferrule.algorithms.pca.fit import pca_of_scatter
 from ferrule.core.context import CallContext
 from ferrule.core.loader import ChunkLoader
 from ferrule.errors import SkippedRowsWarning
 from tests.algorithms.reference import gaussian
 
 
-def moments_of(data, device):
+def stats_of(data, device):
     with CallContext(data, device=device) as call:
-        return gather_moments(ChunkLoader(call, call.sources[0]))
+        return scatter_of(ChunkLoader(call, call.sources[0]))
 
 
 def spread(rows, width, seed=0):
@@ -83,7 +83,7 @@ def test_small_columns_keep_their_digits_beside_huge_ones_and_outliers(device):
     data[1500, 1] = 1e6
     expected = np.cov(data.astype(np.float64).T) * 2999
     sizes = np.sqrt(expected.diagonal())
-    error = moments_of(data, device=device).scatter - expected
+    error = stats_of(data, device=device).scatter - expected
     assert np.abs(error / np.outer(sizes, sizes)).max() < 1e-6
 
 
@@ -182,11 +182,11 @@ def test_invalid_rows_are_named_or_skipped(device, rows, width):
     assert np.flatnonzero(np.isnan(points).any(axis=1)).tolist() == bad
 
 
-def test_merged_moments_give_the_whole(device):
+def test_merged_scatter_gives_the_whole(device):
     data = spread(300, 6) + 1000 + np.arange(300)[:, None] / 100
-    parts = [moments_of(rows, device=device) for rows in np.split(data, [0, 1, 120])]
+    parts = [stats_of(rows, device=device) for rows in np.split(data, [0, 1, 120])]
     whole = parts[0].merged(parts[1]).merged(parts[2].merged(parts[3]))
-    assert_right(pca_of_moments(whole, 3), data, separated=2)
+    assert_right(pca_of_scatter(whole, 3), data, separated=2)
 
 
 def test_refusals(device):

@@ -7,8 +7,7 @@ import pytest
 import ferrule
 from ferrule.core.devices import default_device
 from ferrule.ops.common.metrics import parse_metric
-from ferrule.ops.kmeans.assign import points_for
-from ferrule.ops.kmeans.assign.centroids import upload_centroids
+from ferrule.ops.kmeans.assign import points_for, upload_centroids
 from tests.algorithms.kmeans.reference import gaussian, lloyd, nearest, prepared
 
 pytestmark = pytest.mark.filterwarnings("ignore::ferrule.errors.EmptyClustersWarning")
@@ -91,8 +90,8 @@ def test_hard_rows(device, name):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_tight_distant_groups_are_rounded_apart(gpu, monkeypatch, metric):
-    monkeypatch.setattr("ferrule.ops.kmeans.assign.gpu._FEWEST_DIVIDED_POINTS", 1)
+def test_tight_distant_groups_are_quantized_apart(gpu, monkeypatch, metric):
+    monkeypatch.setattr("ferrule.ops.kmeans.assign.gpu._FEWEST_PARTITIONED_POINTS", 1)
     data = gaussian(1500, 8) + 1000 * gaussian(4, 8, seed=1)[np.arange(1500) % 4]
     check(data, data[:120], gpu, iterations=2, metric=metric)
 
@@ -101,7 +100,7 @@ def test_tight_distant_groups_are_rounded_apart(gpu, monkeypatch, metric):
     points = points_for(stream, stream.upload(data), parse_metric(metric), np.int32([9]))
     valid[9], start = False, prepared(data[10:130], metric)
     labels = stream.download(points.assign(upload_centroids(stream, start)))
-    assert len(points._districts) >= 4 and (labels[~valid] == -1).all()
+    assert len(points._partitions) >= 4 and (labels[~valid] == -1).all()
     np.testing.assert_array_equal(labels[valid], nearest(data[valid], start, metric)[0])
 
 

@@ -6,20 +6,24 @@ import numpy as np
 import pyarrow as pa
 
 from ferrule.algorithms.kmeans import plan
-from ferrule.algorithms.kmeans.iterate import iterate
+from ferrule.algorithms.kmeans.lloyd import iterate
 from ferrule.algorithms.kmeans.passes import StreamedRows
 from ferrule.algorithms.kmeans.result import KMeans
-from ferrule.algorithms.kmeans.rows import ResidentRows, Rows, to_host
+from ferrule.algorithms.kmeans.rows import ResidentRows, Rows
 from ferrule.algorithms.kmeans.settings import Settings
 from ferrule.core.context import CallContext, DeviceSpec, Memory
 from ferrule.core.loader import NONE, Chunk, ChunkLoader
 from ferrule.core.notices import warn
 from ferrule.core.progress import Progress, silent
 from ferrule.errors import EmptyClustersWarning
-from ferrule.ops.common.arrays import Floats
+from ferrule.ops.common.arrays import Floats, to_host
 from ferrule.ops.common.metrics import Metric
-from ferrule.ops.kmeans import assign as lloyd
-from ferrule.ops.kmeans.assign.centroids import count_empty, download_centroids, upload_centroids
+from ferrule.ops.kmeans.assign import (
+    count_occupied,
+    download_centroids,
+    points_for,
+    upload_centroids,
+)
 from ferrule.runtime import Array, Stream
 from ferrule.tables import Source
 
@@ -47,10 +51,7 @@ def kmeans(
     settings = Settings.checked(clusters, metric, init, iterations, tolerance, seed)
     with CallContext(data, device=device, memory=memory, progress=progress, stream=stream) as call:
         loader = ChunkLoader(call, call.sources[0])
-        name = loader.source.name
-        settings.check_rows(loader.rows, loader.rows, name)
-        settings.check_width(loader.width, name)
-        settings = settings.aligned(loader.source.columns_used)
+        settings = settings.fitted_to(loader.source, loader.rows, loader.width)
         ids = loader.source.ids()
         rows = _rows_of(loader, settings)
         loader.warn_of_skipped()
@@ -76,7 +77,7 @@ def fit_rows(
     stream, clusters = call.stream, settings.clusters
     centroids, iterations = iterate(rows, settings, call.report)
     labels, costs, inertia = rows.labels(), rows.costs(), rows.inertia()
-    if empty := count_empty(stream, labels, clusters):
+    if empty := clusters - count_occupied(stream, labels, clusters):
         cause = f"{name} has too few distinct rows. Ask for fewer clusters."
         if iterations == settings.iterations and inertia:
             cause = "the iterations ended before they were filled. Allow more iterations."
@@ -107,7 +108,7 @@ def train(
     settings = Settings(clusters, metric, init, iterations, 0, seed)
     rows = ResidentRows(stream, Chunk(0, values), metric)
     settings.check_rows(rows.count - len(rows.invalid), rows.count, "the training sample")
-    return download_centroids(stream, iterate(rows, settings, silent).centroids, rows.width)
+    return download_centroids(stream, iterate(rows, settings, silent)[0], rows.width)
 
 
 def assign(
@@ -117,4 +118,4 @@ def assign(
     if not len(values):
         return stream.empty((0,), np.int32)
     given = upload_centroids(stream, np.asarray(centroids, np.float64))
-    return lloyd.points_for(stream, values, metric, NONE).assign(given)
+    return points_for(stream, values, metric, NONE).assign(given)

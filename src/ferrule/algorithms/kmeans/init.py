@@ -1,26 +1,26 @@
-"""The first centroids."""
+"""K-means initialisation: given centroids, random rows or k-means++."""
 
 import math
 
 import numpy as np
 
-from ferrule.algorithms.kmeans.rows import Rows, to_host
+from ferrule.algorithms.kmeans.rows import Rows
 from ferrule.algorithms.kmeans.settings import Settings
 from ferrule.core.context import CallContext
 from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Report
 from ferrule.errors import FerruleError, InputError
-from ferrule.ops.common.arrays import HostArray
+from ferrule.ops.common.arrays import HostArray, to_host
 from ferrule.ops.common.metrics import why_invalid
 from ferrule.ops.common.validate import validate
-from ferrule.ops.kmeans import init as seeding
-from ferrule.ops.kmeans.assign.centroids import centroids_from
-from ferrule.ops.kmeans.init.sampling import Lottery
+from ferrule.ops.kmeans import init
+from ferrule.ops.kmeans.assign import widen_centroids
+from ferrule.ops.kmeans.init.sampling import sampler_type
 from ferrule.runtime import Array
 from ferrule.runtime.interop import device_matrix
 
-_POOL_PER_CLUSTER = 16
-_SMALLEST_POOL = 512
+_SAMPLE_PER_CLUSTER = 16
+_SMALLEST_SAMPLE = 512
 
 
 def first_centroids(rows: Rows, settings: Settings, report: Report) -> Array:
@@ -32,18 +32,18 @@ def first_centroids(rows: Rows, settings: Settings, report: Report) -> Array:
     else:
         numbers = _random_rows(rows, settings.clusters, np.random.default_rng(settings.seed))
         stored = rows.fetch(numbers, on_device=True)
-    return centroids_from(rows.stream, stored, settings.metric)
+    return widen_centroids(rows.stream, stored, settings.metric)
 
 
 def _given(rows: Rows, settings: Settings) -> Array:
-    stream, init = rows.stream, settings.init
-    if isinstance(init, np.ndarray):
-        values = stream.upload(init)
+    stream, given = rows.stream, settings.init
+    if isinstance(given, np.ndarray):
+        values = stream.upload(given)
     else:
         try:
-            values = device_matrix(init, stream=stream)
+            values = device_matrix(given, stream=stream)
         except FerruleError:  # it is on another device than the rows
-            with CallContext(init) as there:
+            with CallContext(given) as there:
                 on_host = there.stream.download(ChunkLoader(there, there.sources[0]).load().values)
             values = stream.upload(on_host)
     settings.check_init(values.shape, rows.width, "the data")
@@ -65,29 +65,29 @@ def _plus_plus(
 ) -> HostArray:
     """Greedy k-means++, with one pass over the rows for many centres instead of one for each.
 
-    A pass gives every row's cost. A pool is drawn by cost, without replacement (priority sampling),
-    and centres are chosen within it for as long as it represents the rows.
+    A pass gives every row's cost. A sample is drawn by cost, and centres are chosen within it for
+    as long as it represents the rows.
     """
     stream, clusters = rows.stream, settings.clusters
-    size = min(max(_POOL_PER_CLUSTER * clusters, _SMALLEST_POOL), seeding.LARGEST_POOL)
-    trials = min(2 + int(math.log(clusters)), seeding.MOST_TRIALS)
-    on_device = seeding.runs_on_device(stream, clusters)
+    size = min(max(_SAMPLE_PER_CLUSTER * clusters, _SMALLEST_SAMPLE), init.LARGEST_SAMPLE)
+    trials = min(2 + int(math.log(clusters)), init.MOST_TRIALS)
+    on_device = init.runs_on_device(stream, clusters)
     centres, count = [to_host(stream, rows.fetch(_random_rows(rows, 1, random)))], 1
-    lottery = Lottery(stream, rows.count, random)
+    sampler = sampler_type(stream)(stream, rows.count, random)
     while count < clusters:
         report("Choosing a start", count, clusters)
-        rows.assign(centroids_from(stream, centres[-1], settings.metric))
-        drawn, costs, bar = lottery.draw(rows.costs(), size)
+        rows.assign(widen_centroids(stream, centres[-1], settings.metric))
+        drawn, costs, threshold = sampler.draw(rows.costs(), size)
         if not len(drawn):  # every row is a centre already
             centres.append(np.repeat(centres[0], clusters - count, axis=0))
             break
-        weights = np.maximum(1, bar / costs)
-        pool = seeding.Pool(rows.fetch(drawn, on_device), costs, weights, bar * size / 4)
-        most = min(clusters - count, size // 4 if bar else size)
+        weights = np.maximum(1, threshold / costs)
+        least_mass = threshold * size / 4
+        sample = init.WeightedSample(rows.fetch(drawn, on_device), costs, weights, least_mass)
+        most = min(clusters - count, size // 4 if threshold else size)
         draws = random.random((most, trials), np.float32)
-        chosen = seeding.choose(stream, pool, settings.metric, draws)
-        del pool
-        centres.append(chosen)
-        count += len(chosen)
+        centres.append(init.choose_centres(stream, sample, settings.metric, draws))
+        count += len(centres[-1])
+        del sample  # before the next pass allocates
     report("Choosing a start", clusters, clusters)
     return np.concatenate(centres)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ferrule.algorithms.kmeans.passes import Request, one_pass
+from ferrule.algorithms.kmeans.passes import PassSpec, one_pass
 from ferrule.core.context import CallContext, DeviceSpec, Memory, on_host
 from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
@@ -60,23 +60,18 @@ class KMeans(RowShaped):
                     f"predict: the rows of {loader.source.name} have width {loader.width}, but the "
                     f"centroids have width {centroids.shape[1]}"
                 )
-            labels = one_pass(loader, Request(self._metric, centroids), stage="Labelling").labels
+            labels = one_pass(loader, PassSpec(self._metric, centroids), stage="Labelling").labels
             loader.warn_of_skipped()
             return call.deliver(labels)
 
     def to_arrow(self) -> pa.Table:
         """Each row's `cluster` and its `distance` to the centroid. Skipped rows are left out."""
-        labels, costs = on_host(self.labels), on_host(self._costs)
+        labels, metric = on_host(self.labels), self._metric
         rows = np.flatnonzero(labels >= 0)
-        distances = np.sqrt(costs[rows]) if self._metric is Metric.EUCLIDEAN else costs[rows]
-        return table_of(
-            {
-                "row": rows,
-                "cluster": labels[rows],
-                "distance": distances,
-                "id": None if self._ids is None else take(self._ids, rows),
-            }
-        )
+        costs = on_host(self._costs)[rows]
+        distances = costs if metric.normalises else metric.value_of_sum(costs)
+        ids = None if self._ids is None else take(self._ids, rows)
+        return table_of({"row": rows, "cluster": labels[rows], "distance": distances, "id": ids})
 
     def __repr__(self) -> str:
         return (

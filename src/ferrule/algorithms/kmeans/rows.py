@@ -8,9 +8,9 @@ from ferrule.core.loader import Chunk
 from ferrule.ops.common.arrays import HostArray
 from ferrule.ops.common.gather import gather_rows
 from ferrule.ops.common.metrics import Metric
-from ferrule.ops.kmeans import assign as lloyd
-from ferrule.ops.kmeans.update import Sums
-from ferrule.ops.kmeans.update.grid import Grid
+from ferrule.ops.kmeans.assign import points_for
+from ferrule.ops.kmeans.update import move_points
+from ferrule.ops.kmeans.update.exact_sums import ClusterSums, FixedPoint
 from ferrule.runtime import Array, Stream
 
 FETCH_ROWS = 64  # the fewest that are gathered on the device at a time
@@ -27,9 +27,10 @@ class Rows(Protocol):
     def assign(self, centroids: Array) -> None: ...
 
     def expect(self, centroids: Array) -> None:
-        """A hint that these will probably be assigned next."""
+        """A hint that these will probably be assigned next. Only a quick device acts on it."""
+        return
 
-    def assign_and_sum(self, centroids: Array) -> Sums:
+    def assign_and_sum(self, centroids: Array) -> ClusterSums:
         """Also gives the clusters' sums. Their count of moves is against the last such call."""
 
     def labels(self) -> Array | HostArray: ...
@@ -40,10 +41,6 @@ class Rows(Protocol):
 
     def fetch(self, rows: HostArray, on_device: bool = False) -> Array | HostArray:
         """The stored values of some rows, whose numbers are in order."""
-
-
-def to_host(stream: Stream, values: Array | HostArray) -> HostArray:
-    return stream.download(values) if isinstance(values, Array) else values
 
 
 def download_rows(
@@ -57,20 +54,20 @@ def download_rows(
 
 
 class ResidentRows:
-    """Rows that are rounded once. Only those that change cluster are read to update the sums."""
+    """Rows that are quantized once. Only those that change cluster are read to update the sums."""
 
     def __init__(self, stream: Stream, chunk: Chunk, metric: Metric) -> None:
         self.stream, (self.count, self.width) = stream, chunk.values.shape
-        self.points = lloyd.points_for(stream, chunk.values, metric, chunk.unreadable)
+        self.points = points_for(stream, chunk.values, metric, chunk.unreadable)
         self.invalid: HostArray = np.union1d(chunk.unreadable, self.points.invalid)
-        self._sums: Sums | None = None
+        self._sums: ClusterSums | None = None
         self._summed: Array | None = None
-        self._measured: tuple[Array, Array] | None = None
+        self._costs: tuple[Array, Array] | None = None
         self._ahead: tuple[Array, Array] | None = None
 
     def assign(self, centroids: Array) -> None:
         ahead, self._ahead = self._ahead, None
-        self._centroids, self._measured = centroids, None
+        self._centroids, self._costs = centroids, None
         if ahead is not None and ahead[0] is centroids:
             self._labels = ahead[1]
         else:
@@ -80,29 +77,29 @@ class ResidentRows:
         if self.points.is_quick(len(centroids)):
             self._ahead = centroids, self.points.assign(centroids)
 
-    def assign_and_sum(self, centroids: Array) -> Sums:
+    def assign_and_sum(self, centroids: Array) -> ClusterSums:
         self.assign(centroids)
-        points = self.points
+        stream, points, values = self.stream, self.points, self.points.values
         if self._sums is None:
-            grid = Grid.covering(points.extent, self.count, points.values.dtype, points.metric)
-            self._sums = Sums.zeros(self.stream, points.metric, grid, len(centroids), self.width)
-        self._sums.move(points.values, points.lengths, self._summed, self._labels)
+            fixed = FixedPoint.covering(points.extent, self.count, values.dtype, points.metric)
+            self._sums = ClusterSums.zeros(stream, points.metric, fixed, len(centroids), self.width)
+        move_points(stream, self._sums, values, points.lengths, self._summed, self._labels)
         self._summed = self._labels
         return self._sums
 
     def labels(self) -> Array:
         return self._labels
 
-    def _measure(self) -> tuple[Array, Array]:
-        if self._measured is None:
-            self._measured = self.points.measure(self._centroids, self._labels)
-        return self._measured
+    def _costs_and_subtotals(self) -> tuple[Array, Array]:
+        if self._costs is None:
+            self._costs = self.points.costs(self._centroids, self._labels)
+        return self._costs
 
     def costs(self) -> Array:
-        return self._measure()[0]
+        return self._costs_and_subtotals()[0]
 
     def inertia(self) -> float:
-        return total_of(self.stream.download(self._measure()[1]))
+        return total_of(self.stream.download(self._costs_and_subtotals()[1]))
 
     def fetch(self, rows: HostArray, on_device: bool = False) -> Array | HostArray:
         if on_device:

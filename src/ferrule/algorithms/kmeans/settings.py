@@ -39,19 +39,23 @@ class Settings:
             )
         if (fraction := finite_number(tolerance, "tolerance")) < 0:
             raise InputError(f"tolerance is {tolerance!r}, but must be 0 or more")
-        rounds, seed = whole_number(iterations, "iterations", 0), whole_number(seed, "seed", 0)
+        most, seed = whole_number(iterations, "iterations", 0), whole_number(seed, "seed", 0)
         if init is None or isinstance(init, str):
             if init not in STARTS:
                 raise InputError(
                     f'init is {init!r}: use "k-means++", "random" or a matrix of centroids'
                 )
-            return cls(clusters, kind, str(init), rounds, fraction, seed)
+            return cls(clusters, kind, str(init), most, fraction, seed)
         with open_source(init) as source:
             matrix = _matrix_of(source)
-            return cls(clusters, kind, matrix, rounds, fraction, seed, source.columns_used)
+            return cls(clusters, kind, matrix, most, fraction, seed, source.columns_used)
 
-    def aligned(self, columns: Sequence[str]) -> Self:
-        """If the dimensions of given centroids are these columns, puts them in this order."""
+    def fitted_to(self, source: Source, rows: int, width: int) -> Self:
+        """Refuses what the shape rules out, and puts given centroids in the columns' order."""
+        self.check_rows(rows, rows, source.name)
+        if isinstance(self.init, np.ndarray):  # centroids on a GPU are checked later
+            self.check_init(self.init.shape, width, source.name)
+        columns = source.columns_used
         places = {name.casefold(): place for place, name in enumerate(self.init_columns)}
         order = [places.get(name.casefold(), -1) for name in columns]
         if len(order) < 2 or sorted(order) != list(range(len(self.init_columns))):
@@ -61,11 +65,6 @@ class Settings:
     @property
     def plus_plus(self) -> bool:
         return isinstance(self.init, str) and self.init == "k-means++"
-
-    def check_width(self, width: int, name: str) -> None:
-        """Refuses given centroids of the wrong shape. Those on a GPU are checked later."""
-        if isinstance(self.init, np.ndarray):
-            self.check_init(self.init.shape, width, name)
 
     def check_init(self, shape: tuple[int, ...], width: int, name: str) -> None:
         if shape[0] != self.clusters:

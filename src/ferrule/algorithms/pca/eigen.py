@@ -13,7 +13,9 @@ import numpy as np
 from ferrule.core.context import CallContext
 from ferrule.core.sizing import fits
 from ferrule.ops.common.arrays import Floats
-from ferrule.ops.pca.chebyshev import Polynomials
+from ferrule.ops.pca.chebyshev import ChebyshevFilter, filter_for
+
+Eigenpairs = tuple[Floats, Floats]
 
 _TOLERANCE = 1e-9  # of a residual, relative to its own eigenvalue
 _ROUNDING = 1e-14  # of any residual, relative to the largest eigenvalue
@@ -23,42 +25,42 @@ _MOST_ROUNDS = 10
 _LANCZOS_STEPS = 16
 
 
-def leading(matrix: Floats, count: int, call: CallContext | None = None) -> tuple[Floats, Floats]:
+def top_eigenpairs(matrix: Floats, count: int, call: CallContext | None = None) -> Eigenpairs:
     """The `count` largest eigenvalues, in falling order, and orthonormal rows that go with them."""
     largest = float(matrix.diagonal().max())
     if largest and not 1e-60 < largest < 1e60:  # squares of the entries must stay within range
-        values, vectors = leading(matrix / largest, count, call)
+        values, vectors = top_eigenpairs(matrix / largest, count, call)
         return values * largest, vectors
     width, size = len(matrix), count + max(16, count // 2)
     if largest and width >= max(256, 5 * size):
-        needed = Polynomials.bytes_for(width, size)
+        needed = ChebyshevFilter.bytes_for(width, size)
         stream = call.stream if call and fits(call, needed) else None
-        if found := by_filtering(Polynomials(matrix, stream), count, size):
+        if found := subspace_iteration(filter_for(matrix, stream), count, size):
             return found
     values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:count], vectors.T[::-1][:count]
 
 
-def by_filtering(polynomials: Polynomials, count: int, size: int) -> tuple[Floats, Floats] | None:
-    """As `leading`, with a block of `size` vectors; None if that would not be quicker."""
-    width, affordable = len(polynomials.matrix), polynomials.affordable_degree(size)
+def subspace_iteration(chebyshev: ChebyshevFilter, count: int, size: int) -> Eigenpairs | None:
+    """As `top_eigenpairs`, with a block of `size` vectors; None if that would not be quicker."""
+    width, affordable = len(chebyshev.matrix), chebyshev.affordable_degree(size)
     block = np.random.default_rng(0).random((size, width)) - 0.5
-    bottom, cut, top = _survey(polynomials.matrix, block[0], size)
-    floor = _ROUNDING * float(polynomials.matrix.diagonal().max() + top)
+    bottom, cut, top = _lanczos(chebyshev.matrix, block[0], size)
+    noise = _ROUNDING * float(chebyshev.matrix.diagonal().max() + top)
     values, vectors = np.empty(0), np.empty((0, width))
     degree = min(affordable // 4, _FIRST_DEGREE)
     growth = _MOST_GROWTH
     for _ in range(_MOST_ROUNDS):
-        middle, radius = (cut + bottom) / 2, max((cut - bottom) / 2, floor)
+        middle, radius = (cut + bottom) / 2, max((cut - bottom) / 2, noise)
         degree = max(1, min(degree, _degree_for(growth, (top - middle) / radius)))
         if (affordable := affordable - degree) < 0:
             break
-        block = _orthonormal(polynomials.times(block, degree, middle, radius), vectors)
-        estimates, block, image = _best_within(block, polynomials.times(block))
+        block = _orthonormal(chebyshev.times(block, degree, middle, radius), vectors)
+        estimates, block, image = _rayleigh_ritz(block, chebyshev.times(block))
 
         wanted = count - len(values)
         residuals = image[:wanted] - estimates[:wanted, None] * block[:wanted]
-        excess = _lengths(residuals) / (_TOLERANCE * np.abs(estimates[:wanted]) + floor)
+        excess = _lengths(residuals) / (_TOLERANCE * np.abs(estimates[:wanted]) + noise)
         done = wanted if (excess <= 1).all() else int(np.argmin(excess <= 1))
         values = np.concatenate([values, estimates[:done]])
         vectors = np.concatenate([vectors, block[:done]])
@@ -69,26 +71,28 @@ def by_filtering(polynomials: Polynomials, count: int, size: int) -> tuple[Float
         # The block's last few estimates are its poorest, and lie too low to cut at.
         top, cut = float(estimates[done]), float(estimates[-1 - (size - count) // 4])
         bottom = min(bottom, float(estimates[-1]))
-        # The better the strongest vector is known, the less of it lurks in the others to grow.
-        error = _lengths(residuals[done : done + 1])[0] / max(top - cut, floor)
+        # The better the strongest vector is known, the less of it the others hold, so the more
+        # growth they can bear.
+        error = _lengths(residuals[done : done + 1])[0] / max(top - cut, noise)
         growth = _MOST_GROWTH / float(np.clip(error, 1 / _MOST_GROWTH, 1))
         if done:
             sums = estimates[:done] + bottom
-            polynomials.replace(_deflated(polynomials.matrix, block[:done], image[:done], sums))
+            deflated = _deflated(chebyshev.matrix, block[:done], image[:done], sums)
+            chebyshev = filter_for(deflated, chebyshev.stream)
             block = block[done:]
-        position = (2 * estimates[wanted - 1] - cut - bottom) / max(cut - bottom, floor)
+        position = (2 * estimates[wanted - 1] - cut - bottom) / max(cut - bottom, noise)
         degree = _degree_for(100 * excess.max(), position)
     return None
 
 
-def _best_within(block: Floats, image: Floats) -> tuple[Floats, Floats, Floats]:
+def _rayleigh_ritz(block: Floats, image: Floats) -> tuple[Floats, Floats, Floats]:
     """Rayleigh-Ritz: the best eigenvalues and vectors in the block's span, and their images."""
     estimates, rotation = np.linalg.eigh(image @ block.T)
     rotation = np.ascontiguousarray(rotation.T[::-1])
     return estimates[::-1], rotation @ block, rotation @ image
 
 
-def _survey(matrix: Floats, start: Floats, size: int) -> tuple[float, float, float]:
+def _lanczos(matrix: Floats, start: Floats, size: int) -> tuple[float, float, float]:
     """Lanczos estimates of the lowest, the `size`-th highest and the highest eigenvalue."""
     basis = np.zeros((_LANCZOS_STEPS + 1, len(matrix)))
     images = np.zeros((_LANCZOS_STEPS, len(matrix)))

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.algorithms.pca.covariance import Moments, checked, gather_moments
-from ferrule.algorithms.pca.eigen import leading
+from ferrule.algorithms.pca.covariance import ScatterStats, invalid_flags, scatter_of
+from ferrule.algorithms.pca.eigen import top_eigenpairs
 from ferrule.algorithms.pca.projection import Projection
 from ferrule.core.arguments import whole_number
 from ferrule.core.context import CallContext, DeviceSpec, Memory, on_host
@@ -20,7 +20,7 @@ from ferrule.runtime import Stream
 
 _Fit = tuple[Floats, Floats, Floats, Floats]  # components, mean, variances and their shares
 
-_PIECE_VALUES = 1 << 25
+_CHUNK_VALUES = 1 << 25
 _SIGN_TIE = 1e-4  # entries this near the largest count as equal, so that rounding flips no sign
 
 
@@ -98,15 +98,15 @@ def pca(
         if loader.rows < loader.width:
             parts = _from_rows(_valid_rows(loader), count, call)
         else:
-            parts = _from_moments(gather_moments(loader), count, call)
+            parts = _from_scatter(scatter_of(loader), count, call)
         loader.warn_of_skipped()
         vectors, mean, variance, ratio = map(call.deliver, parts)
         return PCA(vectors, mean, variance, ratio, loader.source.columns_used)
 
 
-def pca_of_moments(moments: Moments, components: int, columns: Sequence[str] = ()) -> PCA:
-    count = check_components(components, len(moments.mean))
-    return PCA(*_from_moments(moments, count), columns)
+def pca_of_scatter(stats: ScatterStats, components: int, columns: Sequence[str] = ()) -> PCA:
+    count = check_components(components, len(stats.mean))
+    return PCA(*_from_scatter(stats, count), columns)
 
 
 def iter_transform(
@@ -117,9 +117,9 @@ def iter_transform(
     memory: Memory = None,
     progress: Progress = False,
 ) -> Generator[tuple[int, Floats], None, None]:
-    """`transform` for one piece of rows after another, each with its first row's number."""
+    """`transform` for one chunk of rows after another, each with its first row's number."""
     with CallContext(x, device=device, memory=memory, progress=progress) as call:
-        yield from model._onto_components(call).pieces()
+        yield from model._onto_components(call).chunks()
 
 
 def check_components(components: Any, width: int) -> int:
@@ -132,10 +132,10 @@ def check_components(components: Any, width: int) -> int:
     return count
 
 
-def _from_moments(moments: Moments, count: int, call: CallContext | None = None) -> _Fit:
-    total = _total_scatter(moments.scatter, moments.count)
-    values, vectors = leading(moments.scatter, count, call)
-    return _signed(vectors), moments.mean, *_variances(values, total, moments.count)
+def _from_scatter(stats: ScatterStats, count: int, call: CallContext | None = None) -> _Fit:
+    total = _total_scatter(stats.scatter, stats.count)
+    values, vectors = top_eigenpairs(stats.scatter, count, call)
+    return _signed(vectors), stats.mean, *_variances(values, total, stats.count)
 
 
 def _valid_rows(loader: ChunkLoader) -> Floats:
@@ -144,15 +144,15 @@ def _valid_rows(loader: ChunkLoader) -> Floats:
     check_result_fits(3 * 8 * loader.rows * width, what, "Choose fewer columns.")
     size = rows_at_a_time(
         call,
-        min(loader.rows, _PIECE_VALUES // width),
+        min(loader.rows, _CHUNK_VALUES // width),
         lambda size: loader.chunk_bytes(size) + size,
         f"read rows of width {width:,}",
     )
     rows, count = np.empty((loader.rows, width)), 0
     with closing(loader.chunks(size)) as chunks:
         for chunk in chunks:
-            usable = call.stream.download(checked(loader, chunk)) == 0
-            valid = call.stream.download(chunk.values)[usable]
+            flags = call.stream.download(invalid_flags(loader, chunk))
+            valid = call.stream.download(chunk.values)[flags == 0]
             rows[count : count + len(valid)] = valid
             count += len(valid)
             call.report("Reading", chunk.first + len(chunk.values), loader.rows)
@@ -168,7 +168,7 @@ def _from_rows(rows: Floats, count: int, call: CallContext) -> _Fit:
     with np.errstate(over="ignore", invalid="ignore"):
         products = rows @ rows.T
     total = _total_scatter(products, len(rows))
-    values, weights = leading(products, min(count, len(rows)), call)
+    values, weights = top_eigenpairs(products, min(count, len(rows)), call)
     missing = (0, count - len(values))
     # QR also makes orthonormal directions of those that the rows do not span.
     vectors = np.linalg.qr(np.pad(rows.T @ weights.T, ((0, 0), missing)))[0].T

@@ -1,4 +1,4 @@
-"""Maps every row of a source through a matrix, a piece at a time."""
+"""Maps every row of a source through a matrix, a chunk at a time."""
 
 from collections.abc import Generator
 from contextlib import closing
@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.algorithms.pca.covariance import checked
+from ferrule.algorithms.pca.covariance import invalid_flags
 from ferrule.core.context import CallContext
 from ferrule.core.loader import Chunk, ChunkLoader
 from ferrule.core.sizing import new_results, rows_at_a_time
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import Floats
-from ferrule.ops.pca.project import Affine, map_rows
+from ferrule.ops.pca.project import Affine, project
 from ferrule.runtime import Array
 
-_PIECE_VALUES = 1 << 27
+_CHUNK_VALUES = 1 << 27
 _RESULT_VALUES = 1 << 24
 
 
@@ -30,8 +30,8 @@ class Projection:
         width, self.columns = matrix.shape
         if loader.width != width:
             raise InputError(
-                f"{action}: the rows of {loader.source.name} have width {loader.width:,}, but this PCA "
-                f"takes width {width:,} to {self.columns:,}. Pass rows of width {width:,}."
+                f"{action}: the rows of {loader.source.name} have width {loader.width:,}, but "
+                f"this PCA takes width {width:,} to {self.columns:,}. Pass rows of width {width:,}."
             )
 
     def whole(self) -> Any:
@@ -39,21 +39,21 @@ class Projection:
         shape = self.loader.rows, self.columns
         what = f"{self.action}: {shape[0]:,} x {shape[1]:,} values"
         [result] = new_results(self.call, shape, [np.float64], what, "Pass fewer rows at a time.")
-        for _ in self.pieces(result):
+        for _ in self.chunks(result):
             pass
         return result
 
-    def pieces(self, result: Any = None) -> Generator[tuple[int, Any], None, None]:
-        """Each piece's first row number and values, which lie in `result` if that is given."""
+    def chunks(self, result: Any = None) -> Generator[tuple[int, Any], None, None]:
+        """Each chunk's first row number and values, which lie in `result` if that is given."""
         call, loader, columns = self.call, self.loader, self.columns
         fixed, per_row = sum(part.nbytes for part in self.parts), 1 + call.blocking * 8 * columns
         size = rows_at_a_time(
             call,
-            min(loader.rows, _PIECE_VALUES // loader.width, _RESULT_VALUES // columns),
+            min(loader.rows, _CHUNK_VALUES // loader.width, _RESULT_VALUES // columns),
             lambda size: fixed + loader.chunk_bytes(size) + size * per_row,
             f"{self.action} rows of width {loader.width:,}",
         )
-        affine = Affine(*(call.stream.upload(np.ascontiguousarray(part)) for part in self.parts))
+        affine = [call.stream.upload(np.ascontiguousarray(part)) for part in self.parts]
         with closing(loader.chunks(size)) as chunks:
             for chunk in chunks:
                 first, count = chunk.first, len(chunk.values)
@@ -66,6 +66,6 @@ class Projection:
     def _fill(self, target: Any, chunk: Chunk, affine: Affine) -> None:
         stream = self.call.stream
         mapped = target if isinstance(target, Array) else stream.empty(target.shape, np.float64)
-        map_rows(stream, chunk.values, checked(self.loader, chunk), affine, mapped)
+        project(stream, chunk.values, invalid_flags(self.loader, chunk), affine, mapped)
         if mapped is not target:
             stream.copy(target, mapped)

@@ -1,8 +1,8 @@
 // How the float64 copies of vectors lie in memory for `all_distances`.
 //
-// subwarp.cuh adds a distance up in LANES partial sums that meet in a butterfly. One thread gets the
-// same bits by finishing one lane's sum after another, in bit-reversed order, and adding them up
-// as a binary tree. So elements are stored in that order: in twos, for 64 vectors side by side.
+// subwarp.cuh adds a distance up in LANES partial sums that meet in a butterfly. One thread gets
+// the same bits by finishing one lane's sum after another, in bit-reversed order, and adding them
+// up as a binary tree. So elements are stored in that order: in twos, for 64 vectors side by side.
 #pragma once
 #include "ptx_common.cuh"
 

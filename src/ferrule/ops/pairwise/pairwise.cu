@@ -1,4 +1,4 @@
-// Every distance between two sets of vectors, to the bit as subwarp.cuh's `exact_distance` gives it.
+// Every distance between two sets of vectors, with the bits of `exact_distance` in subwarp.cuh.
 //
 // A block takes 64 x 64 pairs and a thread 4 x 4, so the float64 units set the pace. PRODUCT is 1
 // for inner product and 0 for the metrics of differences.
@@ -11,7 +11,7 @@ constexpr int SPAN = TILE / SIDE;  // threads along each side
 constexpr int STAGE_QUADS = 4;
 constexpr int STAGE = STAGE_QUADS * 2 * TILE;
 
-struct Sums {
+struct Accumulators {
   double at[SIDE][SIDE];
 };
 
@@ -32,7 +32,7 @@ struct Reader {
     }
   }
 
-  __device__ void add_quad(Sums& sums) {
+  __device__ void add_quad(Accumulators& sums) {
     int stage = next / STAGE_QUADS, first = next % STAGE_QUADS * 2 * TILE;
     if (first == 0) {
       copies_wait();
@@ -59,15 +59,15 @@ struct Reader {
 
 // The total of the next 2^LEVEL lanes.
 template <int LEVEL>
-__device__ __forceinline__ Sums add_lanes(Reader& reader) {
-  Sums sums = {};
+__device__ __forceinline__ Accumulators add_lanes(Reader& reader) {
+  Accumulators sums = {};
   if constexpr (LEVEL == 0) {
 #pragma unroll 1
     for (int quad = 0; quad < reader.quads / LANES; ++quad) reader.add_quad(sums);
   } else {
 #pragma unroll 1
     for (int half = 0; half < 2; ++half) {
-      Sums part = add_lanes<LEVEL - 1>(reader);
+      Accumulators part = add_lanes<LEVEL - 1>(reader);
 #pragma unroll
       for (int i = 0; i < SIDE * SIDE; ++i)
         sums.at[i / SIDE][i % SIDE] += part.at[i / SIDE][i % SIDE];
@@ -87,7 +87,7 @@ all_distances(int metric, const void* a, int a_count, const void* b, int b_count
                 static_cast<const double2*>(b) + b_tile * tile_length(width), stages,
                 quads_per_lane(width) * LANES};
   reader.load(0);
-  Sums sums = add_lanes<LEVELS>(reader);
+  Accumulators sums = add_lanes<LEVELS>(reader);
 #pragma unroll
   for (int i = 0; i < SIDE; ++i) {
 #pragma unroll

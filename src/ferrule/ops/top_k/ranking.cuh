@@ -54,8 +54,9 @@ struct alignas(2 * sizeof(Key)) Item {
 
 #include "sort.cuh"
 
-// Radix selection: a bar that between `least` and `most` of more than `most` distinct items reach.
-__device__ inline Item find_bar(const Item* items, int count, int least, int most) {
+// Radix selection: a threshold that `least` to `most` of the items reach. They must be distinct,
+// and more than `most`.
+__device__ inline Item find_threshold(const Item* items, int count, int least, int most) {
   __shared__ int counts[256];
   __shared__ int chosen, before_chosen, through_chosen;
   Item low{0, 0}, high = Item::filler();
@@ -83,14 +84,14 @@ __device__ inline Item find_bar(const Item* items, int count, int least, int mos
   }
 }
 
-// Moves the items that reach `bar` to the front, and leaves their number in `kept`.
-__device__ inline void keep_up_to(Item bar, Item* items, int count, int* kept) {
+// Moves the items that reach `threshold` to the front, and leaves their number in `kept`.
+__device__ inline void keep_up_to(Item threshold, Item* items, int count, int* kept) {
   if (threadIdx.x == 0) *kept = 0;
   for (int first = 0; first < count; first += blockDim.x) {
     int i = first + threadIdx.x;
-    Item item = i < count ? items[i] : bar;
+    Item item = i < count ? items[i] : threshold;
     __syncthreads();  // a place is written only after the round that read it
-    if (i < count && !(bar < item)) items[atomicAdd(kept, 1)] = item;
+    if (i < count && !(threshold < item)) items[atomicAdd(kept, 1)] = item;
   }
   __syncthreads();
 }

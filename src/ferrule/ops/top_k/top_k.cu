@@ -4,9 +4,9 @@
 constexpr int IN_FLIGHT = 16;
 constexpr int STRIP = 32 * IN_FLIGHT;  // the columns that a warp reads at a time, as in plan.py
 
-// One block reads one segment of `strips` strips, once. Items that reach the bar collect in shared
-// memory; when its `room` is used up, all but about `length` are dropped and the bar rises.
-// Strips are taken `hop` apart, so that the bar rises as quickly on sorted rows as on random ones.
+// One block reads one segment of `strips` strips, once. Items that reach the threshold collect in
+// shared memory; when its `room` is used up, all but about `length` go and the threshold rises.
+// Strips are taken `hop` apart, so that it rises as quickly on sorted rows as on random ones.
 extern "C" __global__ void __launch_bounds__(512, 2)
 select_best(const void* scores, i64 width, bool largest, int segments, int strips, int hop,
             int length, int room, void* lists) {
@@ -19,7 +19,7 @@ select_best(const void* scores, i64 width, bool largest, int segments, int strip
   if (threadIdx.x == 0) filled = 0;
   __syncthreads();
 
-  Item bar = Item::filler();
+  Item threshold = Item::filler();
   for (int taken = 0; taken < strips; taken += warps) {
     i64 first = start + i64(strip) * STRIP;
     int left = taken + warp < strips ? int(max(i64(0), min(width - first, i64(STRIP)))) : 0;
@@ -33,10 +33,11 @@ select_best(const void* scores, i64 width, bool largest, int segments, int strip
 
     unsigned waiting = (1u << (left + 31) / 32) - 1;
     while (true) {
-      int last_tie = bar.column < first ? -1 : min(bar.column - unsigned(first), unsigned(STRIP));
+      auto [column, key] = threshold;
+      int last_tie = column < first ? -1 : min(column - unsigned(first), unsigned(STRIP));
 #pragma unroll
       for (int i = 0; i < IN_FLIGHT; ++i)
-        if (keys[i] > bar.key || (keys[i] == bar.key && 32 * i > last_tie)) waiting &= ~(1u << i);
+        if (keys[i] > key || (keys[i] == key && 32 * i > last_tie)) waiting &= ~(1u << i);
       if (waiting) {
         int place = atomicAdd(&filled, __popc(waiting));
 #pragma unroll
@@ -45,14 +46,14 @@ select_best(const void* scores, i64 width, bool largest, int segments, int strip
             items[place++] = Item{unsigned(first) + 32 * i, keys[i]}, waiting ^= 1u << i;
       }
       if (!__syncthreads_or(waiting)) break;
-      bar = find_bar(items, room, length, length + length / 8);
-      keep_up_to(bar, items, room, &filled);
+      threshold = find_threshold(items, room, length, length + length / 8);
+      keep_up_to(threshold, items, room, &filled);
     }
   }
 
   int count = filled;
   if (count > max(length, 64)) {
-    keep_up_to(find_bar(items, count, length, length), items, count, &filled);
+    keep_up_to(find_threshold(items, count, length, length), items, count, &filled);
     count = length;
   }
   sort(items, count);
@@ -82,18 +83,20 @@ merge_lists(const void* lists, i64 rows, int count, i64 length, void* merged, i6
     static_cast<Item*>(merged)[pair * merged_length + index + low] = item;
 }
 
-// Turns each row's one list into k columns and scores. A row that is `unreadable` or holds a NaN gets
-// only padding; `first_nans` gets the NaN's column, or -1, and `any_nan` is set.
+// Turns each row's one list into k columns and scores. A row that is `unreadable` or holds a NaN
+// gets only padding; `first_nans` gets the NaN's column, or -1, and `any_nan` is set.
 extern "C" __global__ void __launch_bounds__(256)
-write_best(const void* scores, i64 rows, i64 width, const void* lists, i64 length, const u8* unreadable,
-           i64 k, u64 padding, i64* columns, void* values, i64* first_nans, int* any_nan) {
+write_best(const void* scores, i64 rows, i64 width, const void* lists, i64 length,
+           const u8* unreadable, i64 k, u64 padding, i64* columns, void* values, i64* first_nans,
+           int* any_nan) {
   i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x, row = thread / k, rank = thread % k;
   if (row >= rows) return;
   const Item* list = static_cast<const Item*>(lists) + row * length;
   bool has_nan = INFINITY_BITS != 0 && list[0].key == 0;
   if (rank == 0) first_nans[row] = has_nan ? i64(list[0].column) : -1;
   if (rank == 0 && has_nan) *any_nan = 1;
-  i64 column = rank >= length || has_nan || (unreadable && unreadable[row]) ? -1 : i64(list[rank].column);
+  bool padded = rank >= length || has_nan || (unreadable && unreadable[row]);
+  i64 column = padded ? -1 : i64(list[rank].column);
   columns[thread] = column;
   static_cast<Bits*>(values)[thread] =
       column < 0 ? Bits(padding) : static_cast<const Bits*>(scores)[row * width + column];

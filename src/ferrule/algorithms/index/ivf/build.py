@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ferrule.algorithms.index import recall_tuning as tuning
 from ferrule.algorithms.index.rows import StoredRows, indexing, own_rows, own_rows_on_host
-from ferrule.algorithms.kmeans import assign, train
+from ferrule.algorithms.kmeans.fit import assign, train
 from ferrule.core.context import CallContext
 from ferrule.core.loader import ChunkLoader
 from ferrule.core.sizing import free_host_memory, rows_that_fit

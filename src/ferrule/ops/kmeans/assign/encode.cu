@@ -1,4 +1,4 @@
-// Rounds points and centroids to float16 tiles, and works out the terms of layout.cuh.
+// Quantizes points and centroids to float16 tiles, and works out the terms of layout.cuh.
 //
 // The product's error is at most |x| e_c + e_x |c| + g |x| |c|, where e is what rounding removed
 // and g is the tensor cores' own error. Since 2ab <= w a^2 + b^2 / w for any w, that splits into a
@@ -15,7 +15,7 @@ constexpr double USUAL_ERROR = 2e-4;
 // float64, and all other points are at least 3 * FAR from a centroid beyond 4 * FAR.
 constexpr float FAR = 8192;
 
-// 2^-20 of the squared norm covers the float32 sums that make a floor, and float64's own rounding.
+// 2^-20 of the squared norm covers the float32 sums that make a bound, and float64's own rounding.
 __device__ inline float slack_of(const Terms& terms, double weight, int blocks) {
   double square = double(terms.norm) * terms.norm, removed = double(terms.error) * terms.error;
   double products = square * (USUAL_ERROR + accumulation_error(blocks)) + removed / USUAL_ERROR;
@@ -51,13 +51,14 @@ encode_points(int metric, const void* values, int width, const int* rows, int co
       encoder.add(at, centred(normalise(quad), centre, at), scale);
     });
     Terms terms = encoder.finish();
-    bool read = !unreadable || !unreadable[row], usable = is_valid(metric, subwarp_sum(stored_squares));
-    if (read && usable) largest = max(largest, high), smallest = max(smallest, low);
+    bool read = !unreadable || !unreadable[row];
+    bool valid = is_valid(metric, subwarp_sum(stored_squares));
+    if (read && valid) largest = max(largest, high), smallest = max(smallest, low);
     if (subwarp_lane() > 0) continue;
-    invalid += read && !usable;
+    invalid += read && !valid;
     float slack = slack_of(terms, USUAL_RATIO, blocks);
     static_cast<PointTerms*>(point_terms)[index] =
-        !read || !usable    ? PointTerms{0, -1}
+        !read || !valid     ? PointTerms{0, -1}
         : terms.norm <= FAR ? PointTerms{__fsub_rd(terms.bias, slack), slack}
                             : PointTerms{0, infinity()};
     if (lengths) lengths[row] = sqrt(squared);
@@ -88,14 +89,16 @@ encode_centroids(const double* centroids, int width, int clusters, const double*
     bias = coded ? __fsub_rd(terms.bias, slack) : 3 * FAR * FAR;
   }
   if (!coded)
-    for (int at = 4 * subwarp_lane(); at < padded; at += 4 * LANES) encoder.add(at, Quad<double>{}, 1);
+    for (int at = 4 * subwarp_lane(); at < padded; at += 4 * LANES)
+      encoder.add(at, Quad<double>{}, 1);
   if (subwarp_lane() == 0) biases[bias_position(cluster)] = bias, slacks[cluster] = slack;
 }
 
-// One warp per cluster. A copy of a lower centroid is never nearest, and would leave every point
-// near it in doubt. Copies have the same slack, so few centroids are compared in full.
+// One warp per cluster. A centroid identical to a lower one is never nearest, and would make every
+// point near it ambiguous. Identical ones have the same slack, so few are compared in full.
 extern "C" __global__ void __launch_bounds__(128)
-hide_copies(const double* centroids, int width, int clusters, const float* slacks, float* biases) {
+hide_identical(const double* centroids, int width, int clusters, const float* slacks,
+               float* biases) {
   constexpr int IN_FLIGHT = 8;
   int cluster = blockIdx.x * 4 + threadIdx.x / 32, lane = threadIdx.x % 32;
   if (cluster >= clusters) return;

@@ -1,11 +1,11 @@
 // What the kernels that find each point's nearest centroid hand to each other.
 //
-// In code units, a pair's floor is centroid bias + point offset - product of their codes. Half
-// their squared distance is at least that, and at most twice the sum of their slacks more.
+// In code units, a pair's lower bound is centroid bias + point offset - product of their codes.
+// Half their squared distance is at least that, and at most twice the sum of their slacks more.
 #pragma once
 #include "ptx_common.cuh"
 
-enum Label { INVALID = -1, IN_DOUBT = -2 };
+enum Label { INVALID = -1, AMBIGUOUS = -2 };
 
 struct alignas(8) PointTerms {
   float offset;
@@ -27,7 +27,7 @@ __device__ inline int bias_position(int cluster) {
 }
 
 // The clusters of one lane that may be nearest: these columns, in one, two or all of the groups.
-struct alignas(8) Doubt {
+struct alignas(8) Shortlist {
   u16 columns, groups, first, second;
 };
 

@@ -1,10 +1,11 @@
-// Labels each point whose nearest centroid the rounded products prove, and describes the others.
+// Labels each point whose nearest centroid the quantized products prove, and shortlists the
+// candidates of the others.
 //
-// A lane's floors form a table of groups by columns. It keeps the least floor of every column, and
-// the three groups with the least floors. Any floor under a limit is where such a column meets such
-// a group, so the candidates are known at the price of one three-way minimum per floor.
+// A lane's lower bounds form a table of groups by columns. It keeps the least of every column, and
+// the three groups with the least bounds. Any bound under a limit is where such a column meets such
+// a group, so the candidates are known at the price of one three-way minimum per bound.
 //
-// Floors are compared as integers. That misorders only negative ones, which are under every limit.
+// Bounds are compared as integers. That misorders only negative ones, which are under every limit.
 #include "layout.cuh"
 #include "mainloop.cuh"
 
@@ -13,9 +14,9 @@ struct Labelling {
   const float4* biases;
   const float* slacks;
   int* labels;
-  Doubt* doubts;
+  Shortlist* shortlists;
   int points, groups;
-  int group_bits;  // a mask of the low bits of a floor that make way for its group's number
+  int group_bits;  // a mask of the low bits of a bound that make way for its group's number
 };
 
 // Left alone, Hopper's two warpgroups stay in step, and the tensor cores idle through their
@@ -44,16 +45,16 @@ __device__ inline int across_lanes(int value, Combine combine) {
   return combine(value, __shfl_xor_sync(WHOLE_WARP, value, 2));
 }
 
-// A lane's least floor.
+// A lane's least lower bound.
 struct Leader {
   bool leads;  // no other lane has a lower one
-  int floor;
+  int bound;
   int cluster;  // within its group
   float slack;
 };
 
 // One lane's view of one point.
-struct Floors {
+struct LowerBounds {
   PointTerms terms;
   int columns[COLUMNS], first, second, third;
 
@@ -64,7 +65,7 @@ struct Floors {
     for (int c = 0; c < COLUMNS; ++c) columns[c] = HIGHEST;
   }
 
-  __device__ int floor(float bias, float product) const {
+  __device__ int lower_bound(float bias, float product) const {
     return __float_as_int(bias + terms.offset - product);
   }
 
@@ -90,16 +91,16 @@ struct Floors {
   }
 
   // Half the squared distance to some centroid is no more than this.
-  __device__ int ceiling(const Labelling& job, Leader leader) const {
+  __device__ int upper_bound(const Labelling& job, Leader leader) const {
     if (leader.leads && ((first ^ second) & ~job.group_bits) == 0) {
-      // Groups tie, so it is unknown which of them holds the least floor.
+      // Groups tie, so it is unknown which of them holds the least bound.
 #pragma unroll 1
       for (int group = 0; group < job.groups; ++group)
         leader.slack = fmaxf(leader.slack, job.slacks[group * GROUP + leader.cluster]);
     }
     float slack = __fadd_ru(fabsf(terms.slack), leader.slack);
-    int bound = __float_as_int(__fmaf_ru(2, slack, __int_as_float(max(leader.floor, 0))));
-    return across_lanes(leader.leads ? bound : HIGHEST, [](int a, int b) { return min(a, b); });
+    int upper = __float_as_int(__fmaf_ru(2, slack, __int_as_float(max(leader.bound, 0))));
+    return across_lanes(leader.leads ? upper : HIGHEST, [](int a, int b) { return min(a, b); });
   }
 
   __device__ void end(const Labelling& job, int point, int limit) const {
@@ -116,9 +117,9 @@ struct Floors {
     } else if (candidates == 1) {
       if (under) job.labels[point] = cluster_at(group, lane, __ffs(under) - 1);
     } else {
-      if (lane == 0) job.labels[point] = IN_DOUBT;
-      job.doubts[4 * i64(point) + lane] = {u16(under), u16(groups), u16(group),
-                                           u16(second & job.group_bits)};
+      if (lane == 0) job.labels[point] = AMBIGUOUS;
+      job.shortlists[4 * i64(point) + lane] = {u16(under), u16(groups), u16(group),
+                                               u16(second & job.group_bits)};
     }
   }
 };
@@ -126,7 +127,7 @@ struct Floors {
 // The epilogue of a thread's upper point serves its lower point too, so that they share the loads
 // of the biases. The lower point's own epilogue does nothing.
 class Labeller {
-  Floors floors[2];
+  LowerBounds bounds[2];
   int point;
   bool upper;
 
@@ -134,7 +135,7 @@ class Labeller {
   __device__ void begin(const Labelling& job, int index, int) {
     point = index, upper = false;
 #pragma unroll
-    for (int h = 0; h < 2; ++h) floors[h].begin(job, point + 8 * h);
+    for (int h = 0; h < 2; ++h) bounds[h].begin(job, point + 8 * h);
   }
 
   __device__ void prefetch(const Labelling&, int) {}
@@ -154,15 +155,15 @@ class Labeller {
         float4 bias[2] = {biases[pair * 16 + c], biases[pair * 16 + 16 + c]};
 #pragma unroll
         for (int h = 0; h < 2; ++h) {
-          Floors& own = floors[h];
+          LowerBounds& own = bounds[h];
           int four[2][4];
 #pragma unroll
           for (int g = 0; g < 2; ++g) {
             int at = 2 * ((pair + g) * COLUMNS + c) + 2 * h;
-            four[g][0] = own.floor(bias[g].x, sums[at]);
-            four[g][1] = own.floor(bias[g].y, sums[at + 1]);
-            four[g][2] = own.floor(bias[g].z, sums[at + 4]);
-            four[g][3] = own.floor(bias[g].w, sums[at + 5]);
+            four[g][0] = own.lower_bound(bias[g].x, sums[at]);
+            four[g][1] = own.lower_bound(bias[g].y, sums[at + 1]);
+            four[g][2] = own.lower_bound(bias[g].z, sums[at + 4]);
+            four[g][3] = own.lower_bound(bias[g].w, sums[at + 5]);
             least[h][g] = __vimin3_s32(least[h][g], four[g][0], four[g][1]);
             least[h][g] = __vimin3_s32(least[h][g], four[g][2], four[g][3]);
           }
@@ -173,29 +174,30 @@ class Labeller {
       }
 #pragma unroll
       for (int i = 0; i < 4; ++i)
-        floors[i / 2].add_group(job, group + pair + i % 2, least[i / 2][i % 2]);
+        bounds[i / 2].add_group(job, group + pair + i % 2, least[i / 2][i % 2]);
     }
     Turn::pass();
   }
 
   __device__ void end(const Labelling& job) const {
     if (!upper) return;
-    Leader leaders[2] = {floors[0].leader(job), floors[1].leader(job)};
-    int limits[2] = {floors[0].ceiling(job, leaders[0]), floors[1].ceiling(job, leaders[1])};
+    Leader leaders[2] = {bounds[0].leader(job), bounds[1].leader(job)};
+    int limits[2] = {bounds[0].upper_bound(job, leaders[0]),
+                     bounds[1].upper_bound(job, leaders[1])};
 #pragma unroll
-    for (int h = 0; h < 2; ++h) floors[h].end(job, point + 8 * h, limits[h]);
+    for (int h = 0; h < 2; ++h) bounds[h].end(job, point + 8 * h, limits[h]);
   }
 };
 
 extern "C" __global__ void MAINLOOP_BOUNDS
 nearest(const u8* point_codes, const void* point_terms, int points, const u8* centroid_codes,
         const float4* biases, const float* slacks, int tiles, int blocks, int* labels,
-        void* doubts) {
+        void* shortlists) {
   int groups = tiles * (TILE_ROWS / GROUP), group_bits = (1 << (32 - __clz(groups - 1))) - 1;
   int point_tiles = (points + TILE_QUERIES - 1) / TILE_QUERIES;
   Mainloop mainloop{point_codes, centroid_codes, blocks, point_tiles, 1, 0, 1, 0, tiles};
   Labelling job{static_cast<const PointTerms*>(point_terms), biases, slacks, labels,
-                static_cast<Doubt*>(doubts), points, groups, group_bits};
+                static_cast<Shortlist*>(shortlists), points, groups, group_bits};
   Turn::open();
   run_mainloop<Labeller>(mainloop, job);
   Turn::close();

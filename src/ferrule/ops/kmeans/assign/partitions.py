@@ -1,4 +1,4 @@
-"""Divides rows that lie in tight, distant groups, to round each about its own centre.
+"""Divides rows that lie in tight, distant groups, to quantize each about its own centre.
 
 These choices only ever affect speed.
 """
@@ -11,18 +11,18 @@ from numpy.typing import NDArray
 from ferrule.ops.common.arrays import Floats, RowIds
 from ferrule.ops.common.mainloop import TILE_QUERIES
 
-MOST_DISTRICTS = 64
+MOST_PARTITIONS = 64
 
 
-def choose_anchors(centroids: Floats) -> RowIds:
+def farthest_first(centroids: Floats) -> RowIds:
     """A few centroids, each the farthest from those before, that leave most others close to one."""
-    anchors, reaches, gaps = [0], [], np.full(len(centroids), np.inf)
-    for _ in range(min(MOST_DISTRICTS, len(centroids) // 4)):
+    anchors, radii, gaps = [0], [], np.full(len(centroids), np.inf)
+    for _ in range(min(MOST_PARTITIONS, len(centroids) // 4)):
         offsets = centroids - centroids[anchors[-1]]
         np.minimum(gaps, np.einsum("ij,ij->i", offsets, offsets), out=gaps)
-        reaches.append(np.sort(gaps)[len(gaps) * 19 // 20])
+        radii.append(np.sort(gaps)[len(gaps) * 19 // 20])
         anchors.append(int(gaps.argmax()))
-    enough = next(count for count, reach in enumerate(reaches, 1) if reach <= 8 * reaches[-1])
+    enough = next(count for count, radius in enumerate(radii, 1) if radius <= 8 * radii[-1])
     return np.array(anchors[:enough], np.int32)
 
 

@@ -1,17 +1,17 @@
-"""Rows that are rounded once, to be labelled with their nearest centroid many times."""
+"""Rows that are quantized once, to be labelled with their nearest centroid many times."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
 
-from ferrule.ops.common.arrays import Floats, RowIds
+from ferrule.ops.common.arrays import Floats, Mask, RowIds
 from ferrule.ops.common.kernels import ceil_div
 from ferrule.ops.common.metrics import Metric
 from ferrule.runtime import Array, Stream
 
-SUBTOTAL_ROWS = 256  # as in decide.cu
-MOST_CLUSTERS = 1 << 22  # a doubt names its groups of 64 in 16 bits
+SUBTOTAL_ROWS = 256  # as in refine.cu
+MOST_CLUSTERS = 1 << 22  # a shortlist in layout.cuh numbers its groups of 64 in 16 bits
 MOST_POINTS = 1 << 30
 
 
@@ -28,8 +28,8 @@ class Extent(NamedTuple):
 class Points(ABC):
     """A point's cost is its squared distance to its centroid, or under cosine 1 - cos.
 
-    Invalid points get the label -1 and cost nothing. They are the `unreadable` ones, which could not be
-    read, and the `invalid` ones, which are found here.
+    A point that is `unreadable`, or is found here to be `invalid`, has the label -1 and no cost.
+    There must be at least one point.
     """
 
     invalid: RowIds
@@ -40,10 +40,14 @@ class Points(ABC):
         self.stream, self.values = stream, values
         self.metric = Metric.COSINE if metric.normalises else Metric.SQEUCLIDEAN
         self.count, self.width = values.shape
-        self._round(unreadable)
+        read = np.ones(self.count, bool)
+        read[unreadable] = False
+        partly = 0 < len(unreadable) < self.count
+        self._quantize(read, np.flatnonzero(read).astype(np.int32) if partly else None)
 
     @abstractmethod
-    def _round(self, unreadable: RowIds) -> None: ...
+    def _quantize(self, read: Mask, typical: RowIds | None) -> None:
+        """The centre and the scale are chosen from the `typical` rows, or else from all."""
 
     def is_quick(self, clusters: int) -> bool:
         """Whether `assign` only queues work, so short that the host's own delays matter."""
@@ -54,12 +58,12 @@ class Points(ABC):
         """Each point's nearest centroid, as int32. Ties go to the lower one."""
 
     @abstractmethod
-    def measure(self, centroids: Array, labels: Array) -> tuple[Array, Array]:
+    def costs(self, centroids: Array, labels: Array) -> tuple[Array, Array]:
         """Each point's cost, and their `subtotals`."""
 
 
 def subtotals(costs: Floats) -> Floats:
-    """The sums of runs of costs, in an order that every device and division of the rows keeps."""
+    """The sums of runs of costs, added in the same order on every device and in any chunks."""
     runs = np.zeros((ceil_div(len(costs), SUBTOTAL_ROWS), SUBTOTAL_ROWS))
     runs.reshape(-1)[: len(costs)] = costs
     while (half := runs.shape[1] // 2) > 0:

@@ -1,23 +1,23 @@
-// Greedy k-means++ within a pool of rows. __init__.py has its NumPy twin and explains the terms.
+// Greedy k-means++ within a sample of rows. __init__.py explains the terms.
 #include "reduce.cuh"
 #include "subwarp.cuh"
 
-constexpr int POOL = 2048;
+constexpr int SAMPLE = 2048;
 constexpr int SIDE = 64, DEPTH = 16;
 
-// The twin of Lottery._priorities in drawing.py.
-extern "C" __global__ void prioritise(const double* costs, const float* luck, int shift, int count,
-                                      double* least, double* priorities) {
+// The priorities of PrioritySampler in sampling.py.
+extern "C" __global__ void prioritise(const double* costs, const float* uniforms, int shift,
+                                      int count, double* least, double* priorities) {
   int row = blockIdx.x * blockDim.x + threadIdx.x;
   if (row >= count) return;
   least[row] = fmin(least[row], costs[row]);
-  priorities[row] = least[row] / (1 - luck[shift + row]);
+  priorities[row] = least[row] / (1 - uniforms[shift + row]);
 }
 
 // A block fills SIDE x SIDE costs, times `scale`. Places past `count` repeat the last row.
 extern "C" __global__ void __launch_bounds__(256)
-pool_costs(const void* values, int width, int count, const double* lengths, double scale,
-           float* costs) {
+sample_costs(const void* values, int width, int count, const double* lengths, double scale,
+             float* costs) {
   __shared__ double strips[2][DEPTH][SIDE + 1], factors[2][SIDE];
   int low = threadIdx.x % 16, high = threadIdx.x / 16;
   auto row_at = [&](int side, int line) {
@@ -49,7 +49,7 @@ pool_costs(const void* values, int width, int count, const double* lengths, doub
   }
 #pragma unroll
   for (int i = 0; i < 16; ++i)
-    costs[(blockIdx.y * SIDE + i / 4 * 16 + high) * POOL + blockIdx.x * SIDE + i % 4 * 16 + low] =
+    costs[(blockIdx.y * SIDE + i / 4 * 16 + high) * SAMPLE + blockIdx.x * SIDE + i % 4 * 16 + low] =
         float(sums[i / 4][i % 4] * scale);
 }
 
@@ -71,11 +71,11 @@ __device__ inline int lane_holding(float& target, float mass) {
 
 // One block. Each thread looks after four rows' masses, and each warp draws and judges one trial.
 // `picks` must be filled with -1.
-extern "C" __global__ void __launch_bounds__(POOL / 4, 1)
+extern "C" __global__ void __launch_bounds__(SAMPLE / 4, 1)
 choose_centres(const float* costs, const float* first_masses, const float* first_weights,
                const float* draws, int trials, int most, float least_mass, int* picks) {
-  constexpr int WARPS = POOL / 128;
-  __shared__ Quad<float> masses[POOL / 4], weights[POOL / 4];
+  constexpr int WARPS = SAMPLE / 128;
+  __shared__ Quad<float> masses[SAMPLE / 4], weights[SAMPLE / 4];
   __shared__ float totals[WARPS], gains[WARPS];
   __shared__ int drawn[WARPS];
   int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
@@ -99,9 +99,9 @@ choose_centres(const float* costs, const float* first_masses, const float* first
       int place = lane_holding(target, lane < 4 ? masses[quad].at[lane] : 0);
       int row = 4 * quad + place;
 #pragma unroll
-      for (int i = 0; i < POOL / 128; ++i) {
+      for (int i = 0; i < SAMPLE / 128; ++i) {
         int at = 32 * i + lane;
-        Quad<float> cost = quads(costs + row * POOL)[at], m = masses[at], w = weights[at];
+        Quad<float> cost = quads(costs + row * SAMPLE)[at], m = masses[at], w = weights[at];
 #pragma unroll
         for (int j = 0; j < 4; ++j) gain += fmaxf(m.at[j] - w.at[j] * cost.at[j], 0);
       }
@@ -112,7 +112,7 @@ choose_centres(const float* costs, const float* first_masses, const float* first
     int best = 0;
     for (int trial = 1; trial < trials; ++trial)
       if (gains[trial] > gains[best]) best = trial;
-    Quad<float> cost = quads(costs + drawn[best] * POOL)[threadIdx.x];
+    Quad<float> cost = quads(costs + drawn[best] * SAMPLE)[threadIdx.x];
 #pragma unroll
     for (int j = 0; j < 4; ++j) mass.at[j] = fminf(mass.at[j], weight.at[j] * cost.at[j]);
     if (threadIdx.x == 0) picks[step] = drawn[best];

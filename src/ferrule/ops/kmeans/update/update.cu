@@ -1,4 +1,4 @@
-// Exact sums of each cluster's points, and their means. grid.py describes the limbs.
+// Exact sums of each cluster's points, and their means. exact_sums.py describes the limbs.
 #include "reduce.cuh"
 #include "subwarp.cuh"
 
@@ -69,7 +69,7 @@ struct LongSum {
     high = sum;
   }
 
-  // Copies of one value give that very value.
+  // The mean of identical values is exactly that value.
   __device__ double over(double size) const {
     double guess = (high + low) / size;
     return guess + (fma(-guess, size, high) + low) / size;
@@ -77,11 +77,11 @@ struct LongSum {
 };
 
 // One warp per cluster. A cluster with no mean, or under cosine no direction, keeps its centroid.
-// `report` has the rows that Report in __init__.py names, and then the count of moved points.
+// `stats` has the rows that ClusterStats in __init__.py names, and then the count of moved points.
 extern "C" __global__ void __launch_bounds__(128)
 find_means(int metric, const i64* sums, i64* sizes, int clusters, int width, double scale,
            double radix, int limbs, const double* anchor, const double* centroids, double* means,
-           double* report) {
+           double* stats) {
   i64 cluster = blockIdx.x * 4 + threadIdx.x / 32;
   if (cluster >= clusters) return;
   int lane = threadIdx.x % 32, padded = padded_width(width);
@@ -112,7 +112,7 @@ find_means(int metric, const i64* sums, i64* sizes, int clusters, int width, dou
     for (int column = lane; column < padded; column += 32)
       own[column] = keeps ? centroid[column] : own[column] / sqrt(squared);
   if (lane > 0) return;
-  report[cluster] = size, report[clusters + cluster] = squared;
-  report[2 * clusters + cluster] = to_anchor, report[3 * clusters + cluster] = to_centroid;
-  if (cluster == 0) report[4 * clusters] = sizes[clusters], sizes[clusters] = 0;
+  stats[cluster] = size, stats[clusters + cluster] = squared;
+  stats[2 * clusters + cluster] = to_anchor, stats[3 * clusters + cluster] = to_centroid;
+  if (cluster == 0) stats[4 * clusters] = sizes[clusters], sizes[clusters] = 0;
 }

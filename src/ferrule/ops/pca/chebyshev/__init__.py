@@ -3,47 +3,27 @@
 import numpy as np
 
 from ferrule.ops.common.arrays import Floats
-from ferrule.ops.common.kernels import ceil_div, gpu_kernel, on_gpu
+from ferrule.ops.common.dispatch import for_device
+from ferrule.ops.common.kernels import ceil_div, gpu_kernel
 from ferrule.runtime import Array, Stream
 
 
-class Polynomials:
-    """On the stream's GPU, or else on the host."""
+class ChebyshevFilter:
+    _PRODUCTS_PER_EIGH = 4  # products of whole matrices that take as long as `eigh` on the host
 
     def __init__(self, matrix: Floats, stream: Stream | None) -> None:
-        self.matrix = matrix
-        self._stream = stream if stream is not None and on_gpu(stream) else None
-        self._uploaded: Array | None = None
+        self.matrix, self.stream = matrix, stream
 
     @staticmethod
     def bytes_for(width: int, rows: int) -> int:
         return 8 * width * (width + 2 * rows)
 
     def affordable_degree(self, rows: int) -> int:
-        """The total degree that costs about as much as a full eigendecomposition on the host."""
-        return (4 if self._stream is None else 100) * len(self.matrix) // rows
-
-    def replace(self, matrix: Floats) -> None:
-        self.matrix, self._uploaded = matrix, None
+        """The total degree that costs about as much as a full eigendecomposition."""
+        return self._PRODUCTS_PER_EIGH * len(self.matrix) // rows
 
     def times(self, block: Floats, degree: int = 1, middle: float = 0, radius: float = 1) -> Floats:
         """By the polynomial that stays within 1 up to `radius` from `middle`; or by the matrix."""
-        if (stream := self._stream) is None:
-            return self._on_host(block, degree, middle, radius)
-        if self._uploaded is None:
-            self._uploaded = stream.upload(self.matrix)
-        rows, width = block.shape
-        current, previous = stream.upload(block), stream.zeros(block.shape, np.float64)
-        kernel = gpu_kernel("recur")
-        for step in range(degree):
-            stream.launch(
-                kernel, (ceil_div(rows, 8), ceil_div(width, 32)), 256,
-                current, rows, width, self._uploaded, middle, (2 if step else 1) / radius, previous,
-            )  # fmt: skip
-            current, previous = previous, current
-        return stream.download(current)
-
-    def _on_host(self, block: Floats, degree: int, middle: float, radius: float) -> Floats:
         current, previous = block, np.zeros_like(block)
         for step in range(degree):
             following = current @ self.matrix
@@ -52,3 +32,29 @@ class Polynomials:
             following -= previous
             current, previous = following, current
         return current
+
+
+class _GpuFilter(ChebyshevFilter):
+    _PRODUCTS_PER_EIGH = 100
+    _uploaded: Array | None = None
+
+    def times(self, block: Floats, degree: int = 1, middle: float = 0, radius: float = 1) -> Floats:
+        stream, (rows, width) = self.stream, block.shape
+        assert stream is not None
+        if self._uploaded is None:
+            self._uploaded = stream.upload(self.matrix)
+        current, previous = stream.upload(block), stream.zeros(block.shape, np.float64)
+        for step in range(degree):
+            gpu_kernel("chebyshev_step")(
+                stream, (ceil_div(rows, 8), ceil_div(width, 32)), 256,
+                current=current, rows=rows, width=width, matrix=self._uploaded, middle=middle,
+                gain=(2 if step else 1) / radius, previous=previous,
+            )  # fmt: skip
+            current, previous = previous, current
+        return stream.download(current)
+
+
+def filter_for(matrix: Floats, stream: Stream | None) -> ChebyshevFilter:
+    """On the stream's GPU, or else on the host."""
+    kind = for_device(stream, cpu=ChebyshevFilter, gpu=_GpuFilter) if stream else ChebyshevFilter
+    return kind(matrix, stream)

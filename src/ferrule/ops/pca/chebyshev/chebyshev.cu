@@ -7,8 +7,8 @@ constexpr int WARPS = 8;
 // A block takes 8 rows x 32 columns, and its warps share out the terms of each sum. Small blocks
 // keep the whole card busy on a product this small.
 extern "C" __global__ void __launch_bounds__(32 * WARPS)
-recur(const double* current, int rows, int width, const double* matrix, double middle, double gain,
-      double* previous) {
+chebyshev_step(const double* current, int rows, int width, const double* matrix, double middle,
+               double gain, double* previous) {
   __shared__ double parts[WARPS][ROWS][32];
   int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   int first_row = blockIdx.x * ROWS, column = blockIdx.y * 32 + lane;

@@ -1,39 +1,31 @@
-"""The mean and the centred second moments of rows, one piece at a time.
+"""The mean and the scatter matrix of rows, one chunk at a time.
 
-A piece is centred on its own mean, so neither an offset nor a drift through the rows costs digits.
+A chunk is centred on its own mean, so neither an offset nor a drift through the rows costs digits.
 """
 
 import numpy as np
 
-from ferrule.ops.common.arrays import Floats
-from ferrule.ops.common.kernels import on_gpu
-from ferrule.ops.pca.covariance import cpu, gpu, plan
-from ferrule.ops.pca.covariance.piece import Piece, Summary
+from ferrule.ops.common.arrays import Mask
+from ferrule.ops.common.dispatch import dispatch, for_device
+from ferrule.ops.pca.covariance import cpu, gpu
+from ferrule.ops.pca.covariance.stats import ColumnStats
 from ferrule.runtime import Array, Stream
 
-__all__ = ["Piece", "Summary", "add_scatter", "most_rows", "summarise", "working_bytes"]
+working_bytes = dispatch(cpu.working_bytes, gpu.working_bytes)
+# Adds the outer product with itself of `shift`, and of each valid row less their mean.
+add_scatter = dispatch(cpu.add_scatter, gpu.add_scatter)
+_column_totals = dispatch(cpu.column_totals, gpu.column_totals)
 
 
 def most_rows(stream: Stream, width: int) -> int:
-    """The rows of a piece where memory is no object: it takes a fraction of a second."""
-    return max(2048, (1 << (29 if on_gpu(stream) else 23)) // max(width, 16))
+    """The rows of a chunk where memory is no object: it takes a fraction of a second."""
+    values = for_device(stream, cpu=cpu.VALUES_PER_CHUNK, gpu=gpu.VALUES_PER_CHUNK)
+    return max(2048, values // max(width, 16))
 
 
-def working_bytes(stream: Stream, rows: int, width: int) -> int:
-    if not on_gpu(stream):
-        return 3 * 8 * width
-    return rows + plan.working_bytes(rows, width, stream.device.limits.multiprocessors)
-
-
-def summarise(stream: Stream, piece: Piece) -> Summary:
-    """Blocks. At least one row must count."""
-    total, least, greatest = (gpu if on_gpu(stream) else cpu).column_totals(stream, piece)
+def column_stats(stream: Stream, values: Array, valid: Mask | None) -> ColumnStats:
+    """Waits for the device. At least one row must be valid."""
+    total, least, greatest = _column_totals(stream, values, valid)
+    rows = len(values) if valid is None else int(np.count_nonzero(valid))
     # Clipping makes the mean of a constant column exact, and so its variance 0.
-    return Summary(np.clip(total / piece.count, least, greatest), least, greatest)
-
-
-def add_scatter(
-    stream: Stream, scatter: Array, piece: Piece, summary: Summary, shift: Floats
-) -> None:
-    """Adds the outer product with itself of `shift`, and of each row less the piece's mean."""
-    (gpu if on_gpu(stream) else cpu).add_scatter(stream, scatter, piece, summary, shift)
+    return ColumnStats(values, valid, rows, np.clip(total / rows, least, greatest), least, greatest)

@@ -26,11 +26,11 @@ struct Stage {
 
   __device__ bool whole() const { return present == ~0u; }
 
-  // `usable` has a word for each stage, or is null if all rows count.
-  __device__ void load(const Element* column, int rows, int width, const unsigned* usable,
+  // `valid` has a word for each stage, or is null if all rows count.
+  __device__ void load(const Element* column, int rows, int width, const unsigned* valid,
                        int stage) {
     int left = rows - stage * STAGE_ROWS;
-    present = usable ? usable[stage] : left >= STAGE_ROWS ? ~0u : (1u << left) - 1;
+    present = valid ? valid[stage] : left >= STAGE_ROWS ? ~0u : (1u << left) - 1;
     unsigned stride = width * sizeof(Element);
     const u8* first = reinterpret_cast<const u8*>(column) + u64(stage) * STAGE_ROWS * stride;
     auto at = [=](unsigned row) {

@@ -1,4 +1,4 @@
-"""How the rows of a piece are shared out among the thread blocks that gather their moments."""
+"""How the rows of a chunk are shared out among the thread blocks that sum their products."""
 
 from ferrule.ops.common.kernels import ceil_div
 
@@ -13,7 +13,7 @@ def tiles_for(width: int) -> int:
     return side * (side + 1) // 2
 
 
-def summary_shares(rows: int, width: int, multiprocessors: int) -> int:
+def total_shares(rows: int, width: int, multiprocessors: int) -> int:
     return min(ceil_div(rows, 256), ceil_div(16 * multiprocessors, ceil_div(width, TILE)))
 
 
@@ -26,6 +26,7 @@ def product_shares(rows: int, width: int, multiprocessors: int) -> int:
 
 
 def working_bytes(rows: int, width: int, multiprocessors: int) -> int:
-    parts = 3 * width * summary_shares(rows, width, multiprocessors)
+    parts = 3 * width * total_shares(rows, width, multiprocessors)
     tiles = TILE * TILE * tiles_for(width) * product_shares(rows, width, multiprocessors)
-    return 8 * (parts + tiles + 7 * width)
+    totals, params = 3 * width, 4 * width
+    return 8 * (parts + tiles + totals + params)

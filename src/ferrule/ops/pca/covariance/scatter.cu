@@ -101,23 +101,23 @@ struct WarpSums {
 };
 
 // Block (x, y) adds share y of the rows to its own copy of tile x in `tiles`, which begins as
-// zeros. `frame` begins with each column's scale, and then its centre.
+// zeros. `params` begins with each column's scale, and then its centre.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-multiply_columns(const void* values, int rows, int width, const unsigned* usable,
-                 const double* frame, double* tiles) {
+multiply_columns(const void* values, int rows, int width, const unsigned* valid,
+                 const double* params, double* tiles) {
   extern __shared__ __align__(128) u8 buffers[];
   int tile_row = 0;
   while (first_tile_of(tile_row + 1) <= blockIdx.x) ++tile_row;
   int side = threadIdx.x < TILE ? tile_row : blockIdx.x - first_tile_of(tile_row);
   int column = min(side * TILE + int(threadIdx.x % TILE), width - 1);  // spare sums are never read
-  Real scale = frame[column], offset = -frame[width + column] * frame[column];
+  Real scale = params[column], offset = -params[width + column] * params[column];
   double* tile = tiles + (i64(blockIdx.y) * gridDim.x + blockIdx.x) * TILE * TILE;
 
   Share share(rows, blockIdx.y, gridDim.y);
   Stage stage;
   auto load = [&](int index) {
     const Element* own = static_cast<const Element*>(values) + column;
-    stage.load(own, rows, width, usable, min(index, share.end - 1));
+    stage.load(own, rows, width, valid, min(index, share.end - 1));
     // A warp's columns are about one cache line of each row, so each lane asks for another row.
     int ahead = min((index + PREFETCH_STAGES) * STAGE_ROWS + int(threadIdx.x % 32), rows - 1);
     prefetch_to_l2(own + i64(ahead) * width);
@@ -127,7 +127,7 @@ multiply_columns(const void* values, int rows, int width, const unsigned* usable
     load(index + 1);
   };
   // Of the two warps that share a tensor core, one converts while the other multiplies: between
-  // two meetings, an early warp prepares and then multiplies, and a late one does the reverse.
+  // two barriers, an early warp prepares and then multiplies, and a late one does the reverse.
   bool early = threadIdx.x < TILE;
   load(share.first);
   if (early) prepare(share.first);
@@ -143,9 +143,9 @@ multiply_columns(const void* values, int rows, int width, const unsigned* usable
 }
 
 // Adds the shares' tiles to both halves of `scatter`, in the data's own units. The third and fourth
-// rows of `frame` are vectors whose outer products are taken away and added.
+// rows of `params` are vectors whose outer products are taken away and added.
 extern "C" __global__ void __launch_bounds__(TILE)
-gather_tiles(const double* tiles, int shares, int width, const double* frame, double* scatter) {
+gather_tiles(const double* tiles, int shares, int width, const double* params, double* scatter) {
   int i = blockIdx.x, j = blockIdx.y * TILE + threadIdx.x;
   if (j > i) return;
   i64 share_length = i64(first_tile_of(gridDim.y)) * TILE * TILE;
@@ -153,7 +153,7 @@ gather_tiles(const double* tiles, int shares, int width, const double* frame, do
       tiles + (i64(first_tile_of(i / TILE) + j / TILE) * TILE + i % TILE) * TILE + j % TILE;
   double sum = 0;
   for (int share = 0; share < shares; ++share) sum += own[share * share_length];
-  const double *scale = frame, *excess = frame + 2 * width, *shift = frame + 3 * width;
+  const double *scale = params, *excess = params + 2 * width, *shift = params + 3 * width;
   sum = sum / scale[i] / scale[j] - excess[i] * excess[j] + shift[i] * shift[j];
   scatter[i64(j) * width + i] = scatter[i64(i) * width + j] += sum;
 }

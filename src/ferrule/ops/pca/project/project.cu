@@ -8,8 +8,8 @@ constexpr int DEPTH = SPAN;
 
 // Rows that `invalid` marks become NaN.
 extern "C" __global__ void __launch_bounds__(SPAN * SPAN, 2)
-map_rows(const void* values, int rows, int width, const u8* invalid, const double* before,
-         const double* matrix, const double* after, int columns, double* mapped) {
+project(const void* values, int rows, int width, const u8* invalid, const double* before,
+        const double* matrix, const double* after, int columns, double* mapped) {
   __shared__ double left[TILE][DEPTH + 1], right[DEPTH][TILE];
   int x = threadIdx.x % SPAN, y = threadIdx.x / SPAN;
   int first_row = blockIdx.x * TILE, first_column = blockIdx.y * TILE;
@@ -53,7 +53,8 @@ map_rows(const void* values, int rows, int width, const u8* invalid, const doubl
   for (int i = 0; i < SIDE * SIDE; ++i) {
     int row = first_row + i / SIDE * SPAN + y, column = first_column + i % SIDE * SPAN + x;
     if (row < rows && column < columns)
-      mapped[i64(row) * columns + column] = invalid[row] ? __longlong_as_double(0x7ff8000000000000ll)
-                                                        : sums[i / SIDE][i % SIDE] + after[column];
+      mapped[i64(row) * columns + column] =
+          invalid[row] ? __longlong_as_double(0x7ff8000000000000ll)
+                       : sums[i / SIDE][i % SIDE] + after[column];
   }
 }

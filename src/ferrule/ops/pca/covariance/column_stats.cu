@@ -4,7 +4,7 @@
 
 // Block (x, y) takes 128 columns over share y of the rows. `parts` is shares x 3 x width.
 extern "C" __global__ void __launch_bounds__(128)
-summarise_shares(const void* values, int rows, int width, const unsigned* usable, double* parts) {
+column_totals(const void* values, int rows, int width, const unsigned* valid, double* parts) {
   int column = blockIdx.x * blockDim.x + threadIdx.x;
   if (column >= width) return;
   double sum = 0;
@@ -12,7 +12,7 @@ summarise_shares(const void* values, int rows, int width, const unsigned* usable
   Share share(rows, blockIdx.y, gridDim.y);
   for (int index = share.first; index < share.end; ++index) {
     Stage stage;
-    stage.load(static_cast<const Element*>(values) + column, rows, width, usable, index);
+    stage.load(static_cast<const Element*>(values) + column, rows, width, valid, index);
 #pragma unroll
     for (int row = 0; row < STAGE_ROWS; ++row) {
       Real value = real(stage.stored[row]);
@@ -26,7 +26,7 @@ summarise_shares(const void* values, int rows, int width, const unsigned* usable
 
 // One warp for each of the 3 x width results.
 extern "C" __global__ void __launch_bounds__(128)
-join_shares(const double* parts, int shares, int width, double* summary) {
+merge_totals(const double* parts, int shares, int width, double* totals) {
   int index = (blockIdx.x * blockDim.x + threadIdx.x) / 32, kind = index / width;
   if (kind >= 3) return;
   auto join = [=](double a, double b) {
@@ -36,5 +36,5 @@ join_shares(const double* parts, int shares, int width, double* summary) {
   for (int share = threadIdx.x % 32; share < shares; share += 32)
     result = join(result, parts[i64(share) * 3 * width + index]);
   result = warp_reduce(result, join);
-  if (threadIdx.x % 32 == 0) summary[index] = result;
+  if (threadIdx.x % 32 == 0) totals[index] = result;
 }

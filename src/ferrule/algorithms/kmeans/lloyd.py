@@ -12,18 +12,13 @@ from ferrule.core.progress import Report
 from ferrule.ops.common.arrays import Floats, HostArray
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.common.validate import validate
-from ferrule.ops.kmeans import update as summing
 from ferrule.ops.kmeans.init.sampling import largest, values_at
-from ferrule.ops.kmeans.update import Sums
+from ferrule.ops.kmeans.update import ClusterStats, find_means, move_points
+from ferrule.ops.kmeans.update.exact_sums import ClusterSums
 from ferrule.runtime import Array
 
-# Normalising a mean may move it this far from the copies of one row that it is the mean of.
+# Normalising a mean of identical rows may move it this far from them.
 _COSINE_ROUNDING = 2.0**-96
-
-
-class Fit(NamedTuple):
-    centroids: Array
-    iterations: int
 
 
 class _Inertia:
@@ -39,10 +34,10 @@ class _Inertia:
         self._last = self._scatter = self._noise = np.nan
 
     @np.errstate(all="ignore")
-    def has_settled(self, report: summing.Report) -> bool:
+    def has_settled(self, stats: ClusterStats) -> bool:
         if not self._tolerance:
             return False
-        sizes, to_origin, to_anchor, to_centroid, _ = report
+        sizes, to_origin, to_anchor, to_centroid, _ = stats
         explained = self._factor * float(np.sum(sizes * (to_anchor - to_centroid)))
         reach = np.sqrt(to_anchor) + np.sqrt(to_centroid)
         noise = 2.0**-46 * float(np.sum(sizes * reach * (reach + np.sqrt(to_origin))))
@@ -68,7 +63,7 @@ def _farthest_rows(rows: Rows, sizes: Floats, metric: Metric) -> _Transfer | Non
         return None
     stream, empty = rows.stream, np.flatnonzero(sizes == 0)
     above = _COSINE_ROUNDING if metric.normalises else 0
-    # Each cluster refuses one row at most, but few do.
+    # A cluster's last row is passed over. That is rare, so a short list is tried first.
     for count in sorted({min(2 * len(empty) + 64, len(sizes)), len(sizes)}):
         farthest, left = largest(stream, rows.costs(), count, above), sizes.copy()
         sources = values_at(stream, rows.labels(), farthest)
@@ -86,34 +81,34 @@ def _farthest_rows(rows: Rows, sizes: Floats, metric: Metric) -> _Transfer | Non
 
 
 def _means_after(
-    transfer: _Transfer, rows: Rows, sums: Sums, centroids: Array, anchor: Array
+    transfer: _Transfer, rows: Rows, sums: ClusterSums, centroids: Array, anchor: Array
 ) -> Array:
-    """The means with the rows moved. Sums are exact, so moving them back leaves no trace."""
+    """The means with the rows moved. ClusterSums are exact, so moving them back leaves no trace."""
     stream = rows.stream
     values = rows.fetch(transfer.rows, on_device=True)
     assert isinstance(values, Array)
     lengths, _ = validate(stream, values, sums.metric)
     sources, targets = stream.upload(transfer.sources), stream.upload(transfer.targets)
-    sums.move(values, lengths, sources, targets)
-    means, _ = sums.means(centroids, anchor)
-    sums.move(values, lengths, targets, sources)
+    move_points(stream, sums, values, lengths, sources, targets)
+    means, _ = find_means(stream, sums, centroids, anchor)
+    move_points(stream, sums, values, lengths, targets, sources)
     stream.copy(sums.sizes[len(centroids) :], np.zeros(1, np.int64))
     return means
 
 
-def iterate(rows: Rows, settings: Settings, report: Report) -> Fit:
-    """Runs k-means. Afterwards the labels and costs of `rows` belong to the returned centroids."""
+def iterate(rows: Rows, settings: Settings, report: Report) -> tuple[Array, int]:
+    """The centroids, and how often they moved. `rows` are left assigned to them."""
     centroids = first_centroids(rows, settings, report)
     anchor = rows.stream.upload(centroids[:1])
     inertia, done = _Inertia(rows, settings), 0
-    # Reports come through a stream of their own, so that the device can be one step ahead.
+    # Statistics come through a stream of their own, so that the device can be one step ahead.
     with rows.stream.sibling() as reader:
         while done < settings.iterations:
             report("Clustering", done, settings.iterations)
             sums = rows.assign_and_sum(centroids)
-            means, pending = sums.means(centroids, anchor)
+            means, pending = find_means(rows.stream, sums, centroids, anchor)
             rows.expect(means)
-            found = summing.Report.read(reader, pending)
+            found = ClusterStats.download(reader, pending)
             settled = inertia.has_settled(found) or not found.moved
             if transfer := _farthest_rows(rows, found.sizes, settings.metric):
                 means = _means_after(transfer, rows, sums, centroids, anchor)
@@ -124,4 +119,4 @@ def iterate(rows: Rows, settings: Settings, report: Report) -> Fit:
         else:
             rows.assign(centroids)
     report("Clustering", done, done)
-    return Fit(centroids, done)
+    return centroids, done

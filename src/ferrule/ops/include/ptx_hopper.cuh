@@ -123,9 +123,9 @@ __device__ inline void warpgroup_product(float (&sums)[128], u64 queries, u64 ro
 
 // Two warpgroups take turns: one waits at a numbered barrier until the other has passed it.
 __device__ inline void await_turn(int barrier) {
-  asm volatile("threshold.sync %0, 256;" ::"r"(barrier) : "memory");
+  asm volatile("bar.sync %0, 256;" ::"r"(barrier) : "memory");
 }
 
 __device__ inline void pass_turn(int barrier) {
-  asm volatile("threshold.arrive %0, 256;" ::"r"(barrier) : "memory");
+  asm volatile("bar.arrive %0, 256;" ::"r"(barrier) : "memory");
 }

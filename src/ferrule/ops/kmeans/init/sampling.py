@@ -22,10 +22,10 @@ def values_at(stream: Stream, values: Array | HostArray, places: HostArray) -> H
     return stream.download(chosen)[:, 0]
 
 
-def _largest_on_gpu(stream: Stream, values: Array | Floats, count: int, above: float) -> HostArray:
+def _gpu_largest(stream: Stream, values: Array | Floats, count: int, above: float) -> HostArray:
     count = min(count, len(values))
     if not isinstance(values, Array) or count > _MOST_ON_DEVICE:
-        return _largest_on_host(stream, values, count, above)
+        return _host_largest(stream, values, count, above)
     best, found = stream.empty((1, count), np.int64), stream.empty((1, count), np.float64)
     selection = selection_for(stream, 1, len(values), values.dtype, count, True)
     selection.run(values.reshape(1, len(values)), None, best, found)
@@ -33,7 +33,7 @@ def _largest_on_gpu(stream: Stream, values: Array | Floats, count: int, above: f
     return chosen
 
 
-def _largest_on_host(stream: Stream, values: Array | Floats, count: int, above: float) -> HostArray:
+def _host_largest(stream: Stream, values: Array | Floats, count: int, above: float) -> HostArray:
     own, count = to_host(stream, values), min(count, len(values))
     sample = own[:: max(1, len(own) // (16 * count + 1024))]
     threshold = np.partition(sample, -count)[-count]  # which spares sorting most values
@@ -44,7 +44,7 @@ def _largest_on_host(stream: Stream, values: Array | Floats, count: int, above: 
 
 
 # The places of the `count` largest values over `above`: largest first, then lowest place.
-largest = dispatch(_largest_on_host, _largest_on_gpu)
+largest = dispatch(_host_largest, _gpu_largest)
 
 
 class PrioritySampler:

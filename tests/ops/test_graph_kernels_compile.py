@@ -12,10 +12,10 @@ from tests.ops.compiling import report_of
 def test_the_graph_kernels(target, width):
     floats, lines = np.dtype(np.float32), plan.lines(width)
     for kernel in (
-        subwarp_kernel("round_walkers", floats, width, LINES=lines),
+        subwarp_kernel("quantize_walkers", floats, width, LINES=lines),
         gpu_kernel("choose_seeds", LINES=lines),
-        subwarp_kernel("walk", floats, width, LINES=lines),
-        gpu_kernel("filter_members"),
+        subwarp_kernel("beam_search", floats, width, LINES=lines),
+        gpu_kernel("filter_groups"),
         gpu_kernel("prune"),
     ):
         assert report_of(kernel, target)[1] == 0, kernel

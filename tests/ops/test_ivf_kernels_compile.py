@@ -8,13 +8,13 @@ from tests.ops.compiling import report_of
 
 FLOATS = np.dtype(np.float32)
 KERNELS = {
-    **{f"estimate {n}": gpu_kernel("estimate", CODES=n) for n in range(4)},
-    "pick": gpu_kernel("pick"),
+    **{f"estimate {n}": gpu_kernel("list_scan", CODES=n) for n in range(4)},
+    "pick": gpu_kernel("select_probes"),
     "encode": gpu_kernel("nearest_entries"),
     "gather": gpu_kernel("gather"),
     "padding": gpu_kernel("find_padding"),
-    "finish": subwarp_kernel("finish", FLOATS, 384),
-    "place": subwarp_kernel("place", FLOATS, 100),
+    "finish": subwarp_kernel("refine_lists", FLOATS, 384),
+    "place": subwarp_kernel("to_space", FLOATS, 100),
     "validate": subwarp_kernel("validate", FLOATS, 384),
 }
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ferrule.algorithms.duplicates.find import Duplicates, checked_similarity, radius_for, twins_in
+from ferrule.algorithms.duplicates.find import Duplicates, checked_similarity, radius_for, first_identical_rows
 from ferrule.algorithms.duplicates.grouping import Grouping
 from ferrule.algorithms.exact.join import Join
 from ferrule.algorithms.exact.within import Found
@@ -38,7 +38,7 @@ class _Twins(NamedTuple):
 def _find_twins(placement: Placement, shard: Shard) -> _Twins:
     with working(placement) as call:
         loader = ShardLoader(call, shard)
-        twin_of = twins_in(loader, Join(loader, loader, Metric.COSINE, None).division.rows)
+        twin_of = first_identical_rows(loader, Join(loader, loader, Metric.COSINE, None).division.rows)
     rows = np.flatnonzero(twin_of != np.arange(len(twin_of)))
     return _Twins(rows + shard.start, twin_of[rows] + shard.start)
 

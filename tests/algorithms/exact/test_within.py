@@ -79,7 +79,7 @@ def plain_duplicates(data, similarity):
 @pytest.mark.parametrize("seed", range(6))
 def test_duplicates_equal_a_plain_greedy_pass(device, seed, monkeypatch):
     if seed % 2:  # small crowds, found a few queries at a time
-        monkeypatch.setattr("ferrule.algorithms.duplicates.grouping.CROWD", 3)
+        monkeypatch.setattr("ferrule.algorithms.duplicates.grouping.DENSE_GROUP_ROWS", 3)
         monkeypatch.setattr(
             importlib.import_module("ferrule.algorithms.exact.within"), "MOST_PAIRS", 12
         )

@@ -16,7 +16,7 @@ SKIPPED = 7
 
 
 def rows():
-    """120 rows from a formula, with one that is invalid and two pairs of twins."""
+    """120 rows from a formula, with one that is invalid and two pairs of identical rows."""
     values = (np.arange(120 * 8).reshape(120, 8) ** 3 % 1009).astype(np.float32)
     values[[100, 110]], values[SKIPPED] = values[[1, 2]], np.nan
     return values

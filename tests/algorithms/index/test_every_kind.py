@@ -30,7 +30,7 @@ def test_a_filter_returns_all_it_can_and_nothing_it_excludes(device, kind):
     distances = all_distances(data, queries, "euclidean")[0]
     masks = {
         "half": rows % 2 == 1,
-        "later twins": (rows >= 1000) & (rows < 1400),
+        "later identical rows": (rows >= 1000) & (rows < 1400),
         "far from the query": distances > np.quantile(distances, 0.9),
         "three": np.isin(rows, [5, 700, 1005]),
         "the farthest": rows == distances.argmax(),

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pytest
 
 import ferrule
-from ferrule.algorithms.index.storage import file_format as container
+from ferrule.algorithms.index.storage import file_format
 from tests.algorithms.index import make_fixtures
 from tests.algorithms.index.kinds import KINDS, checked_recall, embeddings, every_kind
 from tests.algorithms.reference import assert_same
@@ -50,7 +50,7 @@ def rewrite(source, target, edit):
 @every_kind
 @pytest.mark.parametrize("metric", ["cosine", "inner_product"])
 def test_a_loaded_index_answers_as_the_saved_one(device, kind, metric, tmp_path, monkeypatch):
-    monkeypatch.setattr(container, "BLOCK_BYTES", 10_001)
+    monkeypatch.setattr(file_format, "BLOCK_BYTES", 10_001)
     data, queries = embeddings(900, 8)
     data[500:600] = data[:100]
     saved = kind.build(data.astype(ml_dtypes.bfloat16), device, metric=metric)
@@ -174,7 +174,7 @@ def test_other_things_than_an_index_are_refused(tmp_path):
 def test_offsets_are_checked_even_if_the_checksums_hold(name, tmp_path):
     path = rewrite(fixture(name), tmp_path / "crafted.ferrule", lambda *_: None)
     assert len(ferrule.load(path, device="cpu")) == len(make_fixtures.rows())
-    for section, array in container.IndexFile(fixture(name)).sections.items():
+    for section, array in file_format.IndexFile(fixture(name)).sections.items():
         for value in (-2, 2**30) if array.dtype in (np.int32, np.int64) else ():
             rewrite(fixture(name), path, lambda _, found: found[section].put(-1, value))  # noqa: B023
             assert "damaged" in refusal(path), section
@@ -206,7 +206,7 @@ def test_sections_that_contradict_each_other_are_refused(edit, tmp_path):
 
 KILLED_WHILE_SAVING = """
 import os, signal, sys, ferrule
-from ferrule.algorithms.index import contents
+from ferrule.algorithms.index.storage import contents
 
 def pieces(stream, array):
     yield stream.download(array[:1000])
@@ -235,7 +235,7 @@ def test_a_failed_save_leaves_nothing_behind(tmp_path, monkeypatch):
     def full_disk(descriptor):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(container.os, "fsync", full_disk)
+    monkeypatch.setattr(file_format.os, "fsync", full_disk)
     with pytest.raises(OSError, match="No space"):
         index.save(tmp_path / "index")
     assert not list(tmp_path.iterdir())

@@ -6,9 +6,7 @@ import pytest
 
 import ferrule
 from ferrule import GraphIndex, InputError
-from ferrule.ops.graph import cpu_near, plan
-from ferrule.ops.graph.parts import Rows
-from ferrule.ops.graph.walk import walk
+from ferrule.ops.graph import beam_search, cpu_neighbours, plan
 from tests.algorithms.index.kinds import checked_recall, embeddings
 from tests.algorithms.reference import METRICS, assert_exact, assert_same, gaussian
 
@@ -115,19 +113,19 @@ def test_a_gpu_walks_as_the_cpu_does(gpu, tmp_path):
     assert (found.indices == index.search(queries, beam=12).indices).all(axis=1).mean() > 0.8
 
 
-def test_calibration_can_hide_a_row_unless_it_has_a_twin(device):
+def test_calibration_can_hide_a_row_unless_another_is_identical(device):
     data, _ = embeddings(300, 0)
     data[299] = data[1]
     (rows, graph), stream = build(data, device)._open("search"), device.streams[0]
     queries, hidden = stream.upload(data[:2]), stream.upload(np.int32([0, 1]))
-    best = walk(stream, graph, Rows(rows.on_device, rows.lengths), queries, 2, 32, None, hidden)
+    best = beam_search(stream, graph, rows.on_device, rows.lengths, queries, 2, 32, None, hidden)
     found = stream.download(best.rows).tolist()
     assert found == [ferrule.knn(data, k=2, device="cpu").indices[0].tolist(), [1, 299]]
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "inner_product"])
 def test_the_cpu_links_a_large_graph_cell_by_cell(metric, monkeypatch):
-    monkeypatch.setattr(cpu_near, "_CELL_NODES", 16)
+    monkeypatch.setattr(cpu_neighbours, "_CELL_NODES", 16)
     data, queries = embeddings(3000, 50, hidden=8)
     reports = []
     index = build(data, "cpu", 16, metric=metric, progress=lambda *report: reports.append(report))

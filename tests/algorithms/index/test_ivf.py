@@ -7,7 +7,6 @@ import pytest
 import ferrule
 from ferrule import IVFIndex
 from ferrule.algorithms.index import approximate
-from ferrule.algorithms.index.ivf import build as building
 from tests.algorithms.index.kinds import checked_recall, embeddings
 from tests.algorithms.reference import METRICS, assert_exact, assert_same, gaussian
 
@@ -123,7 +122,7 @@ def test_a_quantized_index_keeps_its_rows_off_the_device(device):
 
 
 def test_a_quantized_index_builds_in_less_memory_than_its_rows_take(device, monkeypatch):
-    monkeypatch.setattr(building, "_SHARE_OF_HOST_MEMORY", 0)  # so the rows go to a file
+    monkeypatch.setattr("ferrule.algorithms.index.ivf.build._SHARE_OF_HOST_MEMORY", 0)  # to a file
     data, queries = embeddings(12000, 20, 64)
     data = data.astype(np.float64)
     limit = data.nbytes * 2 // 3
@@ -145,3 +144,16 @@ def test_a_quantized_index_builds_in_less_memory_than_its_rows_take(device, monk
 def test_bad_settings(arguments, message):
     with pytest.raises(ferrule.InputError, match=message):
         IVFIndex.build(gaussian(100, 8), device="cpu", **arguments)
+
+
+@pytest.mark.parametrize("filtered", [False, True])
+def test_groups_of_identical_rows_that_tie_are_merged_by_row(device, filtered, tmp_path):
+    random = np.random.default_rng(0)
+    data = np.vstack([np.eye(4), 3 * np.eye(4)])[random.integers(8, size=400)]
+    data = np.vstack([data, 10 + random.normal(size=(50, 4))])
+    where = random.random(450) < 0.5 if filtered else np.ones(450, bool)
+    lengths = np.where(where, np.linalg.norm(data, axis=1), np.inf)
+    ferrule.IVFIndex.build(data, lists=2, device=device).save(tmp_path / "index")
+    index = ferrule.load(tmp_path / "index", device=device)
+    found = index.search(np.zeros((1, 4)), 120, probes=2, where=where if filtered else None)
+    assert found.indices[0].tolist() == np.argsort(lengths, kind="stable")[:120].tolist()

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ferrule.ops.graph import link
+from ferrule.ops.graph import prune
 from tests.algorithms.reference import all_distances, gaussian
 
 
@@ -36,16 +36,16 @@ def joined(forward, degree):
 )
 def test_edges_are_those_with_fewest_detours_and_their_reverses(device, nodes, k, degree):
     near, stream = nearest(nodes, k), device.streams[0]
-    forward = link.prune(stream, stream.upload(near), degree)
+    forward = prune.prune(stream, stream.upload(near), degree)
     expected = pruned(near.tolist(), degree)
     assert stream.download(forward).tolist() == expected
-    edges = link.add_reverse_edges(stream, forward, degree)
+    edges = prune.add_reverse_edges(stream, forward, degree)
     assert stream.download(edges).tolist() == joined(expected, degree)
 
 
 def test_unreached_nodes_are_those_that_no_path_leads_to(device):
     stream, everyone = device.streams[0], np.arange(7, dtype=np.int32)
     edges = stream.upload(np.int32([[1, -1], [2, 0], [3, -1], [-1, -1], [0, 5], [4, -1], [5, 3]]))
-    waiting = link.unreached(stream, edges, everyone, everyone[:1])
+    waiting = prune.unreached(stream, edges, everyone, everyone[:1])
     assert waiting.tolist() == [4, 5, 6]
-    assert link.unreached(stream, edges, waiting, everyone[5:6]).tolist() == [6]
+    assert prune.unreached(stream, edges, waiting, everyone[5:6]).tolist() == [6]

@@ -17,7 +17,7 @@ from ferrule.core.progress import Progress
 from ferrule.core.results import RowShaped, table_of
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import HostArray, Mask, RowNumbers
-from ferrule.ops.common.identical import find_twins
+from ferrule.ops.common.identical import find_identical
 from ferrule.ops.common.metrics import Metric
 from ferrule.runtime import Stream
 from ferrule.tables import take
@@ -90,24 +90,24 @@ def radius_for(similarity: float) -> float:
     return low
 
 
-def twins_in(loader: ChunkLoader, size: int) -> RowNumbers:
+def first_identical_rows(loader: ChunkLoader, size: int) -> RowNumbers:
     """For each row, the first identical row in its chunk. Their pairs need not be searched for."""
-    twin_of = np.arange(loader.rows)
+    first_of = np.arange(loader.rows)
     with closing(loader.chunks(size)) as chunks:
         for chunk in chunks:
             rows = chunk.chosen(None)
             rows = np.arange(len(chunk.values), dtype=np.int32) if rows is None else rows
-            firsts, _ = find_twins(loader.call.stream, chunk.values, rows)
-            twin_of[chunk.first :][rows] = firsts + np.int64(chunk.first)
-    return twin_of
+            firsts, _ = find_identical(loader.call.stream, chunk.values, rows)
+            first_of[chunk.first :][rows] = firsts + np.int64(chunk.first)
+    return first_of
 
 
-def _link_crowd(
-    loader: ChunkLoader, crowd: RowNumbers, distinct: Mask, radius: float, grouping: Grouping
+def _link_dense_group(
+    loader: ChunkLoader, group: RowNumbers, distinct: Mask, radius: float, grouping: Grouping
 ) -> None:
-    """Adds the pairs of a crowd with the rows outside it."""
+    """Adds the pairs of a dense group's rows with the rows outside it."""
     inside = np.zeros(loader.rows, bool)
-    inside[crowd] = True
+    inside[group] = True
     join = Join(loader, loader, Metric.COSINE, distinct & ~inside)
     with closing(pairs_within(join, radius, inside)) as found:
         for pairs in found:
@@ -132,16 +132,16 @@ def duplicates(
     with CallContext(data, device=device, memory=memory, progress=progress, stream=stream) as call:
         loader = ChunkLoader(call, call.sources[0])
         ids, join = loader.source.ids(), Join(loader, loader, Metric.COSINE, None)
-        loader.twin_of = twin_of = twins_in(loader, join.division.rows)
-        grouping = Grouping(twin_of)
+        loader.twin_of = first_of = first_identical_rows(loader, join.division.rows)
+        grouping = Grouping(first_of)
         join.mask = distinct = grouping.keep.copy()
-        asked, crowds = distinct.copy(), []
+        asked, dense_groups = distinct.copy(), []
         with closing(pairs_within(join, radius, asked)) as found:
             for pairs in found:
-                for crowd in grouping.add(pairs):
-                    crowds.append(crowd[asked[crowd]])
-                    asked[crowd] = False
+                for group in grouping.add(pairs):
+                    dense_groups.append(group[asked[group]])
+                    asked[group] = False
         del join, found
-        for crowd in filter(len, crowds):
-            _link_crowd(loader, crowd, distinct, radius, grouping)
+        for group in filter(len, dense_groups):
+            _link_dense_group(loader, group, distinct, radius, grouping)
         return Duplicates(grouping, loader.skipped(), ids)

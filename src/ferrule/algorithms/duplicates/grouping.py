@@ -5,55 +5,54 @@ from numpy.typing import NDArray
 
 from ferrule.algorithms.exact.within import Found
 from ferrule.ops.common.arrays import RowNumbers
+from ferrule.ops.common.identical.groups import spans_and_members
 
-CROWD = 2048  # rows whose pairs among themselves cost more than one more search
+DENSE_GROUP_ROWS = 2048  # rows whose pairs among themselves cost more than one more search
 
 
 class Grouping:
-    """`twin_of` gives each row an earlier identical row, or itself. Only the latter have pairs."""
+    """`first_of` gives each row's first identical row. The others are copies, and have no pairs."""
 
-    def __init__(self, twin_of: RowNumbers) -> None:
-        count = len(twin_of)
-        self.twin_of = twin_of
-        self.keep = twin_of == np.arange(count)
+    def __init__(self, first_of: RowNumbers) -> None:
+        count = len(first_of)
+        self.first_of = first_of
+        self.keep = first_of == np.arange(count)
         self.duplicate_of = np.full(count, -1, np.int64)
         self.distance = np.full(count, np.inf)
-        self._parent = twin_of.copy()
-        self._last_twin = np.arange(count)
-        self._last_twin[twin_of[~self.keep]] = np.flatnonzero(~self.keep)
-        # A dropped row's twins may lie behind a kept row that is nearer than the row's own match.
-        self._for_twins: list[Found] = []
+        self._parent = first_of.copy()
+        self._last_copy = np.arange(count)
+        self._last_copy[first_of[~self.keep]] = np.flatnonzero(~self.keep)
+        # A dropped row's copy may come after a kept row that is nearer than the row's own match.
+        self._for_copies: list[Found] = []
 
     def add(self, pairs: Found) -> list[RowNumbers]:
         """Takes all pairs (query < neighbor) of the next queries, ordered by query.
 
-        Returns the crowds: large sets of rows that one kept row has just dropped. The pairs within
-        a crowd can change nothing, and its other pairs may come at any later time.
+        Returns the dense groups: large sets of rows that one kept row has just dropped. The pairs
+        within such a group can change nothing, and its other pairs may come at any later time.
         """
         query, neighbor, distance = pairs
         self._unite(query, neighbor)
         edges = np.flatnonzero(np.diff(query, prepend=-1, append=-1))
-        rows, keep, crowds = query[edges[:-1]].tolist(), self.keep, []
+        rows, keep, dense_groups = query[edges[:-1]].tolist(), self.keep, []
         for row, start, stop in zip(rows, edges[:-1].tolist(), edges[1:].tolist(), strict=True):
             if keep[row]:
                 keep[neighbor[start:stop]] = False
-                if stop - start >= CROWD:
-                    crowds.append(neighbor[start:stop].copy())
+                if stop - start >= DENSE_GROUP_ROWS:
+                    dense_groups.append(neighbor[start:stop].copy())
         kept = keep[query]
         self._offer(neighbor[kept], query[kept], distance[kept])
-        later = ~kept & keep[neighbor] & (neighbor < self._last_twin[query])
-        self._for_twins.append(Found(query[later], neighbor[later], distance[later]))
-        return crowds
+        later = ~kept & keep[neighbor] & (neighbor < self._last_copy[query])
+        self._for_copies.append(Found(query[later], neighbor[later], distance[later]))
+        return dense_groups
 
     def _offer(self, rows: RowNumbers, matches: RowNumbers, distances: NDArray[np.float64]) -> None:
         """Gives each row its nearest match. Among equals the earliest offer, or row, stays."""
         order = np.lexsort((matches, distances, rows))
         order = order[np.diff(rows[order], prepend=-1) != 0]
         order = order[distances[order] < self.distance[rows[order]]]
-        self.duplicate_of[rows[order]], self.distance[rows[order]] = (
-            matches[order],
-            distances[order],
-        )
+        self.duplicate_of[rows[order]] = matches[order]
+        self.distance[rows[order]] = distances[order]
 
     def _roots(self, rows: RowNumbers) -> RowNumbers:
         parent = self._parent
@@ -72,18 +71,18 @@ class Grouping:
             np.minimum.at(self._parent, np.maximum(left, right), np.minimum(left, right))
 
     def finish(self) -> RowNumbers:
-        """Settles the twins, and returns the lowest row of each row's group."""
-        twins = np.flatnonzero(self.twin_of != np.arange(len(self.twin_of)))
-        twins = twins[np.argsort(self.twin_of[twins], kind="stable")]
-        firsts = self.twin_of[twins]
+        """Settles the copies, and returns the lowest row of each row's group."""
+        is_copy = self.first_of != np.arange(len(self.first_of))
+        spans, copies = spans_and_members(np.where(is_copy, self.first_of, -1))
+        firsts = self.first_of[copies]
         kept = self.keep[firsts]
-        self.duplicate_of[twins] = np.where(kept, firsts, self.duplicate_of[firsts])
-        self.distance[twins] = np.where(kept, 0, self.distance[firsts])
-        pairs = Found.joined(self._for_twins)
+        self.duplicate_of[copies] = np.where(kept, firsts, self.duplicate_of[firsts])
+        self.distance[copies] = np.where(kept, 0, self.distance[firsts])
+        pairs = Found.joined(self._for_copies)
         nearer = self.keep[pairs.neighbor] & (pairs.value < self.distance[pairs.query])
         for index in np.flatnonzero(nearer)[np.argsort(pairs.neighbor[nearer], kind="stable")]:
             first, match, distance = (column[index] for column in pairs)
-            own = twins[slice(*np.searchsorted(firsts, [first, first + 1]))]
+            own = copies[spans[first, 0] : spans[first].sum()]
             own = own[(own > match) & (distance < self.distance[own])]
             self.duplicate_of[own], self.distance[own] = match, distance
-        return self._roots(np.arange(len(self.twin_of)))
+        return self._roots(np.arange(len(self.first_of)))

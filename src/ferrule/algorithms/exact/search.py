@@ -154,7 +154,7 @@ class Search:
         del marks
         if self.sink.k:
             # Of identical rows only the lowest k + 1 can matter: one may be the query itself.
-            _, earlier = identical.find_twins(self.stream, rows.values, chosen)
+            _, earlier = identical.find_identical(self.stream, rows.values, chosen)
             chosen = chosen[earlier <= self.sink.k]
         inner = replace(self, memory=self.memory // 2)
         step = self._rescan_rows(rows)

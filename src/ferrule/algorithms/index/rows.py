@@ -67,20 +67,10 @@ class StoredRows:
         return ChunkLoader(call, MatrixSource(self.values, NAME))
 
     def distinct(self, stream: Stream) -> tuple[RowIds, RowIds]:
-        """The lowest of each set of identical usable rows, and each row's next twin or -1."""
-        usable = self.usable()
-        firsts, _ = identical.find_twins(stream, self.on_device, usable)
-        return usable[firsts == usable], chain_twins(self.count, usable, firsts)
-
-
-def chain_twins(count: int, rows: RowIds, firsts: RowIds) -> RowIds:
-    """For each of `count` rows, the next of `rows` (in order) with the same first twin, or -1."""
-    later = firsts != rows
-    pairs = np.sort(firsts[later].astype(np.int64) << 32 | rows[later])
-    first, row = pairs >> 32, pairs & 0xFFFFFFFF
-    next_twin = np.full(count, -1, np.int32)
-    next_twin[np.where(np.diff(first, prepend=-1) != 0, first, np.roll(row, 1))] = row
-    return next_twin
+        """The first row of each group of identical rows, and each row's first (-1 if skipped)."""
+        rows, first_of = self.usable(), np.full(self.count, -1, np.int32)
+        first_of[rows] = identical.find_identical(stream, self.on_device, rows)[0]
+        return rows[first_of[rows] == rows], first_of
 
 
 def packed_ids(ids: pa.ChunkedArray) -> pa.Buffer:
@@ -99,13 +89,13 @@ def indexing(loader: ChunkLoader) -> str:
 def check_row_count(loader: ChunkLoader) -> None:
     if loader.rows > MOST_APPROXIMATE_ROWS:
         raise InputError(
-            f"{loader.source.name} has {loader.rows:,} rows, but an approximate index holds at most "
-            f"{MOST_APPROXIMATE_ROWS:,}. Split them over several indexes."
+            f"{loader.source.name} has {loader.rows:,} rows, but an approximate index holds at "
+            f"most {MOST_APPROXIMATE_ROWS:,}. Split them over several indexes."
         )
 
 
 def own_rows(loader: ChunkLoader, metric: Metric, extra: int = 0) -> StoredRows:
-    """Copies a feed's rows to its device, if they fit beside `extra` bytes, and vets them."""
+    """Copies and validates a loader's rows on its device, if they fit beside `extra` bytes."""
     stream = loader.call.stream
     size = loader.rows * (loader.width * loader.dtype.itemsize + 8) + extra
     require_memory(loader.call, size, indexing(loader))
@@ -125,7 +115,7 @@ def own_rows(loader: ChunkLoader, metric: Metric, extra: int = 0) -> StoredRows:
 def own_rows_on_host(
     loader: ChunkLoader, metric: Metric, values: HostArray, at_once: int
 ) -> StoredRows:
-    """Copies a feed's rows into `values`, vetting them on the device `at_once` at a time."""
+    """Copies a loader's rows into `values`, validating them on the device `at_once` at a time."""
     stream = loader.call.stream
     with closing(loader.chunks(at_once)) as chunks:
         for chunk in chunks:
@@ -143,6 +133,6 @@ def _stored(
     if len(skipped := loader.skipped()):
         valid = np.ones(loader.rows, bool)
         valid[skipped] = False
-    if (ids := loader.source.ids()) is not None:  # they may be a view of the caller's frame
+    if (ids := loader.source.ids()) is not None:  # they may be a view of the caller's table
         ids = pa.ipc.open_stream(packed_ids(ids)).read_all().column(0)
     return StoredRows(values, metric, valid, ids, loader.source.columns_used, lengths)

@@ -9,11 +9,13 @@ LEAST_DEGREE, MOST_DEGREE = 4, 128
 MOST_BEAM = 2048
 MOST_K = 1024
 SEEDS = 128  # as in walker.cuh
-# Rounding moves a cost by about 16 * sqrt(width) * step**2 at most (one standard deviation). Nodes
-# within five times that of the k-th are measured exactly. As in walk.cu.
+# Quantizing moves a cost by about 16 * sqrt(width) * step**2 at most (one standard deviation).
+# Nodes within five times that of the k-th are refined. As in beam_search.cu.
 NOISE = 80
 
-_MOST_PARENTS = 16  # as in walk.cu
+LARGEST_STEP = 1e12  # as in quantize_nodes.cu
+
+_MOST_PARENTS = 16  # as in beam_search.cu
 _MOST_OFFERS = 512
 _SAMPLED_ENTRIES = 16384
 
@@ -44,11 +46,11 @@ def most_entries(nodes: int, degree: int) -> int:
 
 
 class Walk(NamedTuple):
-    """All that an answer depends on."""
+    """The sizes of a beam search. Unlike the threads and the table, they affect its answer."""
 
     beam: int
-    parents: int  # nodes whose edges are followed in one round
-    finalists: int  # the most nodes that are measured exactly
+    parents: int  # nodes whose edges are followed in one iteration
+    finalists: int  # the most nodes that are refined
 
     def shared_bytes(self, degree: int, filtered: bool, table_bits: int) -> int:
         keys = max(SEEDS, self.parents * degree) + self.beam + self.finalists * filtered
@@ -63,7 +65,7 @@ def walk_for(k: int, beam: int, degree: int) -> Walk:
 
 
 def threads_for(queries: int, multiprocessors: int) -> int:
-    """Few queries get wide blocks, which gather a whole round's neighbours at once."""
+    """Few queries get wide blocks, which gather an iteration's neighbours at once."""
     return 512 if queries <= 2 * multiprocessors else 256 if queries <= 4 * multiprocessors else 128
 
 

@@ -1,18 +1,7 @@
 // The lowest keys that a block has met, in order, in shared memory.
 #pragma once
+#include "refine.cuh"
 #include "walker.cuh"
-
-// How many of the rising `values` are below `value`.
-template <class T>
-__device__ inline int count_below(const T* values, int count, T value) {
-  int low = 0;
-  while (low < count) {
-    int middle = (low + count) / 2;
-    if (values[middle] < value) low = middle + 1;
-    else count = middle;
-  }
-  return low;
-}
 
 struct Shortlist {
   Key *keys, *spare;  // `size` each; places not yet filled hold NO_KEY
@@ -24,13 +13,17 @@ struct Shortlist {
 
   __device__ Key worst() const { return keys[size - 1]; }
 
+  __device__ int count_below(Key key, int most) const {
+    return count_while(most, [&](int i) { return keys[i] < key; });
+  }
+
   // Takes in those of `offers` that are `wanted`. A node may be offered any number of times.
   // The whole block calls this, between barriers of its own; `fresh` has room for all offers.
   template <class Wanted>
   __device__ void merge(const Key* offers, int count, Key* fresh, Wanted wanted) {
     for (int i = threadIdx.x; i < count; i += blockDim.x) {
       Key key = offers[i];
-      int place = count_below(keys, size, key);
+      int place = count_below(key, size);
       bool known = place == size || (keys[place] ^ key) <= FOLLOWED || !wanted(node_in(key));
       for (int other = 0; other < i; ++other) known |= offers[other] == key;
       fresh[i] = known ? NO_KEY : key;
@@ -39,7 +32,7 @@ struct Shortlist {
     for (int i = threadIdx.x; i < size + count; i += blockDim.x) {
       Key key = i < size ? keys[i] : fresh[i - size];
       if (i >= size && key == NO_KEY) continue;
-      int place = i < size ? i : count_below(keys, size, key);
+      int place = i < size ? i : count_below(key, size);
       for (int other = 0; other < count; ++other) place += fresh[other] < key;
       if (place < size) spare[place] = key;
     }

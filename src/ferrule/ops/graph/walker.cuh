@@ -20,7 +20,7 @@ struct alignas(128) Walker {
   uint4 codes[PIECES];
   Key seeds[SEEDS];
   float step;
-  int usable;
+  int valid;
 };
 
 // A node must get the same bits wherever it is scored: that is how lists recognise it.

@@ -3,25 +3,21 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ferrule.ops.common.arrays import HostArray, RowIds
-from ferrule.ops.common.kernels import on_gpu
-from ferrule.ops.common.metrics import Metric
+from ferrule.ops.common.identical.groups import Groups
+from ferrule.ops.common.kernels import ceil_div
 from ferrule.ops.ivf import plan
 from ferrule.ops.ivf.space import Space
-from ferrule.runtime import Array, Stream
+from ferrule.runtime import Array
 
 
-class Book(NamedTuple):
+class Codebook(NamedTuple):
     """Each of a product code's `parts` bytes chooses one of `entries` for a run of elements."""
 
     entries: Array  # int8, 256 x padded
     parts: int
 
 
-class Codes(NamedTuple):
+class ListCodes(NamedTuple):
     """Residuals in list order: directions as int8, float32 (CPU) or product codes, and terms."""
 
     codes: Array
@@ -29,47 +25,18 @@ class Codes(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Lists:
-    """List i holds members[starts[i] : starts[i + 1]], which are row numbers. None is empty."""
+class InvertedLists:
+    """List i holds the groups of identical rows starts[i] to starts[i + 1]. No list is empty."""
 
     space: Space
     centroids: Array  # float32, lists x padded
-    rounded_centroids: Codes | None  # float16, on a GPU
+    centroid_codes: ListCodes | None  # float16, on a GPU
     starts: Array
-    members: Array
-    next_twin: Array | None  # by row: the next identical row, which is in no list, or -1
-    residuals: Codes
-    book: Book | None
+    groups: Groups
+    residuals: ListCodes
+    codebook: Codebook | None
     most_groups: list[int]  # the groups of costs that the i + 1 longest lists take
     typical_size: float  # of the list that a row is in
-
-    @classmethod
-    def of(
-        cls,
-        stream: Stream,
-        space: Space,
-        centroids: NDArray[np.float32],
-        starts: RowIds,
-        members: Array,
-        next_twin: RowIds | None,
-        residuals: Codes,
-        book: Book | None,
-    ) -> "Lists":
-        sizes = np.diff(starts).astype(np.int64)
-        centroids = space.pad(centroids)
-        has_twins = next_twin is not None and (next_twin >= 0).any()
-        return cls(
-            space,
-            stream.upload(centroids),
-            _rounded(stream, space.metric, centroids) if on_gpu(stream) else None,
-            stream.upload(starts),
-            members,
-            stream.upload(np.asarray(next_twin)) if has_twins else None,
-            residuals,
-            book,
-            np.cumsum(np.sort(-(-sizes // plan.GROUP))[::-1]).tolist(),
-            float(sizes @ sizes) / max(len(members), 1),
-        )
 
     @property
     def count(self) -> int:
@@ -77,26 +44,17 @@ class Lists:
 
     @property
     def parts(self) -> int:
-        return 0 if self.book is None else self.book.parts
+        return 0 if self.codebook is None else self.codebook.parts
 
     @property
     def nbytes(self) -> int:
-        arrays = [self.space.centre, self.centroids, self.starts, self.members, self.next_twin]
-        arrays += [*self.residuals, *(self.rounded_centroids or ()), *(self.book or ())[:1]]
+        arrays = [self.space.centre, self.centroids, self.starts, *self.groups]
+        arrays += [*self.residuals, *(self.centroid_codes or ()), *(self.codebook or ())[:1]]
         return sum(array.nbytes for array in arrays if isinstance(array, Array))
 
     def capacity(self, probes: int) -> int:
-        """The groups that a query needs for the costs of all centroids, and later of its rows."""
-        return -(-max(self.most_groups[probes - 1], -(-self.count // plan.GROUP)) // 4) * 4
+        """The groups of costs that a query needs for all centroids, and later for its rows."""
+        return ceil_div(max(self.most_groups[probes - 1], ceil_div(self.count, plan.GROUP)), 4) * 4
 
     def candidates(self, k: int, probes: int) -> int:
         return plan.candidates(k, probes, self.space.width, self.parts)
-
-
-def _rounded(stream: Stream, metric: Metric, centroids: HostArray) -> Codes:
-    gains = np.abs(centroids).max(axis=1, initial=2.0**-100)
-    biases = np.einsum("ij,ij->i", centroids, centroids) / 2 * (not metric.is_product)
-    codes = (centroids / gains[:, None]).astype(np.float16)
-    return Codes(
-        stream.upload(codes), stream.upload(np.stack([biases, gains], 1, dtype=np.float32))
-    )

@@ -1,9 +1,10 @@
 // What the kernels of an inverted-file search hand to each other.
 //
-// A cost is an estimate that orders rows as the metric does, and is infinite for no row. Each query
-// has room for `capacity` groups of 32 costs, followed by the least cost of each group.
+// A cost is an estimate that orders rows as the metric does, or infinity where there is no row.
+// Each query has room for `capacity` groups of 32 costs, followed by each group's least.
 #pragma once
 #include "metric.cuh"
+#include "reduce.cuh"
 
 constexpr int GROUP = 32;
 
@@ -29,11 +30,7 @@ __device__ inline int groups_for(int rows) { return (rows + GROUP - 1) / GROUP; 
 // Each thread's sum of the values of lower threads. The whole block calls this.
 __device__ inline int sum_before(int value, int& total) {
   __shared__ int warp_sums[32];
-  int lane = threadIdx.x % 32, warp = threadIdx.x / 32, through = value;
-  for (int step = 1; step < 32; step *= 2) {
-    int lower = __shfl_up_sync(WHOLE_WARP, through, step);
-    if (lane >= step) through += lower;
-  }
+  int lane = threadIdx.x % 32, warp = threadIdx.x / 32, through = warp_prefix_sum(value);
   __syncthreads();
   if (lane == 31) warp_sums[warp] = through;
   __syncthreads();

@@ -8,50 +8,50 @@ import numpy as np
 from ferrule.algorithms.exact.join import Join
 from ferrule.algorithms.index.rows import StoredRows
 from ferrule.core.context import CallContext
-from ferrule.ops.common import identical
 from ferrule.ops.common.arrays import RowIds
 from ferrule.ops.common.best import Best
+from ferrule.ops.common.dispatch import for_device
+from ferrule.ops.common.identical.groups import Groups, number_groups, spans_and_members
 from ferrule.ops.common.kernels import row_blocks
 from ferrule.ops.exact import quantize
 from ferrule.ops.exact.batch import QuantParams
 from ferrule.ops.exact.merge_topk import TopKSink
-from ferrule.ops.graph import cpu_near, link, plan
-from ferrule.ops.graph.codes import round_nodes
-from ferrule.ops.graph.parts import Graph, Members, Rows
+from ferrule.ops.graph import cpu_neighbours, plan, prune, quantize_nodes
+from ferrule.ops.graph.structure import Graph
 from ferrule.runtime import Array, Stream
+
+_NODE_BYTES = 16  # a node's terms and span, or an entry's terms and number
+_ROW_BYTES = 16  # a row's node and its place among the members, twice over
+_SMALL_ARRAYS = 1 << 16
 
 
 def graph_bytes(stream: Stream, rows: int, width: int, degree: int, building: bool) -> int:
     """The most device memory that a graph takes beside its rows, exact search aside."""
-    codes = (rows + plan.most_entries(rows, degree)) * (128 * plan.lines(width) + 16)
+    codes = (rows + plan.most_entries(rows, degree)) * (128 * plan.lines(width) + _NODE_BYTES)
     held = codes + rows * 4 * degree + quantize.fixed_bytes(stream, width)
-    return held + rows * (16 + 8 * degree * building) + (1 << 16)
+    candidates = 4 * 2 * degree * building  # the neighbours that a node's edges are chosen from
+    return held + rows * (_ROW_BYTES + candidates) + _SMALL_ARRAYS
 
 
 def build_graph(call: CallContext, rows: StoredRows, degree: int, seed: int) -> Graph:
-    stream, usable = call.stream, rows.usable()
-    # A crowd of identical rows would use up each other's edges, and trap every walk that met it.
-    twins = identical.find_twins(stream, rows.on_device, usable)[0]
-    firsts, node_of = usable[twins == usable], np.full(rows.count, -1, np.int32)
-    node_of[firsts] = np.arange(len(firsts))
-    node_of[usable] = node_of[twins]
+    # Many identical rows would use up each other's edges, and trap every walk that met them.
+    stream, (firsts, first_of) = call.stream, rows.distinct(call.stream)
+    node_of = number_groups(first_of, firsts)
     if len(firsts) <= 1:
         edges = stream.upload(np.full((len(firsts), degree), -1, np.int32))
     else:
         k = plan.near_count(len(firsts), degree)
-        if link.affords_exact_search(stream):
-            near = _exact_neighbours(call, rows, firsts, node_of, k)
-        else:
-            near = _estimated_neighbours(call, rows, firsts, k, seed)
-        forward = link.prune(stream, near, degree)
+        find = for_device(stream, cpu=_estimated_neighbours, gpu=_exact_neighbours)
+        near = find(call, rows, firsts, node_of, k, seed)
+        forward = prune.prune(stream, near, degree)
         del near
-        edges = link.add_reverse_edges(stream, forward, degree)
+        edges = prune.add_reverse_edges(stream, forward, degree)
         del forward
     return assemble(stream, rows, node_of, edges, _choose_entries(stream, edges, seed))
 
 
 def _exact_neighbours(
-    call: CallContext, rows: StoredRows, firsts: RowIds, node_of: RowIds, k: int
+    call: CallContext, rows: StoredRows, firsts: RowIds, node_of: RowIds, k: int, seed: int
 ) -> Array:
     stream, count = call.stream, len(firsts)
     near, nodes = stream.empty((count, k), np.int32), stream.upload(node_of)
@@ -70,22 +70,23 @@ def _exact_neighbours(
                 if slots is not None and len(slots):
                     best = Best.cleared(stream, rows.metric, len(group.values), k)
                     join.search(group, slots, TopKSink(best))
-                    link.note_near(stream, best.rows, slots, nodes, near[done : done + len(slots)])
+                    own = near[done : done + len(slots)]
+                    prune.rows_to_nodes(stream, best.rows, slots, nodes, own)
                     done += len(slots)
                     del best
     return near
 
 
 def _estimated_neighbours(
-    call: CallContext, rows: StoredRows, firsts: RowIds, k: int, seed: int
+    call: CallContext, rows: StoredRows, firsts: RowIds, node_of: RowIds, k: int, seed: int
 ) -> Array:
     stream, done = call.stream, 0
     params = quantize.widest_params(stream, rows.on_device, rows.metric, firsts)
-    nodes = round_nodes(stream, Rows(rows.on_device, rows.lengths), params, firsts)
+    nodes = quantize_nodes(stream, rows.on_device, rows.lengths, params, firsts)
     near = stream.empty((len(firsts), k), np.int32)
-    cells = cpu_near.divide(stream, nodes, k, seed)
-    for part in row_blocks(len(cells), 1, cpu_near.CELLS_PER_TASK):
-        cpu_near.search_cells(stream, nodes, cells[part], near)
+    cells = cpu_neighbours.divide(stream, nodes, k, seed)
+    for part in row_blocks(len(cells), 1, cpu_neighbours.CELLS_PER_TASK):
+        cpu_neighbours.search_cells(stream, nodes, cells[part], near)
         done += sum(len(cell.own) for cell in cells[part])
         call.report("Linking", done, len(firsts))
     return near
@@ -102,7 +103,7 @@ def _choose_entries(stream: Stream, edges: Array, seed: int) -> RowIds:
     while size:
         drawn = random.choice(waiting, size, replace=False)
         entries = np.concatenate([entries, drawn])
-        waiting = link.unreached(stream, edges, waiting, drawn)
+        waiting = prune.unreached(stream, edges, waiting, drawn)
         room = min(len(waiting), plan.most_entries(count, degree) - len(entries))
         size, share = min(room, max(plan.SEEDS, int(len(waiting) * share))), 2 * share
     return random.permutation(entries)
@@ -112,18 +113,13 @@ def assemble(
     stream: Stream, rows: StoredRows, node_of: RowIds, edges: Array, entries: RowIds
 ) -> Graph:
     """Adds what a file does not hold, because each device makes it quickly in its own form."""
-    members, firsts = Members.of(stream, node_of)
-    stored = Rows(rows.on_device, rows.lengths)
+    spans, members = spans_and_members(node_of)
+    firsts, groups = members[spans[:, 0]], Groups(stream.upload(spans), stream.upload(members))
     params = QuantParams(rows.metric, stream.empty((0,), np.float64), 1.0, "int8")
     if len(firsts):
-        widest = quantize.widest_params(stream, stored.values, rows.metric, firsts)
+        widest = quantize.widest_params(stream, rows.on_device, rows.metric, firsts)
         params = replace(widest, precision="int8")
-    return Graph(
-        edges,
-        stream.upload(entries),
-        stream.upload(node_of),
-        members,
-        params,
-        round_nodes(stream, stored, params, firsts),
-        round_nodes(stream, stored, params, firsts[entries]),
-    )
+    nodes = quantize_nodes(stream, rows.on_device, rows.lengths, params, firsts)
+    entry_nodes = quantize_nodes(stream, rows.on_device, rows.lengths, params, firsts[entries])
+    on_device = stream.upload(entries), stream.upload(node_of)
+    return Graph(edges, *on_device, groups, params, nodes, entry_nodes)

@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from ferrule.algorithms.index import recall_tuning as tuning
 from ferrule.algorithms.index.approximate import ApproximateIndex, Request
 from ferrule.algorithms.index.base import Sections
 from ferrule.algorithms.index.graph.build import assemble, build_graph, graph_bytes
+from ferrule.algorithms.index.recall_tuning import ladder
 from ferrule.algorithms.index.rows import StoredRows, check_row_count, own_rows
 from ferrule.algorithms.index.storage.contents import Contents
 from ferrule.core.arguments import whole_number
@@ -19,9 +19,8 @@ from ferrule.core.results import Neighbors
 from ferrule.errors import InputError
 from ferrule.ops.common.best import Best
 from ferrule.ops.common.metrics import parse_metric
-from ferrule.ops.graph import plan
-from ferrule.ops.graph.parts import Graph, Rows
-from ferrule.ops.graph.walk import walk, widest_useful_beam
+from ferrule.ops.graph import beam_search, plan, widest_useful_beam
+from ferrule.ops.graph.structure import Graph
 from ferrule.runtime import Stream
 
 
@@ -91,17 +90,17 @@ class GraphIndex(ApproximateIndex[Graph]):
     def _find(
         self, call: CallContext, rows: StoredRows, structure: Graph, request: Request
     ) -> Best:
-        return walk(call.stream, structure, Rows(rows.on_device, rows.lengths), *request)
+        return beam_search(call.stream, structure, rows.on_device, rows.lengths, *request)
 
     def _bytes_per_query(self, structure: Graph, k: int, effort: int) -> int:
         return plan.walker_bytes(self.width) + k * Best.BYTES
 
     def _fixed_bytes(self, structure: Graph, filtered: bool) -> int:
-        return filtered * sum(part.nbytes for part in structure.members)
+        return filtered * structure.groups.filter_bytes
 
     def _efforts(self, stream: Stream, structure: Graph, k: int, passing: int) -> Sequence[int]:
         widest = widest_useful_beam(stream, passing, structure.degree)
-        return tuning.ladder(k + 1, widest) if k < widest else []
+        return ladder(k + 1, widest) if k < widest else []
 
     def _largest_k(self, structure: Graph) -> int:
         return plan.MOST_K
@@ -113,11 +112,8 @@ class GraphIndex(ApproximateIndex[Graph]):
         return [f"degree {structure.degree}"]
 
     def _export(self, stream: Stream, structure: Graph) -> tuple[dict[str, int], Sections]:
-        return {"degree": structure.degree}, {
-            "node_of": structure.node_of,
-            "edges": structure.edges,
-            "entries": structure.entries,
-        }
+        sections: Sections = {"node_of": structure.node_of, "edges": structure.edges}
+        return {"degree": structure.degree}, {**sections, "entries": structure.entries}
 
     @classmethod
     def _restore(cls, call: CallContext, contents: Contents) -> Self:
@@ -125,14 +121,12 @@ class GraphIndex(ApproximateIndex[Graph]):
         node_of = contents.array("node_of", np.int32, (contents.count,), (-1, contents.count))
         valid, sizes = contents.host_rows.valid, np.bincount(node_of[node_of >= 0])
         if ((node_of >= 0) != (True if valid is None else valid)).any() or not sizes.all():
-            raise contents.damaged("section node_of does not pair the usable rows with the nodes")
+            raise contents.damaged("section node_of does not pair the valid rows with the nodes")
         nodes = len(sizes)
         edges = contents.array("edges", np.int32, (nodes, degree), (-1, nodes))
         entries = contents.array("entries", np.int32, (None,), (0, nodes))
         if not min(nodes, 1) <= len(entries) <= nodes:
             raise contents.damaged(f"it has {len(entries):,} entries for {nodes:,} nodes")
         extra = graph_bytes(call.stream, contents.count, contents.width, degree, building=False)
-        rows = contents.rows(call, extra)
-        return cls(
-            call, rows, assemble(call.stream, rows, node_of, call.stream.upload(edges), entries)
-        )
+        rows, stream = contents.rows(call, extra), call.stream
+        return cls(call, rows, assemble(stream, rows, node_of, stream.upload(edges), entries))

@@ -5,49 +5,57 @@ import tempfile
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ferrule.algorithms.index import recall_tuning as tuning
+from ferrule.algorithms.index import recall_tuning
 from ferrule.algorithms.index.rows import StoredRows, indexing, own_rows, own_rows_on_host
 from ferrule.algorithms.kmeans.fit import assign, train
 from ferrule.core.context import CallContext
 from ferrule.core.loader import ChunkLoader
 from ferrule.core.sizing import free_host_memory, rows_that_fit
+from ferrule.ops import ivf
 from ferrule.ops.common import identical
 from ferrule.ops.common.arrays import HostArray, RowIds
 from ferrule.ops.common.gather import gather_rows
+from ferrule.ops.common.identical.groups import Groups, number_groups, spans_and_members
 from ferrule.ops.common.metrics import Metric
-from ferrule.ops.ivf import encode, plan
-from ferrule.ops.ivf.lists import Codes, Lists
+from ferrule.ops.ivf import plan, product_quantizer
+from ferrule.ops.ivf.lists import Codebook, InvertedLists, ListCodes
+from ferrule.ops.ivf.product_quantizer import ProductQuantizer
 from ferrule.ops.ivf.space import Space
 from ferrule.ops.kmeans import assign as lloyd
-from ferrule.runtime import Array
+from ferrule.runtime import Array, Stream
 
 _ITERATIONS = 10
 _SPACE_SAMPLE = 256
 _BATCH_BYTES = 1 << 30
 _TRAINING_BYTES = 8 << 30
 _SHARE_OF_HOST_MEMORY = 0.5
+_PADDING = 64  # the most elements that a device adds to a vector
+_ROW_BYTES = 16  # a row's terms and number, rounded up
+_SPAN_BYTES = 4  # what the span of a group of identical rows adds to that
+_CENTROID_BYTES, _CODEBOOK_BYTES, _CENTRE_BYTES = 6, 8 * plan.ENTRIES, 32  # for each element
 
 
 def held_bytes(call: CallContext, rows: int, width: int, lists: int, parts: int) -> int:
     """The most that finished lists hold on the device."""
-    centroids = (6 * lists + 8 * plan.ENTRIES * bool(parts) + 32) * (width + 64)
-    return rows * (encode.code_size(call.stream, width, parts) + 8) + centroids
+    sizes = ivf.sizes(call.stream)
+    codes = parts or sizes.padded(width) * np.dtype(sizes.code_type).itemsize
+    tables = _CENTROID_BYTES * lists + _CODEBOOK_BYTES * bool(parts) + _CENTRE_BYTES
+    return rows * (codes + _ROW_BYTES + _SPAN_BYTES * (not parts)) + tables * (width + _PADDING)
 
 
 def passing_bytes(call: CallContext, width: int) -> int:
-    """What a row takes while it is trained on, assigned or encoded."""
-    return 12 * (width + 64) + lloyd.bytes_per_row(call.stream, width + 64)
+    """What a row takes while it is trained on, assigned or encoded: up to three float32 copies."""
+    return 3 * 4 * (width + _PADDING) + lloyd.bytes_per_row(call.stream, width + _PADDING)
 
 
-def build(
+def build_lists(
     loader: ChunkLoader, metric: Metric, lists: int | None, parts: int, seed: int
-) -> tuple[StoredRows, Lists]:
+) -> tuple[StoredRows, InvertedLists]:
     call, most = loader.call, lists or plan.default_lists(loader.rows)
     each = passing_bytes(call, loader.width)
     fixed = held_bytes(call, loader.rows, loader.width, most, parts)
-    fixed += lloyd.fixed_bytes(call.stream, most, loader.width + 64) + (1 << 16)
+    fixed += lloyd.fixed_bytes(call.stream, most, loader.width + _PADDING) + (1 << 16)
     fixed += 0 if parts else loader.rows * (loader.width * loader.dtype.itemsize + 8)
     fewest = min(loader.rows, max(4 * most, plan.ENTRIES))
     useful = min(loader.rows, _TRAINING_BYTES // each)
@@ -55,13 +63,13 @@ def build(
     if parts:
         step = max(1, min(at_once, _BATCH_BYTES // each))
         rows = own_rows_on_host(loader, metric, _host_matrix(loader), step)
-        members, next_twin = rows.usable(), None
+        members, first_of = rows.usable(), None
     else:
         rows = own_rows(loader, metric)
-        members, next_twin = rows.distinct(call.stream)
+        members, first_of = rows.distinct(call.stream)
     builder = Builder(call, rows, at_once)
     lists = lists or plan.default_lists(len(members))
-    return rows, builder.build(members, next_twin, lists, parts, np.random.default_rng(seed))
+    return rows, builder.build(members, first_of, lists, parts, seed)
 
 
 def _host_matrix(loader: ChunkLoader) -> HostArray:
@@ -75,24 +83,37 @@ def _host_matrix(loader: ChunkLoader) -> HostArray:
         return np.asarray(np.memmap(file, loader.dtype, "w+", shape=shape))
 
 
+def assemble(
+    stream: Stream, space: Space, centroids: HostArray, starts: RowIds, members: RowIds,
+    first_of: RowIds | None, residuals: ListCodes, codebook: Codebook | None,
+) -> InvertedLists:  # fmt: skip
+    """`members` are the rows in the lists. Each stands for the rows that it is the `first_of`."""
+    sizes, centroids, spans = np.diff(starts).astype(np.int64), space.pad(centroids), None
+    typical_size = float(sizes @ sizes) / max(len(members), 1)
+    if first_of is not None and np.count_nonzero(first_of >= 0) > len(members):
+        spans, members = spans_and_members(number_groups(first_of, members))
+    groups = Groups(None if spans is None else stream.upload(spans), stream.upload(members))
+    return InvertedLists(
+        space, stream.upload(centroids), ivf.encode_centroids(stream, space, centroids),
+        stream.upload(starts), groups, residuals, codebook,
+        np.cumsum(np.sort(-(-sizes // plan.GROUP))[::-1]).tolist(), typical_size,
+    )  # fmt: skip
+
+
 class Builder:
-    """Has room for `at_once` rows in passing."""
+    """The steps of a build, which work on at most `at_once` rows at a time."""
 
     def __init__(self, call: CallContext, rows: StoredRows, at_once: int) -> None:
         self.call, self.stream, self.rows, self.at_once = call, call.stream, rows, at_once
 
     def build(
-        self,
-        members: RowIds,
-        next_twin: RowIds | None,
-        lists: int,
-        parts: int,
-        random: np.random.Generator,
-    ) -> Lists:
+        self, members: RowIds, first_of: RowIds | None, lists: int, parts: int, seed: int
+    ) -> InvertedLists:
+        random, padded = np.random.default_rng(seed), ivf.sizes(self.stream).padded(self.rows.width)
         stream, rows = self.stream, self.rows
         sample = self._training_sample(members, lists, random)
         seen = stream.download(gather_rows(stream, rows.values, sample[:_SPACE_SAMPLE]))
-        space = Space.around(stream, rows.metric, seen)
+        space = Space.around(stream, rows.metric, padded, seen)
         centroids = self._train(space, np.sort(sample), lists, int(random.integers(2**31)))
 
         labels = np.empty(len(members), np.int32)
@@ -108,23 +129,22 @@ class Builder:
         if parts:
             quantizer = self._train_quantizer(space, centroids, starts, members, parts, random)
         residuals = self.encode(space, centroids, starts, members, quantizer)
-        book = None if quantizer is None else quantizer.book
-        on_device = stream.upload(members)
-        return Lists.of(stream, space, centroids, starts, on_device, next_twin, residuals, book)
+        codebook = None if quantizer is None else quantizer.codebook
+        return assemble(stream, space, centroids, starts, members, first_of, residuals, codebook)
 
     def _training_sample(self, members: RowIds, lists: int, random: np.random.Generator) -> RowIds:
-        if len(members) >= tuning.SAMPLE_QUERIES + max(lists, tuning.SAMPLE_QUERIES):
+        if len(members) >= recall_tuning.SAMPLE_QUERIES + max(lists, recall_tuning.SAMPLE_QUERIES):
             # Centroids that had seen the rows that calibration asks for would flatter its recall.
-            unseen = tuning.sample_of(self.rows.usable())
+            unseen = recall_tuning.sample_of(self.rows.usable())
             members = members[np.isin(members, unseen, invert=True, kind="table")]
-        size = min(len(members), self.at_once, plan.training_rows(self.stream, lists))
-        return random.choice(members, size, replace=False)
+        wanted = max(4096, lists * ivf.sizes(self.stream).training_rows_per_list)
+        return random.choice(members, min(len(members), self.at_once, wanted), replace=False)
 
     def _place(self, space: Space, rows: RowIds) -> Array:
         stream, values = self.stream, self.rows.values
         if isinstance(values, Array):
-            return space.place(stream, values, stream.upload(rows))
-        return space.place(stream, gather_rows(stream, values, rows))
+            return ivf.to_space(stream, space, values, stream.upload(rows))
+        return ivf.to_space(stream, space, gather_rows(stream, values, rows))
 
     def _batches(self, space: Space, rows: RowIds, stage: str) -> Iterator[tuple[slice, Array]]:
         step = min(self.at_once, max(1, _BATCH_BYTES // (4 * space.padded)))
@@ -141,7 +161,7 @@ class Builder:
         if not isinstance(self.rows.values, Array):
             # Copies of one row would draw many centroids, which could never share them out.
             numbers = np.arange(len(sample), dtype=np.int32)
-            distinct = identical.find_twins(self.stream, placed, numbers)[1] == 0
+            distinct = identical.find_identical(self.stream, placed, numbers)[1] == 0
             if not distinct.all():
                 placed = gather_rows(self.stream, placed, numbers[distinct])
         lists = min(lists, len(placed))
@@ -150,42 +170,42 @@ class Builder:
         return centroids
 
     def _train_quantizer(
-        self,
-        space: Space,
-        centroids: NDArray[np.float32],
-        starts: RowIds,
-        members: RowIds,
-        parts: int,
+        self, space: Space, centroids: HostArray, starts: RowIds, members: RowIds, parts: int,
         random: np.random.Generator,
-    ) -> encode.Quantizer:
-        if not len(members):
-            return encode.Quantizer.of(
-                self.stream, space, np.zeros((space.width, plan.ENTRIES)), parts
-            )
-        size = min(len(members), self.at_once, encode.BOOK_SAMPLE)
+    ) -> ProductQuantizer:  # fmt: skip
+        stream, size = self.stream, min(len(members), self.at_once, product_quantizer.TRAINING_ROWS)
+        if not size:
+            return ProductQuantizer.of(stream, space, np.zeros((space.width, plan.ENTRIES)), parts)
         places = np.sort(random.choice(len(members), size, replace=False))
-        placed, labels = self._place(space, members[places]), self._labels(starts, places)
-        encode.to_directions(self.stream, placed, labels, self.stream.upload(centroids))
-        return encode.train_quantizer(self.stream, space, placed, parts, random)
+        placed = self._place(space, members[places])
+        self._to_directions(placed, places, starts, stream.upload(centroids))
+        return product_quantizer.train_codebook(stream, space, placed, parts, random)
 
-    def _labels(self, starts: RowIds, places: NDArray[np.int64]) -> Array:
-        return self.stream.upload(np.searchsorted(starts[1:], places, "right").astype(np.int32))
+    def _to_directions(
+        self, placed: Array, places: HostArray, starts: RowIds, centroids: Array
+    ) -> Array:
+        """For the rows at these `places` in the lists. Returns the distances to their centroids."""
+        labels = self.stream.upload(np.searchsorted(starts[1:], places, "right").astype(np.int32))
+        lengths = self.stream.empty((len(placed),), np.float32)
+        ivf.to_directions(self.stream, placed, labels, centroids, lengths)
+        return lengths
 
     def encode(
-        self,
-        space: Space,
-        centroids: NDArray[np.float32],
-        starts: RowIds,
-        members: RowIds,
-        quantizer: encode.Quantizer | None,
-    ) -> Codes:
-        stream, parts = self.stream, 0 if quantizer is None else quantizer.book.parts
-        residuals = encode.empty_codes(stream, space, len(members), parts)
+        self, space: Space, centroids: HostArray, starts: RowIds, members: RowIds,
+        quantizer: ProductQuantizer | None,
+    ) -> ListCodes:  # fmt: skip
+        stream, codebook = self.stream, None if quantizer is None else quantizer.codebook
+        dtype = "uint8" if codebook else ivf.sizes(stream).code_type
+        codes = stream.empty((len(members), codebook.parts if codebook else space.padded), dtype)
+        terms = stream.empty((len(members), 2), np.float32)
         on_device = stream.upload(space.pad(centroids))
         for span, placed in self._batches(space, members, "Encoding"):
-            labels = self._labels(starts, np.arange(span.start, span.stop))
-            lengths = encode.to_directions(stream, placed, labels, on_device)
-            target = Codes(residuals.codes[span], residuals.terms[span])
-            encode.encode(stream, space, placed, lengths, quantizer, target)
+            places = np.arange(span.start, span.stop)
+            lengths = self._to_directions(placed, places, starts, on_device)
+            if quantizer is not None:
+                product_quantizer.nearest_entries(stream, placed, quantizer.entries, codes[span])
+            ivf.encode(
+                stream, space, placed, lengths, codebook, ListCodes(codes[span], terms[span])
+            )
             placed.close()
-        return residuals
+        return ListCodes(codes, terms)

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 from ferrule.algorithms.index.approximate import ApproximateIndex, Request
 from ferrule.algorithms.index.base import Sections
-from ferrule.algorithms.index.ivf import build as building
-from ferrule.algorithms.index.ivf import sections as storing
+from ferrule.algorithms.index.ivf import sections
+from ferrule.algorithms.index.ivf.build import build_lists
 from ferrule.algorithms.index.recall_tuning import ladder
 from ferrule.algorithms.index.rows import StoredRows, check_row_count
 from ferrule.algorithms.index.storage.contents import Contents
@@ -20,11 +20,11 @@ from ferrule.ops import ivf
 from ferrule.ops.common.best import Best
 from ferrule.ops.common.metrics import parse_metric
 from ferrule.ops.ivf import plan
-from ferrule.ops.ivf.lists import Lists
+from ferrule.ops.ivf.lists import InvertedLists
 from ferrule.runtime import Stream
 
 
-class IVFIndex(ApproximateIndex[Lists]):
+class IVFIndex(ApproximateIndex[InvertedLists]):
     """Sorts the rows into lists by k-means, and searches the lists nearest a query. See `build`."""
 
     _KIND, _KNOB = "ivf", "probes"
@@ -68,10 +68,10 @@ class IVFIndex(ApproximateIndex[Lists]):
                 )
             if loader.width > plan.MOST_WIDTH:
                 raise InputError(
-                    f"{loader.source.name} has width {loader.width:,}, but an IVFIndex takes at most "
-                    f"{plan.MOST_WIDTH:,}. Use ExactIndex, or shorten the rows with pca."
+                    f"{loader.source.name} has width {loader.width:,}, but an IVFIndex takes at "
+                    f"most {plan.MOST_WIDTH:,}. Use ExactIndex, or shorten the rows with pca."
                 )
-            return cls(call, *building.build(loader, kind, lists, parts, seed))
+            return cls(call, *build_lists(loader, kind, lists, parts, seed))
 
     def search(
         self,
@@ -102,40 +102,43 @@ class IVFIndex(ApproximateIndex[Lists]):
         return self._open("lists")[1].count
 
     def _find(
-        self, call: CallContext, rows: StoredRows, structure: Lists, request: Request
+        self, call: CallContext, rows: StoredRows, structure: InvertedLists, request: Request
     ) -> Best:
         return ivf.search(
             call.stream, structure, rows.values, rows.lengths, request.queries, request.k,
             min(request.effort, structure.count), request.allowed, request.pinned,
         )  # fmt: skip
 
-    def _bytes_per_query(self, structure: Lists, k: int, effort: int) -> int:
+    def _bytes_per_query(self, structure: InvertedLists, k: int, effort: int) -> int:
         probes = min(effort, structure.count)
         capacity, candidates = structure.capacity(probes), structure.candidates(k, probes)
         fetched = candidates * self._row_bytes if structure.parts else 0
         return plan.bytes_per_query(self.width, k, probes, capacity, candidates) + fetched
 
-    def _fixed_bytes(self, structure: Lists, filtered: bool) -> int:
-        return 24 * structure.count + filtered * structure.residuals.terms.nbytes
+    def _fixed_bytes(self, structure: InvertedLists, filtered: bool) -> int:
+        for_filter = structure.residuals.terms.nbytes + structure.groups.filter_bytes
+        return plan.SCHEDULE_BYTES * structure.count + filtered * for_filter
 
-    def _efforts(self, stream: Stream, structure: Lists, k: int, passing: int) -> Sequence[int]:
-        scanned = plan.most_scanned(stream, passing, structure.parts)
+    def _efforts(
+        self, stream: Stream, structure: InvertedLists, k: int, passing: int
+    ) -> Sequence[int]:
+        scanned = ivf.sizes(stream).most_scanned(passing, structure.parts)
         most = min(int(scanned / structure.typical_size), structure.count)
         return ladder(1, most) if most else []
 
-    def _largest_k(self, structure: Lists) -> int:
+    def _largest_k(self, structure: InvertedLists) -> int:
         return plan.MOST_K
 
-    def _structure_bytes(self, structure: Lists) -> int:
+    def _structure_bytes(self, structure: InvertedLists) -> int:
         return structure.nbytes
 
-    def _details(self, structure: Lists) -> list[str]:
+    def _details(self, structure: InvertedLists) -> list[str]:
         codes = [f"{structure.parts} code bytes"] if structure.parts else []
         return [f"{structure.count:,} list{'s' * (structure.count != 1)}", *codes]
 
-    def _export(self, stream: Stream, structure: Lists) -> tuple[dict[str, int], Sections]:
-        return storing.export(stream, structure, len(self))
+    def _export(self, stream: Stream, structure: InvertedLists) -> tuple[dict[str, int], Sections]:
+        return sections.export(stream, structure, len(self))
 
     @classmethod
     def _restore(cls, call: CallContext, contents: Contents) -> Self:
-        return cls(call, *storing.restore(call, contents))
+        return cls(call, *sections.restore(call, contents))

@@ -18,7 +18,7 @@ from ferrule.algorithms.index.storage.file_format import IndexFile, Section, wri
 from ferrule.core.context import CallContext
 from ferrule.core.sizing import require_memory
 from ferrule.errors import InputError
-from ferrule.ops.common.arrays import HostArray, RowIds
+from ferrule.ops.common.arrays import HostArray
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.common.validate import validate
 from ferrule.runtime import Array, Stream
@@ -127,27 +127,17 @@ class Contents(IndexFile):
             raise self.damaged(f"section {name} holds a NaN or an infinity")
         return array
 
-    def twins(self, members: str) -> tuple[RowIds, RowIds]:
-        """Sections `members` and "next_twin", whose chains must reach each usable row just once."""
-        firsts = self.array(members, np.int32, (None,), within=(0, self.count))
-        next_twin = self.array("next_twin", np.int32, (self.count,), within=(-1, self.count))
-        linked, valid = np.flatnonzero(next_twin >= 0), self.host_rows.valid
-        visits = np.bincount(np.concatenate([firsts, next_twin[linked]]), minlength=self.count)
-        if (next_twin[linked] <= linked).any() or (visits != (1 if valid is None else valid)).any():
-            raise self.damaged(f"sections {members} and next_twin do not list each row once")
-        return firsts, next_twin
-
     def rows(self, call: CallContext, extra: int = 0) -> StoredRows:
-        """The rows on the work's device, if they fit beside `extra` bytes. A CPU uses the map."""
+        """The rows on the call's device, if they fit beside `extra` bytes. A CPU uses the map."""
         saved = self.host_rows
         loader = saved.loader(call)
         require_memory(call, self.count * (loader.bytes_per_row + 8) + extra, indexing(loader))
-        # The feed's own lease on the map would end with this call.
+        # The loader's own lease on the map would end with this call.
         values = loader.load().values if loader.whole is None else call.stream.borrow(saved.values)
         lengths = None
         for start in range(0, self.count, MOST_APPROXIMATE_ROWS):
             part = values[start : start + MOST_APPROXIMATE_ROWS]
             lengths, invalid = validate(call.stream, part, saved.metric)
             if len(invalid) and (saved.valid is None or saved.valid[start:][invalid].any()):
-                raise self.damaged("it holds unusable rows")
+                raise self.damaged("it holds invalid rows")
         return replace(saved, values=values, lengths=lengths)

@@ -7,8 +7,7 @@
 __device__ inline i64 warp_index() { return (i64(blockIdx.x) * blockDim.x + threadIdx.x) / 32; }
 
 __device__ inline float warp_sum(float value) {
-  for (int step = 16; step > 0; step /= 2) value += __shfl_xor_sync(WHOLE_WARP, value, step);
-  return value;
+  return warp_reduce(value, [](float a, float b) { return a + b; });
 }
 
 // One warp per row. Replaces it with the direction of its residual, and notes the length.
@@ -27,15 +26,14 @@ extern "C" __global__ void to_directions(float* placed, int padded, int count, c
 }
 
 // One warp per row.
-extern "C" __global__ void round_directions(const float* directions, int padded, int count,
-                                            int8* codes) {
+extern "C" __global__ void quantize_directions(const float* directions, int padded, int count,
+                                               int8* codes) {
   i64 index = warp_index();
   if (index >= count) return;
   const float* direction = directions + index * padded;
   float peak = 0x1p-20f;
   for (int i = threadIdx.x % 32; i < padded; i += 32) peak = fmaxf(peak, fabsf(direction[i]));
-  for (int step = 16; step > 0; step /= 2)
-    peak = fmaxf(peak, __shfl_xor_sync(WHOLE_WARP, peak, step));
+  peak = warp_reduce(peak, [](float a, float b) { return fmaxf(a, b); });
   for (int i = threadIdx.x % 32; i < padded; i += 32)
     codes[index * padded + i] = __float2int_rn(direction[i] * (127 / peak));
 }
@@ -69,16 +67,16 @@ nearest_entries(const float* directions, int padded, int count, const float* ent
   codes[index * parts + part] = best;
 }
 
-// One warp per row. Without a `book`, the codes are the rounded direction itself.
+// One warp per row. Without a `codebook`, the codes are the quantized direction itself.
 extern "C" __global__ void find_terms(int metric, const float* directions, const float* lengths,
-                                      int padded, int count, const void* codes, const int8* book,
-                                      int width, int parts, void* terms) {
+                                      int padded, int count, const void* codes,
+                                      const int8* codebook, int width, int parts, void* terms) {
   i64 index = warp_index();
   if (index >= count) return;
   float along = 0, squared = 0, length = lengths[index];
-  const u8* own = static_cast<const u8*>(codes) + index * (book ? parts : padded);
+  const u8* own = static_cast<const u8*>(codes) + index * (codebook ? parts : padded);
   for (int i = threadIdx.x % 32; i < width; i += 32) {
-    float code = book ? book[own[i * parts / width] * padded + i] : int8(own[i]);
+    float code = codebook ? codebook[own[i * parts / width] * padded + i] : int8(own[i]);
     along += code * directions[index * padded + i], squared += code * code;
   }
   // Codes that miss the direction would get a wild gain.

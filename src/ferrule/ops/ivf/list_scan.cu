@@ -1,6 +1,7 @@
-// Estimates costs on tensor cores: of all centroids for each query, or of a list for its visitors.
+// Estimates costs on tensor cores: of all centroids for each query, or of a list for its visitors,
+// which are the queries that probe it.
 //
-// A list holds its rows less their centroid, and a block takes it from each visitor too.
+// A list holds its rows less their centroid, and a block subtracts it from each visitor too.
 // So errors are small beside distances within the list, however far it lies from the others.
 //
 // A product ignores the order of its terms, so a lane uses 16 consecutive bytes of a vector where
@@ -30,9 +31,9 @@ struct alignas(16) Visitor {
   int query, first_group;
 };
 
-struct Rows {
+struct ListCodes {
   const u8* codes;
-  const u8* book;  // of product codes: 256 entries, each as long as a vector
+  const u8* codebook;  // of product codes: 256 entries, each as long as a vector
   int bytes, width, parts;
 
   __device__ uint4 load(i64 row, int at) const {
@@ -43,7 +44,7 @@ struct Rows {
 #pragma unroll
     for (int i = 0; i < 16; i += CODES == PRODUCT_WORDS ? 4 : 1) {
       int part = min(unsigned((at + i) * parts) / width, parts - 1u);
-      const u8* entry = book + __ldg(codes + row * parts + part) * bytes + at + i;
+      const u8* entry = codebook + __ldg(codes + row * parts + part) * bytes + at + i;
       if (CODES == PRODUCT_WORDS) words[i / 4] = __ldg(reinterpret_cast<const unsigned*>(entry));
       else words[i / 4] |= unsigned(__ldg(entry)) << i % 4 * 8;
     }
@@ -52,7 +53,7 @@ struct Rows {
   }
 };
 
-__device__ inline void store_rounded(u8* target, float4 x, float multiplier) {
+__device__ inline void store_quantized(u8* target, float4 x, float multiplier) {
 #if CODES == CENTROIDS
   auto half = [&](float value) { return unsigned(float_to_half(value * multiplier)); };
   *reinterpret_cast<uint2*>(target) =
@@ -65,11 +66,12 @@ __device__ inline void store_rounded(u8* target, float4 x, float multiplier) {
 #endif
 }
 
-// Sixteen lanes round one query into shared memory. Its first 512 elements are read only once.
-__device__ inline void quantize_query(bool inner_product, const float* query, const float* centroid,
-                                   int padded, u8* target, Visitor& visitor) {
+// Sixteen lanes quantize one query into shared memory. Its first 512 elements are read only once.
+__device__ inline void quantize_visitor(bool inner_product, const float* query,
+                                        const float* centroid, int padded, u8* target,
+                                        Visitor& visitor) {
   constexpr int HELD = 8;
-  unsigned team = 0xffffu << (threadIdx.x & 16);
+  unsigned subwarp = 0xffffu << (threadIdx.x & 16);
   int first = threadIdx.x % 16 * 4;
   float offset = 0, peak = 0x1p-100f;
   auto load = [&](const float* vector, int at) {
@@ -91,8 +93,8 @@ __device__ inline void quantize_query(bool inner_product, const float* query, co
     if (64 * i < padded) held[i] = shifted(held[i], first + 64 * i, offset);
   for (int at = first + 64 * HELD; at < padded; at += 64) shifted(load(query, at), at, offset);
   for (int step = 8; step > 0; step /= 2) {
-    offset += __shfl_xor_sync(team, offset, step);
-    peak = fmaxf(peak, __shfl_xor_sync(team, peak, step));
+    offset += __shfl_xor_sync(subwarp, offset, step);
+    peak = fmaxf(peak, __shfl_xor_sync(subwarp, peak, step));
   }
   if (first == 0) visitor.offset = inner_product ? -offset : offset / 2, visitor.gain = peak / 127;
 
@@ -100,15 +102,15 @@ __device__ inline void quantize_query(bool inner_product, const float* query, co
 #pragma unroll
   for (int i = 0; i < HELD; ++i)
     if (64 * i < padded)
-      store_rounded(target + (first + 64 * i) * ELEMENT_BYTES, held[i], multiplier);
+      store_quantized(target + (first + 64 * i) * ELEMENT_BYTES, held[i], multiplier);
   for (int at = first + 64 * HELD; at < padded; at += 64)
-    store_rounded(target + at * ELEMENT_BYTES, shifted(load(query, at), at, offset), multiplier);
+    store_quantized(target + at * ELEMENT_BYTES, shifted(load(query, at), at, offset), multiplier);
 }
 
 // A warp's products of 32 rows with `count` queries. Lane l gets the rows 4 * (l / 4) + r, and the
 // queries 8 * n + 2 * (l % 4) + b, in sums[n][2 * r + b].
-__device__ inline void multiply(Sum (&sums)[TILE / 8][8], const Rows& rows, int first, int last,
-                                const u8* queries, int pitch, int count) {
+__device__ inline void multiply(Sum (&sums)[TILE / 8][8], const ListCodes& rows, int first,
+                                int last, const u8* queries, int pitch, int count) {
   int lane = threadIdx.x % 32, own = first + lane / 4 * 4, at = lane % 4 * 16;
   uint4 coming[4];
 #pragma unroll
@@ -138,16 +140,16 @@ __device__ inline void multiply(Sum (&sums)[TILE / 8][8], const Rows& rows, int 
 // Block x takes a tile of queries for the centroids, else visit x, or without `visits` probe x.
 // The blocks along y share its rows.
 extern "C" __global__ void __launch_bounds__(256, CODES <= FLAT ? 2 : 1)
-estimate(int metric, const float* queries, int query_count, int padded, int tile,
-         const float* centroids, const int* starts, int lists, const void* codes, const void* terms,
-         const void* book, int width, int parts, const void* all_probes, int probes_each,
-         const void* visits, const int* ordered, float* costs, int capacity) {
-  extern __shared__ uint4 rounded_words[];
+list_scan(int metric, const float* queries, int query_count, int padded, int tile,
+          const float* centroids, const int* starts, int lists, const void* codes,
+          const void* terms, const void* codebook, int width, int parts, const void* all_probes,
+          int probes_each, const void* visits, const int* ordered, float* costs, int capacity) {
+  extern __shared__ uint4 query_words[];
   __shared__ Visitor visitors[TILE];
-  u8* rounded = reinterpret_cast<u8*>(rounded_words);
+  u8* quantized = reinterpret_cast<u8*>(query_words);
   const Probe* probes = static_cast<const Probe*>(all_probes);
-  Rows rows{static_cast<const u8*>(codes), static_cast<const u8*>(book), padded * ELEMENT_BYTES,
-            width, parts};
+  ListCodes rows{static_cast<const u8*>(codes), static_cast<const u8*>(codebook),
+                 padded * ELEMENT_BYTES, width, parts};
   int pitch = rows.bytes | STEP;  // an odd number of steps, which avoids bank conflicts
 
   int index = blockIdx.x;
@@ -167,8 +169,9 @@ estimate(int metric, const float* queries, int query_count, int padded, int tile
   }
   __syncthreads();
   for (int i = threadIdx.x / 16; i < visit.count; i += blockDim.x / 16)
-    quantize_query(is_product(metric), queries + i64(visitors[i].query) * padded,
-                centroids + i64(visit.list) * padded, padded, rounded + i * pitch, visitors[i]);
+    quantize_visitor(is_product(metric), queries + i64(visitors[i].query) * padded,
+                     centroids + i64(visit.list) * padded, padded, quantized + i * pitch,
+                     visitors[i]);
   __syncthreads();
 
   int lane = threadIdx.x % 32, warps = blockDim.x / 32;
@@ -178,7 +181,7 @@ estimate(int metric, const float* queries, int query_count, int padded, int tile
     CodeTerms own{infinity(), 0};
     if (first + lane < end) own = static_cast<const CodeTerms*>(terms)[first + lane];
     Sum sums[TILE / 8][8] = {};
-    multiply(sums, rows, first, end - 1, rounded, pitch, visit.count);
+    multiply(sums, rows, first, end - 1, quantized, pitch, visit.count);
 
     float bias[4], gain[4];
 #pragma unroll

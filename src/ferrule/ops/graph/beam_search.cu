@@ -1,17 +1,17 @@
-// Best-first search of the graph, one block per query.
+// Beam search of the graph, one block per query.
 //
-// Each round follows the edges of the best few nodes that are still open, scores the neighbours
+// Each iteration follows the edges of the best few nodes that are still open, scores the neighbours
 // from their int8 codes, and merges them into the beam. Gathering those codes is the main cost.
 //
 // The table of visited nodes forgets on a collision. A forgotten node is scored again and then
 // recognised by the merge, so no answer depends on the table's size or on the number of threads.
-#include "answer.cuh"
+#include "shortlist.cuh"
 
 constexpr int MOST_PARENTS = 16;
 constexpr float NOISE = 80;  // see plan.py
 constexpr int NODES_IN_FLIGHT = LINES <= 2 ? 4 : 2;  // for each eight lanes
 
-struct Round {
+struct Iteration {
   int parents[MOST_PARENTS];
   int parent_count, neighbour_count, offer_count;
 };
@@ -29,22 +29,22 @@ struct Visited {
   }
 };
 
-// The first warp marks the beam's best open nodes as followed, and starts a round with them.
-__device__ inline void choose_parents(Shortlist& beam, int most, Round& round) {
+// The first warp marks the beam's best open nodes as followed, and starts an iteration with them.
+__device__ inline void choose_parents(Shortlist& beam, int most, Iteration& iteration) {
   int lane = threadIdx.x, count = 0;
   for (int first = 0; first < beam.size && count < most; first += 32) {
     Key key = first + lane < beam.size ? beam.keys[first + lane] : NO_KEY;
     unsigned open = __ballot_sync(WHOLE_WARP, !(key & FOLLOWED));
     int place = count + __popc(open & ((1u << lane) - 1));
     if (!(key & FOLLOWED) && place < most) {
-      round.parents[place] = node_in(key);
+      iteration.parents[place] = node_in(key);
       beam.keys[first + lane] = key | FOLLOWED;
     }
     count += __popc(open);
   }
   if (lane != 0) return;
-  round.parent_count = min(count, most);
-  round.neighbour_count = round.offer_count = 0;
+  iteration.parent_count = min(count, most);
+  iteration.neighbour_count = iteration.offer_count = 0;
 }
 
 __device__ inline int add_products(uint4 a, uint4 b, int sum) {
@@ -95,20 +95,30 @@ __device__ inline int absent_node(int row, const int* node_of, const Span* spans
   return span.count == 0 || (span.count == 1 && members[span.start] == row) ? node_of[row] : -1;
 }
 
+// How many of a list's first `most` nodes could be among the best `k` by exact distance.
+// Usually that is a few more than k; among nodes that the codes cannot tell apart, it is all.
+__device__ inline int count_finalists(const Shortlist& list, int most, int k, int metric, int width,
+                                      const NodeTerms* terms, float query_step) {
+  Key last = list.keys[k - 1];
+  if (last == NO_KEY) return list.count_below(NO_KEY, k);
+  float step = terms[node_in(last)].step, larger = fmaxf(step, query_step);
+  float margin = NOISE * sqrtf(width) * (is_product(metric) ? step : larger * larger);
+  return list.count_below(key_of(cost_in(last) + margin, 0x7fffffff), most);
+}
+
 // Under a filter the beam still crosses every node, and a second list collects those that pass.
 // plan.Walk.shared_bytes gives the size of the shared memory.
 extern "C" __global__ void __launch_bounds__(512, 2)
-walk(const Walker* walkers, const void* codes, const NodeTerms* terms, const int* edges, int degree,
-     int beam_size, int parents, int finalists, int table_bits, int filtered, const Span* spans,
-     const int* members, const int* hidden, const int* node_of, int metric, const void* values,
-     int width, const double* lengths, int k, i64* rows, double* distances) {
+beam_search(const Walker* walkers, const void* codes, const NodeTerms* terms, const int* edges,
+            int degree, int beam_size, int parents, int finalists, int table_bits, int filtered,
+            const Span* spans, const int* members, const int* hidden, const int* node_of,
+            int metric, const void* values, int width, const double* lengths, int k, i64* rows,
+            double* distances) {
   extern __shared__ Key memory[];
-  __shared__ Round round;
+  __shared__ Iteration iteration;
   const Walker& walker = walkers[blockIdx.x];
-  double sign = metric_sign(metric);
-  rows += i64(blockIdx.x) * k, distances += i64(blockIdx.x) * k;
-  for (int i = threadIdx.x; i < k; i += blockDim.x) rows[i] = -1, distances[i] = sign * infinity();
-  if (!walker.usable) return;
+  Answer answer(metric, k, rows, distances);
+  if (!walker.valid) return;
 
   int most_offers = max(SEEDS, parents * degree);
   Key *offers = memory, *fresh = offers + most_offers;
@@ -118,43 +128,49 @@ walk(const Walker* walkers, const void* codes, const NodeTerms* terms, const int
   Visited visited(reinterpret_cast<int*>(passing.spare + passing.size), table_bits);
   int absent = hidden ? absent_node(hidden[blockIdx.x], node_of, spans, members) : -1;
   float query_step = walker.step;
-  if (threadIdx.x == 0) round.offer_count = 0;
+  if (threadIdx.x == 0) iteration.offer_count = 0;
   __syncthreads();
 
   auto passes = [&](int node) { return spans[node].count > 0; };
   auto offer = [&](Key key) {
     bool useful = key < beam.worst() || (filtered && key < passing.worst() && passes(node_in(key)));
-    if (useful && node_in(key) != absent) offers[atomicAdd(&round.offer_count, 1)] = key;
+    if (useful && node_in(key) != absent) offers[atomicAdd(&iteration.offer_count, 1)] = key;
   };
   for (int i = threadIdx.x; i < SEEDS; i += blockDim.x)
     if (Key seed = walker.seeds[i]; seed != NO_KEY && visited.is_new(node_in(seed))) offer(seed);
 
   while (true) {
     __syncthreads();
-    int offered = round.offer_count;
+    int offered = iteration.offer_count;
     if (filtered) {
       passing.merge(offers, offered, fresh, passes);
       __syncthreads();
     }
     beam.merge(offers, offered, fresh, [](int) { return true; });
     __syncthreads();
-    if (threadIdx.x < 32) choose_parents(beam, parents, round);
+    if (threadIdx.x < 32) choose_parents(beam, parents, iteration);
     __syncthreads();
-    if (round.parent_count == 0) break;
-    for (int i = threadIdx.x; i < round.parent_count * degree; i += blockDim.x) {
-      int node = edges[i64(round.parents[i / degree]) * degree + i % degree];
+    if (iteration.parent_count == 0) break;
+    for (int i = threadIdx.x; i < iteration.parent_count * degree; i += blockDim.x) {
+      int node = edges[i64(iteration.parents[i / degree]) * degree + i % degree];
       if (node >= 0 && visited.is_new(node))
-        neighbours[atomicAdd(&round.neighbour_count, 1)] = node;
+        neighbours[atomicAdd(&iteration.neighbour_count, 1)] = node;
     }
     __syncthreads();
     score(walker, query_step, static_cast<const uint4*>(codes), terms, neighbours,
-          round.neighbour_count, offer);
+          iteration.neighbour_count, offer);
   }
 
   if (filtered) beam = passing;
-  float noise = NOISE * sqrtf(width);
-  int count = count_finalists(beam, finalists, k, terms, query_step, metric, noise);
-  Finalists best(beam, count, spans, members);
-  best.measure(metric, walker.exact, static_cast<const Element*>(values), width, lengths);
-  best.write(sign, members, k, rows, distances);
+  int count = count_finalists(beam, finalists, k, metric, width, terms, query_step);
+  __syncthreads();
+  Span* own = reinterpret_cast<Span*>(beam.keys);  // each finalist's span replaces its key
+  for (int i = threadIdx.x; i < count; i += blockDim.x) own[i] = spans[node_in(beam.keys[i])];
+  auto distance_of = [&](int, i64 row) {
+    const Element* vector = static_cast<const Element*>(values) + row * width;
+    double length = normalises(metric) ? lengths[row] : 1;
+    return exact_distance(metric, walker.exact, vector, width, length);
+  };
+  double* keys = reinterpret_cast<double*>(beam.spare);
+  refine_and_rank(metric, own, keys, count, members, distance_of, answer);
 }

@@ -1,17 +1,17 @@
-// Rounds nodes and queries to int8, each with a step of its own. One subwarp per vector.
+// Quantizes nodes and queries to int8, each with a step of its own. One subwarp per vector.
 #include "subwarp.cuh"
 #include "walker.cuh"
 
 // With steps up to this, no cost overflows float32.
 constexpr double LARGEST_STEP = 1e12;
 
-struct Rounded {
+struct Quantized {
   double step, squares;  // the squares are in code units
 };
 
-// Rounds the normalised vector minus `centre`, which may be null.
-__device__ Rounded round_vector(const Element* vector, int width, Normaliser normalise,
-                                const double* centre, uint4* codes) {
+// Quantizes the normalised vector minus `centre`, which may be null.
+__device__ Quantized quantize_vector(const Element* vector, int width, Normaliser normalise,
+                                     const double* centre, uint4* codes) {
   auto centred = [&](int at, Quad<double> quad) {
     quad = normalise(quad);
     Quad<double> origin = centre ? quad_at(centre, at) : Quad<double>{};
@@ -41,24 +41,25 @@ __device__ Rounded round_vector(const Element* vector, int width, Normaliser nor
   return {1 / multiplier, subwarp_sum(double(squares))};
 }
 
-extern "C" __global__ void round_nodes(int metric, const void* values, int width,
-                                       const double* lengths, const int* rows, int count,
-                                       const double* centre, double scale, void* codes,
-                                       NodeTerms* terms) {
+extern "C" __global__ void quantize_nodes(int metric, const void* values, int width,
+                                          const double* lengths, const int* rows, int count,
+                                          const double* centre, double scale, void* codes,
+                                          NodeTerms* terms) {
   i64 node = subwarp_index();
   if (node >= count) return;
   i64 row = rows[node];
   Normaliser normalise(normalises(metric), normalises(metric) ? lengths[row] : 1);
-  Rounded rounded = round_vector(static_cast<const Element*>(values) + row * width, width,
-                                 normalise, centre, static_cast<uint4*>(codes) + node * PIECES);
-  double step = fmin(rounded.step * scale, LARGEST_STEP);
-  double bias = is_product(metric) ? 0 : rounded.squares * step * step / 2;
+  const Element* vector = static_cast<const Element*>(values) + row * width;
+  Quantized quantized =
+      quantize_vector(vector, width, normalise, centre, static_cast<uint4*>(codes) + node * PIECES);
+  double step = fmin(quantized.step * scale, LARGEST_STEP);
+  double bias = is_product(metric) ? 0 : quantized.squares * step * step / 2;
   if (subwarp_lane() == 0) terms[node] = {float(step), float(bias)};
 }
 
 // Under inner product neither the rows' centre nor the query's length changes the order.
-extern "C" __global__ void round_walkers(int metric, const void* values, int width, int count,
-                                         const double* centre, double scale, Walker* walkers) {
+extern "C" __global__ void quantize_walkers(int metric, const void* values, int width, int count,
+                                            const double* centre, double scale, Walker* walkers) {
   i64 index = subwarp_index();
   if (index >= count) return;
   Walker& walker = walkers[index];
@@ -69,8 +70,9 @@ extern "C" __global__ void round_walkers(int metric, const void* values, int wid
     *reinterpret_cast<Quad<double>*>(walker.exact + at) = normalise(quad);
   });
   bool product = is_product(metric);
-  Rounded rounded = round_vector(query, width, normalise, product ? nullptr : centre, walker.codes);
+  double step =
+      quantize_vector(query, width, normalise, product ? nullptr : centre, walker.codes).step;
   if (subwarp_lane() != 0) return;
-  walker.step = product ? 1 : fmin(rounded.step * scale, LARGEST_STEP);
-  walker.usable = is_valid(metric, squared);
+  walker.step = product ? 1 : fmin(step * scale, LARGEST_STEP);
+  walker.valid = is_valid(metric, squared);
 }

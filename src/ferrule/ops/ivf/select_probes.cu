@@ -1,5 +1,6 @@
 // Chooses each query's lists, and then turns that around into each list's queries.
-#include "lowest.cuh"
+#include "groups.cuh"
+#include "select_lowest.cuh"
 
 // Visits the set bits in this thread's share of a bitmap. Lower threads have lower bits.
 template <class Visitor>
@@ -12,8 +13,8 @@ __device__ inline void each_own_bit(const unsigned* bitmap, int words, Visitor v
 
 // One block per query. Probes come in the order of their lists. `visitors` may be null.
 extern "C" __global__ void __launch_bounds__(512, 3)
-pick(const float* costs, int capacity, const int* starts, int lists, int count, void* all_probes,
-     int* visitors) {
+select_probes(const float* costs, int capacity, const int* starts, int lists, int count,
+              void* all_probes, int* visitors) {
   extern __shared__ unsigned chosen[];  // a bit for each list
   int words = groups_for(lists);
   for (int i = threadIdx.x; i < words; i += blockDim.x) chosen[i] = 0;
@@ -36,7 +37,7 @@ pick(const float* costs, int capacity, const int* starts, int lists, int count, 
 
 // One block. Gives each list its first place among the ordered probes, and its first visit.
 extern "C" __global__ void __launch_bounds__(1024, 1)
-schedule(const int* visitors, int lists, int tile, int* firsts) {
+schedule_visits(const int* visitors, int lists, int tile, int* firsts) {
   int share = (lists + blockDim.x - 1) / blockDim.x;
   int begin = threadIdx.x * share, end = min(begin + share, lists), places = 0, visits = 0, total;
   for (int list = begin; list < end; ++list)
@@ -49,8 +50,8 @@ schedule(const int* visitors, int lists, int tile, int* firsts) {
 }
 
 // One thread per probe. `visits` starts as zeros, so those that are not needed have no visitors.
-extern "C" __global__ void invert(const void* probes, int count, const int* visitors,
-                                  const int* firsts, int tile, int* ordered, void* visits) {
+extern "C" __global__ void invert_probes(const void* probes, int count, const int* visitors,
+                                         const int* firsts, int tile, int* ordered, void* visits) {
   int index = blockIdx.x * blockDim.x + threadIdx.x;
   if (index >= count) return;
   Probe probe = static_cast<const Probe*>(probes)[index];
@@ -62,13 +63,13 @@ extern "C" __global__ void invert(const void* probes, int count, const int* visi
         Visit{probe.list, place, min(tile, visitors[probe.list] - probe.rank)};
 }
 
-// One thread per member. Takes out of the running those with no allowed row among their twins.
-extern "C" __global__ void admit(const void* terms, const int* members, int count,
-                                 const int* next_twin, const u8* allowed, void* admitted) {
+// One thread per group of identical rows. Gives an infinite cost to those with no allowed row.
+// Any `spans` are filtered already.
+extern "C" __global__ void mask_terms(const void* terms, int count, const Span* spans,
+                                      const int* members, const u8* allowed, void* masked) {
   int index = blockIdx.x * blockDim.x + threadIdx.x;
   if (index >= count) return;
-  int row = members[index];
-  while (row >= 0 && !allowed[row]) row = next_twin ? next_twin[row] : -1;
-  static_cast<CodeTerms*>(admitted)[index] =
-      row < 0 ? CodeTerms{infinity(), 0} : static_cast<const CodeTerms*>(terms)[index];
+  bool passes = spans ? spans[index].count > 0 : allowed[members[index]];
+  static_cast<CodeTerms*>(masked)[index] =
+      passes ? static_cast<const CodeTerms*>(terms)[index] : CodeTerms{infinity(), 0};
 }

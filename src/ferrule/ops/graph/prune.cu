@@ -1,4 +1,4 @@
-// Turns each node's nearest neighbours into the edges of a navigable graph. See link.py.
+// Turns each node's nearest neighbours into the edges of a navigable graph. See prune.py.
 #include "ptx_common.cuh"
 
 constexpr int MOST_NEAR = 256;
@@ -7,8 +7,8 @@ constexpr u64 NO_CLAIM = ~0ull;
 __device__ inline i64 thread_index() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
 
 // Copies the neighbours that were found for the rows `slots` into `near`, as nodes.
-extern "C" __global__ void note_near(const i64* found, const int* slots, int count, int k,
-                                     const int* node_of, int* near) {
+extern "C" __global__ void rows_to_nodes(const i64* found, const int* slots, int count, int k,
+                                         const int* node_of, int* near) {
   i64 index = thread_index();
   if (index < i64(count) * k) near[index] = node_of[found[i64(slots[index / k]) * k + index % k]];
 }
@@ -55,11 +55,11 @@ extern "C" __global__ void claim_reverse(const int* forward, int nodes, int kept
 
 // One thread per node: its `fixed` best forward edges, its reverse edges, then more forward ones.
 extern "C" __global__ void join_edges(const int* forward, const u64* claims, int nodes, int kept,
-                                      int fixed, int room, int degree, int* edges) {
+                                      int fixed, int degree, int* edges) {
   i64 node = thread_index();
   if (node >= nodes) return;
+  int room = degree - fixed, count = 0;
   forward += node * kept, claims += node * room, edges += node * degree;
-  int count = 0;
   for (; count < fixed; ++count) edges[count] = forward[count];
   for (int i = 0; i < room && claims[i] != NO_CLAIM; ++i) edges[count++] = unsigned(claims[i]);
   for (int i = fixed; i < kept && count < degree; ++i) {
@@ -71,8 +71,8 @@ extern "C" __global__ void join_edges(const int* forward, const u64* claims, int
 }
 
 // One step of a breadth-first search: nodes at `depth` give the next depth to those that have none.
-extern "C" __global__ void spread(const int* edges, int nodes, int degree, int depth, int* depths,
-                                  int* grew) {
+extern "C" __global__ void spread_depths(const int* edges, int nodes, int degree, int depth,
+                                         int* depths, int* grew) {
   i64 node = thread_index();
   if (node >= nodes || depths[node] != depth) return;
   for (int i = 0; i < degree; ++i) {

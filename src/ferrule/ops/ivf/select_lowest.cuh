@@ -30,11 +30,7 @@ __device__ inline u64 narrow(const Keys& keys, u64 high, int want, int room) {
     // Every warp finds the bucket of the wanted key for itself, which saves a barrier.
     int own = 0;
     for (int i = 0; i < OWN; ++i) own += sizes[OWN * lane + i];
-    int through = own;
-    for (int step = 1; step < 32; step *= 2) {
-      int lower = __shfl_up_sync(WHOLE_WARP, through, step);
-      if (lane >= step) through += lower;
-    }
+    int through = warp_prefix_sum(own);
     unsigned reached = __ballot_sync(WHOLE_WARP, below + through >= want);
     if (!reached) return high;
     int owner = __ffs(reached) - 1, bucket = OWN * owner;
@@ -65,16 +61,16 @@ class Costs {
       : costs(all + i64(query) * capacity * (GROUP + 1)),
         minima{costs + i64(capacity) * GROUP, groups} {}
 
-  // Eight lanes read a group. Neighbouring groups, which are often all good, go to different subwarps.
+  // Eight lanes read a group. Neighbouring groups are often all good, so other lanes read each.
   template <class Visitor>
   __device__ void each(u64 bound, Visitor visit) const {
-    int lane = threadIdx.x % 8, team = threadIdx.x / 8, teams = blockDim.x / 8;
+    int lane = threadIdx.x % 8, subwarp = threadIdx.x / 8, subwarps = blockDim.x / 8;
     for (int first = 0; first < minima.groups; first += blockDim.x) {
-      int own = first + lane * teams + team;
+      int own = first + lane * subwarps + subwarp;
       bool good = own < minima.groups && key_of(minima.values[own], 0) <= bound;
-      unsigned left = __ballot_sync(WHOLE_WARP, good) >> team % 4 * 8 & 0xff;
+      unsigned left = __ballot_sync(WHOLE_WARP, good) >> subwarp % 4 * 8 & 0xff;
       for (; left; left &= left - 1) {
-        int slot = (first + (__ffs(left) - 1) * teams + team) * GROUP + 4 * lane;
+        int slot = (first + (__ffs(left) - 1) * subwarps + subwarp) * GROUP + 4 * lane;
         float4 four = *reinterpret_cast<const float4*>(costs + slot);
         visit(key_of(four.x, slot));
         visit(key_of(four.y, slot + 1));

@@ -11,7 +11,7 @@ import numpy as np
 from ferrule.ops.common.arrays import HostArray
 from ferrule.ops.common.kernels import ceil_div, row_blocks, run_on_cpu
 from ferrule.ops.common.threads import for_each_block
-from ferrule.ops.graph.parts import Codes
+from ferrule.ops.graph.structure import NodeCodes
 from ferrule.runtime import Array, Stream
 
 CELLS_PER_TASK = 32  # few enough that an interrupt is felt quickly
@@ -23,7 +23,7 @@ _COSTS_PER_BLOCK = 1 << 21
 
 
 class Cell(NamedTuple):
-    """Both are rising nodes, and the guests include the cell's own."""
+    """Two sorted lists of nodes. The guests include the cell's own."""
 
     own: HostArray
     guests: HostArray
@@ -57,7 +57,7 @@ def _nearest_centres(
     return nearest
 
 
-def divide(stream: Stream, nodes: Codes, k: int, seed: int) -> list[Cell]:
+def divide(stream: Stream, nodes: NodeCodes, k: int, seed: int) -> list[Cell]:
     """Cells that hold each node once, and have more than `k` guests each."""
     count, cells = len(nodes.codes), []
     random, wanted = np.random.default_rng(seed), ceil_div(count, _CELL_NODES)
@@ -96,7 +96,7 @@ def _search_cell(codes: HostArray, terms: HostArray, cell: Cell, near: HostArray
         near[cell.own[block]] = cell.guests[np.take_along_axis(best, order, axis=1)]
 
 
-def search_cells(stream: Stream, nodes: Codes, cells: list[Cell], near: Array) -> None:
+def search_cells(stream: Stream, nodes: NodeCodes, cells: list[Cell], near: Array) -> None:
     """Fills the lines of `near` that belong to the cells' own nodes."""
 
     def search_cells(codes: HostArray, terms: HostArray, near: HostArray) -> None:

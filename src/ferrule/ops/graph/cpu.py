@@ -1,23 +1,25 @@
-"""The CPU's version of a graph search. A flock of queries takes each round of walk.cu together."""
+"""Searching a graph on the CPU. A batch of queries takes each iteration together."""
 
 import itertools
 from typing import NamedTuple
 
 import numpy as np
 
-from ferrule.ops.common.arrays import Floats, HostArray
+from ferrule.ops.common.arrays import Floats, HostArray, RowIds
 from ferrule.ops.common.best import Best
 from ferrule.ops.common.kernels import ceil_div, row_blocks, run_on_cpu
-from ferrule.ops.common.metrics import paired_distances, widened
+from ferrule.ops.common.metrics import widened
+from ferrule.ops.common.refine import refine_and_rank
 from ferrule.ops.exact.batch import QuantParams
 from ferrule.ops.graph import plan
-from ferrule.ops.graph.codes import rounded
-from ferrule.ops.graph.parts import Graph, Members, Rows
+from ferrule.ops.graph.structure import Graph, NodeCodes
 from ferrule.runtime import Array, Stream
+
+ROWS_PER_EDGE = 16  # an exact search scans so many rows in the time that following an edge takes
 
 # Keys are those of walker.cuh, but signed: the cost, the node, and whether it has been followed.
 _NO_KEY = np.iinfo(np.int64).max
-_FLOCK = 128
+_BATCH_QUERIES = 128
 _VISITED_BYTES = 16 << 20
 _BEAM_PLACES_PER_TASK = 1 << 16  # short enough that an interrupt is felt quickly
 
@@ -33,7 +35,33 @@ class _Views(NamedTuple):
     terms: HostArray
     entry_codes: HostArray
     entry_terms: HostArray
-    values: HostArray
+
+
+def _quantized(centred: Floats, scale: float) -> tuple[HostArray, Floats]:
+    """Whole numbers from -127 to 127 as float32, and each vector's step after scaling."""
+    with np.errstate(over="ignore", under="ignore"):
+        multipliers = 127 / np.maximum(np.abs(centred).max(axis=1), 1e-300)
+        codes = np.rint(centred * multipliers[:, None]).astype(np.float32)
+        return codes, np.minimum(scale / multipliers, plan.LARGEST_STEP)
+
+
+def quantize_nodes(
+    stream: Stream, values: Array, lengths: Array | None, params: QuantParams, chosen: RowIds
+) -> NodeCodes:
+    count, width = len(chosen), values.shape[1]
+
+    def quantize(values: HostArray, centre: HostArray, codes: HostArray, terms: HostArray) -> None:
+        for block in row_blocks(count, width):
+            centred = widened(values[chosen[block]], params.metric)[0] - centre
+            whole, steps = _quantized(centred, params.scale)
+            codes[block], terms[block, 0] = whole, steps
+            terms[block, 1] = np.einsum("ij,ij->i", whole, whole) * steps**2 / 2
+        if params.metric.is_product:
+            terms[:, 1] = 0
+
+    result = NodeCodes(stream.empty((count, width), np.int8), stream.empty((count, 2), np.float32))
+    run_on_cpu(stream, quantize, reads=[values, params.centre], writes=result)
+    return result
 
 
 def _flipped(bits: HostArray) -> HostArray:
@@ -62,15 +90,15 @@ def _merged(lists: HostArray, owners: HostArray, keys: HostArray) -> HostArray:
     return wider[:, :size]
 
 
-class _Flock:
-    """Usable queries. Pairs of a query and a node are kept in the order of their queries."""
+class _QueryBatch:
+    """Valid queries. Pairs of a query and a node are kept in the order of their queries."""
 
     def __init__(
         self, graph: _Views, params: QuantParams, exact: Floats, hidden: HostArray | None
     ) -> None:
         self.graph, self.metric, self.exact = graph, params.metric, exact
         product = params.metric.is_product
-        self.codes, steps = rounded(exact if product else exact - graph.centre, params.scale)
+        self.codes, steps = _quantized(exact if product else exact - graph.centre, params.scale)
         self.steps = np.ones(len(exact), np.float32) if product else steps.astype(np.float32)
         # The first column stands for the -1 that pads edges.
         self.visited = np.zeros((len(exact), len(graph.edges) + 1), bool)
@@ -130,8 +158,8 @@ class _Flock:
             neighbours = self.graph.edges.take(_nodes(beam[owners, places]), axis=0)
         return passing if filtered else beam[:, : sizes.finalists]
 
-    def _finalists(self, keys: HostArray, k: int) -> tuple[HostArray, HostArray]:
-        """As count_finalists in answer.cuh. The cost of no key is NaN."""
+    def finalists(self, keys: HostArray, k: int) -> tuple[HostArray, HostArray]:
+        """Queries and nodes, as count_finalists in beam_search.cu. The cost of no key is NaN."""
         costs = _flipped(keys >> 32).astype(np.int32).view(np.float32)
         steps = self.graph.terms.take(_nodes(keys[:, k - 1]), axis=0, mode="clip")[:, 0]
         if not self.metric.is_product:
@@ -140,43 +168,31 @@ class _Flock:
         owners, places = np.nonzero((keys != _NO_KEY) & ~(costs > limits[:, None]))
         return owners, _nodes(keys[owners, places])
 
-    def answer(self, keys: HostArray, k: int) -> tuple[HostArray, HostArray, HostArray, HostArray]:
-        """The query, rank, row and exact distance of the best `k` rows of these nodes."""
-        graph, (owners, nodes) = self.graph, self._finalists(keys, k)
-        starts, counts = graph.spans[nodes].T
-        distances = np.empty(len(owners))
-        for block in row_blocks(len(owners), self.exact.shape[1]):
-            rows = widened(graph.values[graph.members[starts[block]]], self.metric)[0]
-            distances[block] = paired_distances(self.exact[owners[block]], rows, self.metric)
-        each = np.repeat(np.arange(len(owners)), np.minimum(counts, k))
-        rows = graph.members[starts[each] + np.arange(len(each)) - each.searchsorted(each)]
-        owners, distances = owners[each], distances[each]
-        ranks = np.arange(len(owners)) - owners.searchsorted(owners)
-        order = np.lexsort((rows, self.metric.sign * distances, owners))[ranks < k]
-        return owners[order], ranks[ranks < k], rows[order], distances[order]
 
-
-def walk(
-    stream: Stream, graph: Graph, members: Members, rows: Rows, queries: Array, k: int,
-    sizes: plan.Walk, filtered: bool, hidden: Array | None,
+def beam_search(
+    stream: Stream, graph: Graph, values: Array, lengths: Array | None, queries: Array, k: int,
+    beam: int, allowed: Array | None = None, hidden: Array | None = None, pinned: bool = False,
 ) -> Best:  # fmt: skip
-    params, flock_size = graph.params, min(_FLOCK, 1 + _VISITED_BYTES // len(graph.edges))
+    params, sizes = graph.params, plan.walk_for(k, beam, graph.degree)
+    batch_size = min(_BATCH_QUERIES, 1 + _VISITED_BYTES // len(graph.edges))
     best = Best.cleared(stream, params.metric, len(queries), k)
-    arrays = graph.edges, graph.entries, graph.node_of, params.centre, *members, *graph.nodes
+    groups = graph.groups.passing(stream, allowed)
+    arrays = graph.edges, graph.entries, graph.node_of, params.centre, *groups, *graph.nodes
 
     def walk(queries: HostArray, hidden: HostArray | None, *views: HostArray) -> None:
-        found, distances = views[-2:]
-        for block in row_blocks(len(queries), 1, flock_size):
-            exact, usable = widened(queries[block], params.metric)
-            slots = block.start + np.flatnonzero(usable)
-            if len(slots):
-                own = None if hidden is None else hidden[slots]
-                flock = _Flock(_Views(*views[:-2]), params, exact[usable], own)
-                owners, ranks, *answer = flock.answer(flock.walk(sizes, filtered), k)
-                found[slots[owners], ranks], distances[slots[owners], ranks] = answer
+        own, (stored, found, distances) = _Views(*views[:-3]), views[-3:]
+        for block in row_blocks(len(queries), 1, batch_size):
+            exact, valid = widened(queries[block], params.metric)
+            if len(slots := block.start + np.flatnonzero(valid)):
+                absent = None if hidden is None else hidden[slots]
+                batch = _QueryBatch(own, params, exact[valid], absent)
+                owners, nodes = batch.finalists(batch.walk(sizes, allowed is not None), k)
+                found[slots], distances[slots] = refine_and_rank(
+                    params.metric, stored, own.spans, own.members, batch.exact, owners, nodes, k
+                )
 
     for part in row_blocks(len(queries), sizes.beam, _BEAM_PLACES_PER_TASK):
-        own = None if hidden is None else hidden[part]
-        reads = [queries[part], own, *arrays, *graph.entry_nodes, rows.values]
+        absent = None if hidden is None else hidden[part]
+        reads = [queries[part], absent, *arrays, *graph.entry_nodes, values]
         run_on_cpu(stream, walk, reads=reads, writes=[best.rows[part], best.distances[part]]).wait()
     return best

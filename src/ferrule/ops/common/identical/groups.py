@@ -1,0 +1,67 @@
+"""Groups of identical rows, in compressed sparse row form. An index searches each as one row."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ferrule.ops.common.arrays import HostArray, RowIds
+from ferrule.ops.common.dispatch import for_device
+from ferrule.ops.common.kernels import ceil_div, gpu_kernel, run_on_cpu
+from ferrule.runtime import Array, Stream
+
+
+class Groups(NamedTuple):
+    """Each group's start and count in `members`, where its rows rise. As in groups.cuh."""
+
+    spans: Array | None  # None if every group is one row
+    members: Array
+
+    @property
+    def filter_bytes(self) -> int:
+        """The device memory that `passing` takes."""
+        return 0 if self.spans is None else self.spans.nbytes + self.members.nbytes
+
+    def passing(self, stream: Stream, allowed: Array | None) -> "Groups":
+        """Only the `allowed` rows, so a group may be empty. Without spans, test the row itself."""
+        if allowed is None or self.spans is None:
+            return self
+        kept = stream.empty(self.spans.shape, np.int32), stream.empty(self.members.shape, np.int32)
+        keep = for_device(stream, cpu=_filter_on_cpu, gpu=_filter_on_gpu)
+        keep(stream, self.spans, self.members, allowed, kept)
+        return Groups(*kept)
+
+
+def number_groups(first_of: RowIds, firsts: RowIds) -> RowIds:
+    """Each row's group, or -1: the place in `firsts` of its first identical row."""
+    places = np.full(len(first_of) + 1, -1, np.int32)
+    places[firsts] = np.arange(len(firsts))
+    return places[first_of]
+
+
+def spans_and_members(group_of: HostArray) -> tuple[HostArray, HostArray]:
+    """The two arrays of `Groups`, from each row's group or -1."""
+    rows = np.flatnonzero(group_of >= 0)
+    counts = np.bincount(group_of[rows])
+    members = np.sort(group_of[rows].astype(np.int64) << 32 | rows) & 0xFFFFFFFF
+    spans = np.stack([np.cumsum(counts) - counts, counts], axis=1)
+    return spans.astype(group_of.dtype), members.astype(group_of.dtype)
+
+
+def _filter_on_gpu(
+    stream: Stream, spans: Array, members: Array, allowed: Array, kept: tuple[Array, Array]
+) -> None:
+    kernel, count = gpu_kernel("filter_groups"), len(spans)
+    stream.launch(kernel, ceil_div(count, 256), 256, spans, members, count, allowed, *kept)
+
+
+def _filter_on_cpu(
+    stream: Stream, spans: Array, members: Array, allowed: Array, kept: tuple[Array, Array]
+) -> None:
+    def filter_groups(*views: HostArray) -> None:
+        spans, members, allowed, kept_spans, kept_members = views
+        passes = allowed[members].view(bool)
+        kept_spans[:, 1] = counts = np.add.reduceat(passes, spans[:, 0], dtype=np.int32)
+        kept_spans[:, 0] = np.cumsum(counts) - counts
+        kept_members[: counts.sum()] = members[passes]
+
+    run_on_cpu(stream, filter_groups, reads=[spans, members, allowed], writes=kept)

@@ -1,0 +1,126 @@
+"""Turns each node's nearest neighbours into the edges of a navigable graph.
+
+The nearest neighbours of a node mostly lie in the same few directions. As in CAGRA, an edge is
+worth less the more detours it has: pairs of hops, each of a lower rank, that end at the same node.
+Half of a node's edges are its best by that count. The others lead back along edges that point
+at it, so that nodes which are nobody's near neighbour can be found too.
+"""
+
+import numpy as np
+
+from ferrule.ops.common.arrays import HostArray, RowIds
+from ferrule.ops.common.dispatch import dispatch
+from ferrule.ops.common.kernels import ceil_div, gpu_kernel, row_blocks, run_on_cpu
+from ferrule.runtime import Array, Stream
+
+
+def prune(stream: Stream, near: Array, degree: int) -> Array:
+    """Up to `degree` of each node's `near` ones, those with the fewest detours first."""
+    forward = stream.empty((len(near), min(degree, near.shape[1])), np.int32)
+    dispatch(cpu=_prune_on_cpu, gpu=_prune_on_gpu)(stream, near, forward)
+    return forward
+
+
+def add_reverse_edges(stream: Stream, forward: Array, degree: int) -> Array:
+    """Each node's edges: half are `forward` ones, then reverse ones, then more forward ones."""
+    nodes, kept = forward.shape
+    edges, fixed = stream.empty((nodes, degree), np.int32), min(kept, degree // 2)
+    dispatch(cpu=_join_on_cpu, gpu=_join_on_gpu)(stream, forward, fixed, edges)
+    return edges
+
+
+def unreached(stream: Stream, edges: Array, waiting: RowIds, starts: RowIds) -> RowIds:
+    """Those of the `waiting` nodes to which no path through such nodes leads from `starts`."""
+    initial = np.full(len(edges), -1, np.int32)
+    initial[waiting], initial[starts] = 0, 1
+    depths = stream.upload(initial)
+    dispatch(cpu=_spread_on_cpu, gpu=_spread_on_gpu)(stream, edges, depths)
+    return np.flatnonzero(stream.download(depths) == 0).astype(np.int32)
+
+
+def rows_to_nodes(stream: Stream, found: Array, slots: RowIds, node_of: Array, near: Array) -> None:
+    """Sets `near` to the nodes of the rows in the lines `slots` of `found`. GPU only."""
+    lines = stream.upload(slots)
+    _each(stream, "rows_to_nodes", near.size, found, lines, *near.shape, node_of, near)
+
+
+def _each(stream: Stream, name: str, threads: int, *arguments: object) -> None:
+    stream.launch(gpu_kernel(name), ceil_div(threads, 256), 256, *arguments)
+
+
+def _prune_on_gpu(stream: Stream, near: Array, forward: Array) -> None:
+    (nodes, k), kept = near.shape, forward.shape[1]
+    stream.launch(gpu_kernel("prune"), nodes, 128, near, k, kept, forward)
+
+
+def _join_on_gpu(stream: Stream, forward: Array, fixed: int, edges: Array) -> None:
+    (nodes, kept), degree = forward.shape, edges.shape[1]
+    room = degree - fixed
+    claims = stream.empty((nodes, room), np.uint64)
+    _each(stream, "clear_claims", claims.size, claims, claims.size)
+    _each(stream, "claim_reverse", forward.size, forward, nodes, kept, fixed, room, claims)
+    _each(stream, "join_edges", nodes, forward, claims, nodes, kept, fixed, degree, edges)
+
+
+def _spread_on_gpu(stream: Stream, edges: Array, depths: Array) -> None:
+    for depth in range(1, len(edges)):
+        grew = stream.zeros((1,), np.int32)
+        _each(stream, "spread_depths", len(edges), edges, *edges.shape, depth, depths, grew)
+        if not stream.download(grew)[0]:
+            break
+
+
+def _prune_on_cpu(stream: Stream, near: Array, forward: Array) -> None:
+    nodes, k = near.shape
+
+    def prune(near: HostArray, own: HostArray, forward: HostArray) -> None:
+        """Fills `forward` for the nodes whose lines of `near` are `own`."""
+        ranks, rank_of = np.arange(k, dtype=np.uint8), np.zeros(len(near), np.uint8)
+        longer_hop = np.maximum.outer(ranks, ranks)
+        detours = np.empty(own.shape, np.int32)
+        for line, neighbours in zip(detours, own.astype(np.intp), strict=True):
+            rank_of[neighbours] = ranks
+            direct = rank_of.take(near.take(neighbours, axis=0))
+            line[:] = np.bincount(direct[direct > longer_hop], minlength=k)
+            rank_of[neighbours] = 0
+        order = np.argsort(detours, axis=1, kind="stable")[:, : forward.shape[1]]
+        forward[:] = np.take_along_axis(own, order, axis=1)
+
+    for part in row_blocks(nodes, k * k, 1 << 25):  # short enough that an interrupt is felt quickly
+        run_on_cpu(stream, prune, reads=[near, near[part]], writes=[forward[part]]).wait()
+
+
+def _join_on_cpu(stream: Stream, forward: Array, fixed: int, edges: Array) -> None:
+    def join_edges(forward: HostArray, edges: HostArray) -> None:
+        (nodes, kept), degree = forward.shape, edges.shape[1]
+        edges[:, :fixed], edges[:, fixed:] = forward[:, :fixed], -1
+        counts, everyone = np.full(nodes, fixed), np.arange(nodes)
+        for targets in forward.T:
+            sources = everyone[counts[targets] < degree]
+            sources = sources[(forward[targets[sources], :fixed] != sources[:, None]).all(axis=1)]
+            claims = np.sort(targets[sources].astype(np.int64) << 32 | sources)
+            claimed, sources = claims >> 32, claims & 0xFFFFFFFF
+            places = counts[claimed] + np.arange(len(claims)) - np.searchsorted(claimed, claimed)
+            won = places < degree
+            edges[claimed[won], places[won]] = sources[won]
+            counts += np.bincount(claimed[won], minlength=nodes)
+        for targets in forward.T[fixed:kept]:
+            short = everyone[counts < degree]
+            short = short[(edges[short, fixed:] != targets[short, None]).all(axis=1)]
+            edges[short, counts[short]] = targets[short]
+            counts[short] += 1
+
+    run_on_cpu(stream, join_edges, reads=[forward], writes=[edges])
+
+
+def _spread_on_cpu(stream: Stream, edges: Array, depths: Array) -> None:
+    def spread(edges: HostArray, depths: HostArray) -> None:
+        """Gives a depth to every node of depth 0 that can be reached from those of depth 1."""
+        depth = 1
+        while len(frontier := np.flatnonzero(depths == depth)):
+            depth += 1
+            for block in row_blocks(len(frontier), edges.shape[1], 1 << 20):
+                ends = edges[frontier[block]]
+                depths[ends[(ends >= 0) & (depths[ends] == 0)]] = depth
+
+    run_on_cpu(stream, spread, reads=[edges], writes=[depths])

@@ -73,7 +73,7 @@ class ChunkLoader:
     ) -> None:
         self.call, self.source, self.whole = call, source, whole
         # Where a search visits only the first of identical rows: that row, for each row.
-        self.twin_of: NDArray[np.int64] | None = None
+        self.first_of: NDArray[np.int64] | None = None
         self._skipped: list[NDArray[np.int64]] = []
         self._warned = False
         if whole is None and (values := self._borrow()) is not None:
@@ -195,7 +195,7 @@ class ChunkLoader:
 
     def skipped(self) -> NDArray[np.int64]:
         rows = np.unique(np.concatenate([np.empty(0, np.int64), *self._skipped]))
-        return rows if self.twin_of is None else np.flatnonzero(np.isin(self.twin_of, rows))
+        return rows if self.first_of is None else np.flatnonzero(np.isin(self.first_of, rows))
 
     def warn_of_skipped(self) -> None:
         if self._skipped and not self._warned:

@@ -8,7 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ferrule.algorithms.duplicates.find import Duplicates, checked_similarity, radius_for, first_identical_rows
+from ferrule.algorithms.duplicates.find import (
+    Duplicates,
+    checked_similarity,
+    first_identical_rows,
+    radius_for,
+)
 from ferrule.algorithms.duplicates.grouping import Grouping
 from ferrule.algorithms.exact.join import Join
 from ferrule.algorithms.exact.within import Found
@@ -28,19 +33,20 @@ from ferrule.tables.buffers import to_numpy
 from ferrule.tables.parts import KeptBatch, Spill
 
 
-class _Twins(NamedTuple):
+class _Copies(NamedTuple):
     """Rows that equal an earlier row of their shard, and that row. They need no search."""
 
     rows: RowNumbers
     firsts: RowNumbers
 
 
-def _find_twins(placement: Placement, shard: Shard) -> _Twins:
+def _find_copies(placement: Placement, shard: Shard) -> _Copies:
     with working(placement) as call:
         loader = ShardLoader(call, shard)
-        twin_of = first_identical_rows(loader, Join(loader, loader, Metric.COSINE, None).division.rows)
-    rows = np.flatnonzero(twin_of != np.arange(len(twin_of)))
-    return _Twins(rows + shard.start, twin_of[rows] + shard.start)
+        join = Join(loader, loader, Metric.COSINE, None)
+        first_of = first_identical_rows(loader, join.division.rows)
+    rows = np.flatnonzero(first_of != np.arange(len(first_of)))
+    return _Copies(rows + shard.start, first_of[rows] + shard.start)
 
 
 def _compare_shards(placement: Placement, earlier: Shard, later: Shard, radius: float) -> Pairs:
@@ -52,20 +58,20 @@ def _compare_shards(placement: Placement, earlier: Shard, later: Shard, radius: 
     return Pairs(found, None, Skipped(rows.left_out()))
 
 
-def _find_all_twins(cluster: Cluster, shards: list[Shard]) -> _Twins:
-    """Also takes the twins out of the shards.
+def _find_all_copies(cluster: Cluster, shards: list[Shard]) -> _Copies:
+    """Also takes the copies out of the shards.
 
     They pass through the client because they depend on the memory at hand: were they found again
     after a worker's death, tasks could disagree about them.
     """
-    tasks = (cluster.deal(_find_twins, cluster.placement, shard) for shard in shards)
+    tasks = (cluster.deal(_find_copies, cluster.placement, shard) for shard in shards)
     found = list(cluster.each(tasks, "Reading", len(shards)))
-    for shard, twins in zip(shards, found, strict=True):
-        if len(twins.rows):
+    for shard, copies in zip(shards, found, strict=True):
+        if len(copies.rows):
             distinct = np.ones(shard.count_rows(), bool)
-            distinct[twins.rows - shard.start] = False
+            distinct[copies.rows - shard.start] = False
             shard.filter = Filter.packed(distinct)
-    return _Twins(*map(np.concatenate, zip(*found, strict=True)))
+    return _Copies(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def _collect_pairs(
@@ -106,17 +112,17 @@ def duplicates(
     ):
         # Each pair of shards is a task.
         shards = cut(cluster.sources[0], math.ceil(2 * math.sqrt(cluster.tasks_wanted)))
-        twins = _find_all_twins(cluster, shards)
+        copies = _find_all_copies(cluster, shards)
         chunks, paired, skipped = _collect_pairs(cluster, shards, radius, spill)
-        invalid = np.isin(twins.firsts, skipped)
-        warn_of_skipped(union([skipped, twins.rows[invalid]]), cluster.sources[0].name)
-        twins = _Twins(twins.rows[~invalid], twins.firsts[~invalid])
+        invalid = np.isin(copies.firsts, skipped)
+        warn_of_skipped(union([skipped, copies.rows[invalid]]), cluster.sources[0].name)
+        copies = _Copies(copies.rows[~invalid], copies.firsts[~invalid])
 
         # Rows are grouped by their places among those that have a duplicate.
-        rows = union([paired, *twins])
-        twin_of = np.arange(len(rows))
-        twin_of[rows.searchsorted(twins.rows)] = rows.searchsorted(twins.firsts)
-        grouping = Grouping(twin_of)
+        rows = union([paired, *copies])
+        first_of = np.arange(len(rows))
+        first_of[rows.searchsorted(copies.rows)] = rows.searchsorted(copies.firsts)
+        grouping = Grouping(first_of)
         for chunk in chunks:
             query, neighbor, value = map(to_numpy, chunk().columns)
             grouping.add(Found(rows.searchsorted(query), rows.searchsorted(neighbor), value))

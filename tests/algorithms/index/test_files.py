@@ -187,6 +187,7 @@ def test_offsets_are_checked_even_if_the_checksums_hold(name, tmp_path):
     "edit",
     [
         lambda _, sections: sections["next_twin"].put(50, 50),
+        lambda _, sections: sections["next_twin"].put([1, make_fixtures.SKIPPED], [-1, 100]),
         lambda _, sections: sections["members"].put(0, sections["members"][1]),
         lambda _, sections: sections["members"].put(0, make_fixtures.SKIPPED),
         lambda _, sections: sections["starts"].put(1, sections["starts"][2] + 1),

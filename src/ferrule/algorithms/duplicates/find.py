@@ -132,7 +132,7 @@ def duplicates(
     with CallContext(data, device=device, memory=memory, progress=progress, stream=stream) as call:
         loader = ChunkLoader(call, call.sources[0])
         ids, join = loader.source.ids(), Join(loader, loader, Metric.COSINE, None)
-        loader.twin_of = first_of = first_identical_rows(loader, join.division.rows)
+        loader.first_of = first_of = first_identical_rows(loader, join.division.rows)
         grouping = Grouping(first_of)
         join.mask = distinct = grouping.keep.copy()
         asked, dense_groups = distinct.copy(), []

@@ -206,7 +206,7 @@ class ApproximateIndex(Index[Structure]):
         if not (efforts := self._efforts(call.stream, structure, k, passing)):
             return EXACT
         call.report("Calibrating", 0, 1)
-        sample = recall_tuning.sample_of(rows.usable(), k)
+        sample = recall_tuning.sample_of(rows.valid_rows(), k)
         with _quietly(call) as inner:
             hidden = inner.stream.upload(sample)
             asked = _loader_of(inner, rows.values, sample)

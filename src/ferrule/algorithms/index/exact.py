@@ -55,7 +55,7 @@ class ExactIndex(Index[QuantizedRows | None]):
     def _over(cls, call: CallContext, rows: StoredRows) -> Self:
         rows, quantized = replace(rows, lengths=None), None  # the quantized copy has its own
         if 0 < rows.count <= MOST_ROWS_AT_ONCE and (rows.valid is None or rows.valid.any()):
-            chosen = None if rows.valid is None else rows.usable()
+            chosen = None if rows.valid is None else rows.valid_rows()
             quantized = quantize.quantize_rows(call.stream, rows.on_device, rows.metric, chosen)
         return cls(call, rows, quantized)
 

@@ -50,7 +50,7 @@ class StoredRows:
     def device_bytes(self) -> int:
         return sum(part.nbytes for part in (self.values, self.lengths) if isinstance(part, Array))
 
-    def usable(self) -> RowIds:
+    def valid_rows(self) -> RowIds:
         """The numbers of the rows that were not skipped."""
         rows = np.arange(self.count, dtype=np.int32)
         return rows if self.valid is None else rows[self.valid]
@@ -68,7 +68,7 @@ class StoredRows:
 
     def distinct(self, stream: Stream) -> tuple[RowIds, RowIds]:
         """The first row of each group of identical rows, and each row's first (-1 if skipped)."""
-        rows, first_of = self.usable(), np.full(self.count, -1, np.int32)
+        rows, first_of = self.valid_rows(), np.full(self.count, -1, np.int32)
         first_of[rows] = identical.find_identical(stream, self.on_device, rows)[0]
         return rows[first_of[rows] == rows], first_of
 

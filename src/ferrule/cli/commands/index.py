@@ -146,7 +146,7 @@ def info(path: IndexPath) -> None:
 
     contents = Contents(Path(path).expanduser())
     rows = contents.host_rows
-    skipped = rows.count - len(rows.usable())
+    skipped = rows.count - len(rows.valid_rows())
     facts: dict[str, object] = {
         "Kind": contents.kind,
         "Metric": rows.metric.label,

@@ -63,7 +63,7 @@ def build_lists(
     if parts:
         step = max(1, min(at_once, _BATCH_BYTES // each))
         rows = own_rows_on_host(loader, metric, _host_matrix(loader), step)
-        members, first_of = rows.usable(), None
+        members, first_of = rows.valid_rows(), None
     else:
         rows = own_rows(loader, metric)
         members, first_of = rows.distinct(call.stream)
@@ -135,7 +135,7 @@ class Builder:
     def _training_sample(self, members: RowIds, lists: int, random: np.random.Generator) -> RowIds:
         if len(members) >= recall_tuning.SAMPLE_QUERIES + max(lists, recall_tuning.SAMPLE_QUERIES):
             # Centroids that had seen the rows that calibration asks for would flatter its recall.
-            unseen = recall_tuning.sample_of(self.rows.usable())
+            unseen = recall_tuning.sample_of(self.rows.valid_rows())
             members = members[np.isin(members, unseen, invert=True, kind="table")]
         wanted = max(4096, lists * ivf.sizes(self.stream).training_rows_per_list)
         return random.choice(members, min(len(members), self.at_once, wanted), replace=False)

@@ -53,7 +53,7 @@ def restore(call: CallContext, contents: Contents) -> tuple[StoredRows, Inverted
     too_far = np.abs(centroids).max(initial=0) > 2 * LARGEST
     if width > plan.MOST_WIDTH or len(centroids) > plan.MOST_LISTS or too_far:
         raise contents.damaged("its centroids are too many, too wide or too long")
-    if parts and count != len(rows.usable()):
+    if parts and count != len(rows.valid_rows()):
         raise contents.damaged("its quantized lists leave rows out")
 
     held, each = held_bytes(call, count, width, len(centroids), parts), passing_bytes(call, width)

@@ -28,7 +28,8 @@ class CompileError(FerruleError):
     log = ""
 
 
-class OutOfMemoryError(FerruleError, MemoryError):
+# With MemoryError second, `__new__` could not be called, as Dask does to bring an error back.
+class OutOfMemoryError(MemoryError, FerruleError):
     """An allocation did not fit."""
 
 

@@ -52,3 +52,9 @@ def test_the_demo_finds_what_means_the_same():
     found = python(EXAMPLES / "same_meaning.py", "os.remove").splitlines()[1:]
     assert found[0].split()[1] == "os.unlink"
     assert (EXAMPLES / "stdlib.parquet").stat().st_size <= 2_000_000
+
+
+@pytest.mark.parametrize("name", [name for name in ferrule.__all__ if name.endswith("Error")])
+def test_an_error_can_be_rebuilt_as_dask_does(name):
+    kind = getattr(ferrule, name)
+    assert type(kind.__new__(kind)) is kind

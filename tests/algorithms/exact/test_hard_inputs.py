@@ -11,7 +11,7 @@ from tests.algorithms.reference import METRICS, assert_exact, assert_same, gauss
 def check(device, data, queries, k, metric="euclidean", **options):
     result = ferrule.knn(data, queries, k=k, metric=metric, device=device, **options)
     assert_exact(result, data, queries, k, metric, options.get("where"))
-    if queries is not None and not options:  # an index takes a shorter way for few queries
+    if queries is not None and not options:  # an index takes a shorter way for a small batch
         with ferrule.ExactIndex.build(data, metric=metric, device=device) as index:
             assert_same(index.search(queries, k), result)
     return result
@@ -114,7 +114,7 @@ def test_tight_clusters_far_apart(scanner, metric, monkeypatch):
     check(scanner, rows[30:], rows[:30], 5, metric)
 
 
-def test_twins_are_returned_but_never_the_row_itself(scanner):
+def test_identical_rows_are_returned_but_never_the_row_itself(scanner):
     data = gaussian(150, 20)[np.arange(450) % 150]
     result = check(scanner, data, None, 4)
     assert result.indices[160, :2].tolist() == [10, 310]
@@ -174,7 +174,7 @@ def test_more_than_two_to_the_31_elements(device, tmp_path):
     count, width = 2**21 + 3, 1024
     data = np.lib.format.open_memmap(tmp_path / "sparse.npy", "w+", np.int8, (count, width))
     data[-1] = 7
-    # With a filter only some rows are rounded, but all addresses are as large.
+    # With a filter only some rows are quantized, but all addresses are as large.
     where = None if device.kind == "cuda" else np.arange(count) % 4099 == (count - 1) % 4099
     result = ferrule.knn(data, np.full(width, 7), k=2, where=where, device=device)
     assert result.indices[0, 0] == count - 1

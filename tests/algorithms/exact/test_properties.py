@@ -63,8 +63,8 @@ def test_every_gpu_scan_gives_the_same_bits_and_the_cpu_the_same_rows(monkeypatc
     data, queries = gaussian(70_000, 200), gaussian(700, 200, seed=1)
     planned = ferrule.knn(data, queries, device="cuda")
     np.testing.assert_array_equal(ferrule.knn(data, queries, device="cpu").indices, planned.indices)
-    for sweep in ("", "portable", "portable-small", "portable-turing"):
+    for mainloop in ("", "portable", "portable-small", "portable-turing"):
         for precision in ("int8", "float16"):
-            monkeypatch.setenv("FERRULE_SCAN", sweep)
+            monkeypatch.setenv("FERRULE_SCAN", mainloop)
             monkeypatch.setenv("FERRULE_SCAN_PRECISION", precision)
             assert_same(ferrule.knn(data, queries, device="cuda"), planned)

@@ -19,14 +19,14 @@ def test_ragged_shapes(scanner, rows, width, queries, k, metric):
         np.testing.assert_array_equal(index.search(asked[:3], k).indices, found.indices[:3])
 
 
-def test_a_long_answer_a_crowd_and_duplicates(device, monkeypatch):
+def test_a_long_answer_a_rescan_and_duplicates(device, monkeypatch):
     data = gaussian(1301, 5)
     assert_exact(
         ferrule.knn(data, data[:2], k=1100, device=device), data, data[:2], 1100, "euclidean"
     )
     assert len(ferrule.duplicates(gaussian(9, 33)[np.arange(27) % 9], device=device)) == 27
-    crowd = np.ones((8301, 3), np.float32)
-    plain = ferrule.knn(crowd, crowd[:8], k=2, device=device)
+    ones = np.ones((8301, 3), np.float32)
+    plain = ferrule.knn(ones, ones[:8], k=2, device=device)
     monkeypatch.setattr("ferrule.ops.exact.scan.rescan_pairs", lambda stream, width: 1)
-    assert_same(ferrule.knn(crowd, crowd[:8], k=2, device=device), plain)
+    assert_same(ferrule.knn(ones, ones[:8], k=2, device=device), plain)
     assert (plain.indices == [0, 1]).all()

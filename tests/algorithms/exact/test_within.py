@@ -23,11 +23,13 @@ def test_the_boundary_is_exact(scanner, metric):
     matrix = sign * all_distances(data, queries, metric)
     edge = (3, nearest.indices[3, 20])
     inside = {tuple(pair) for pair in np.argwhere(matrix < matrix[edge])}
-    for bar, expected in (
+    for bound, expected in (
         (radius, inside | {edge}),
         (np.nextafter(radius, -sign * np.inf), inside),
     ):
-        table = ferrule.within(data, queries, radius=bar, metric=metric, device=scanner).to_arrow()
+        table = ferrule.within(
+            data, queries, radius=bound, metric=metric, device=scanner
+        ).to_arrow()
         assert pairs_of(table) == sorted(expected, key=lambda pair: (pair[0], matrix[pair]))
 
 
@@ -78,7 +80,7 @@ def plain_duplicates(data, similarity):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_duplicates_equal_a_plain_greedy_pass(device, seed, monkeypatch):
-    if seed % 2:  # small crowds, found a few queries at a time
+    if seed % 2:  # small dense groups, found a few queries at a time
         monkeypatch.setattr("ferrule.algorithms.duplicates.grouping.DENSE_GROUP_ROWS", 3)
         monkeypatch.setattr(
             importlib.import_module("ferrule.algorithms.exact.within"), "MOST_PAIRS", 12
@@ -108,7 +110,7 @@ def test_a_huge_group_of_identical_rows(device):
     assert found["duplicate_of"].to_pylist() == [None] + [50] * 99_999
 
 
-def test_the_pairs_of_a_crowd_of_near_copies_are_not_all_measured(device, monkeypatch):
+def test_the_pairs_of_a_dense_group_are_not_all_refined(device, monkeypatch):
     monkeypatch.setattr(
         importlib.import_module("ferrule.algorithms.exact.within"), "MOST_PAIRS", 20_000
     )

@@ -2,24 +2,31 @@
 
 from collections.abc import Generator
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 
-from ferrule.algorithms.exact.search import TYPICAL_K, Search, Sink
+from ferrule.algorithms.exact.search import TYPICAL_K, Search, Sink, widest_shape
 from ferrule.core.context import CallContext
 from ferrule.core.loader import NONE, Chunk, ChunkLoader
 from ferrule.core.sizing import Needs, divide
 from ferrule.ops.common.arrays import Mask, RowIds
 from ferrule.ops.common.kernels import ceil_div
-from ferrule.ops.common.mainloop import TILE_ROWS
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.exact import quantize, scan
 from ferrule.ops.exact.batch import OwnRows, QuantizedRows
 from ferrule.ops.exact.scan import plan
 
+_OVERFLOW_BYTES = 64 << 20  # beyond a batch's lists, for the rare queries that overflow them
+_SMALL_ARRAYS = 4096  # bytes
+
+
+def search_call(data: Any, queries: Any, **options: Any) -> CallContext:
+    return CallContext(*([data] if queries is None else [data, queries]), **options)
+
 
 def open_loaders(call: CallContext) -> tuple[ChunkLoader, ChunkLoader]:
-    """The rows and the queries of a call. Without queries, both are the same feed."""
+    """The rows and the queries of a call. Without queries, both are the same loader."""
     loaders = [ChunkLoader(call, source) for source in call.sources]
     loaders[-1].check_width(loaders[0].width, loaders[0].source.name)
     return loaders[0], loaders[-1]
@@ -28,8 +35,8 @@ def open_loaders(call: CallContext) -> tuple[ChunkLoader, ChunkLoader]:
 class Join:
     """`queries` against the rows of `data` that `mask` passes, for their best `k` (0: a radius).
 
-    `answer` is the device memory that the caller needs for each query of a group. `rounded` is all
-    of `data`, if that has been rounded before.
+    `answer` is the device memory that the caller needs for each query of a group. `quantized` is
+    all of `data`, if that has been quantized before.
     """
 
     def __init__(
@@ -41,36 +48,29 @@ class Join:
         *,
         k: int = 0,
         answer: int = 0,
-        rounded: QuantizedRows | None = None,
+        quantized: QuantizedRows | None = None,
     ) -> None:
         self.call, self.data, self.queries = data.call, data, queries
         self.metric, self.mask, self.k = metric, mask, k
         self.own = OwnRows.KEEP_ALL
         if queries is data:
             self.own = OwnRows.DROP_OWN if k else OwnRows.DROP_UP_TO_OWN
-        self._rounded, self._done = rounded, 0
+        self._quantized, self._done = quantized, 0
         action = f"search {data.rows:,} rows of width {data.width}"
         self.division = divide(self.call, self._needs(answer), action)
         self._chunks = ceil_div(data.rows, self.division.rows)
 
     def _needs(self, answer: int) -> Needs:
-        stream, data, queries, fresh = self.call.stream, self.data, self.queries, not self._rounded
+        stream, data, queries = self.call.stream, self.data, self.queries
         chosen = data.rows if self.mask is None else int(np.count_nonzero(self.mask))
-        shape = scan.shape_for(
-            stream,
-            max(1, ceil_div(chosen, TILE_ROWS)),
-            data.width,
-            quantize.widest_precision(stream),
-            self.k or TYPICAL_K,
-        )
-        # Room beyond one batch's lists goes to the rare queries that overflow them.
-        useful = 2 * plan.bytes_for(shape, queries.rows) + (64 << 20)
+        fresh, shape = not self._quantized, widest_shape(stream, chosen, data.width, self.k)
+        useful = 2 * plan.bytes_for(shape, queries.rows) + _OVERFLOW_BYTES
         return Needs(
             rows=data.rows,
             chosen=chosen,
             stored_row=data.bytes_per_row,
             quantized_row=quantize.bytes_per_row(stream, data.width) * fresh,
-            fixed=quantize.fixed_bytes(stream, data.width) * fresh + 4096,
+            fixed=quantize.fixed_bytes(stream, data.width) * fresh + _SMALL_ARRAYS,
             queries=queries.rows,
             stored_query=queries.bytes_per_row,
             answer=answer,
@@ -79,7 +79,7 @@ class Join:
             queries_are_rows=queries is data,
         )
 
-    def _round(self, chunk: Chunk) -> QuantizedRows | None:
+    def _quantize(self, chunk: Chunk) -> QuantizedRows | None:
         chosen = chunk.chosen(self.mask)
         rows = None
         if chosen is None or len(chosen):
@@ -90,8 +90,8 @@ class Join:
 
     def groups(self) -> Generator[Chunk, None, None]:
         """The queries, in groups whose answers fit. Afterwards it reports the skipped rows."""
-        if self._chunks == 1 and self._rounded is None:
-            self._rounded = self._round(self.data.load())
+        if self._chunks == 1 and self._quantized is None:
+            self._quantized = self._quantize(self.data.load())
         yield from self.queries.chunks(self.division.queries)
         self.data.warn_of_skipped()
         if self.queries is not self.data:
@@ -102,13 +102,13 @@ class Join:
         invalid, done = NONE, self._done
         try:
             if self._chunks == 1:
-                invalid = self._search_rows(group, slots, sink, 0, self._rounded)
+                invalid = self._search_rows(group, slots, sink, 0, self._quantized)
             else:
                 with closing(self.data.chunks(self.division.rows)) as chunks:
                     for chunk in chunks:
-                        found = self._search_rows(
-                            group, slots, sink, chunk.first, self._round(chunk)
-                        )
+                        rows = self._quantize(chunk)
+                        found = self._search_rows(group, slots, sink, chunk.first, rows)
+                        del rows  # before the next chunk's are allocated
                         invalid = found if len(found) else invalid
         except BaseException:
             self._done = done  # the caller may try again with fewer queries

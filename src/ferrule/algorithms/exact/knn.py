@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.algorithms.exact.join import Join, open_loaders
+from ferrule.algorithms.exact.join import Join, open_loaders, search_call
 from ferrule.core.arguments import whole_number
-from ferrule.core.context import CallContext, DeviceSpec, Memory
+from ferrule.core.context import DeviceSpec, Memory
 from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
 from ferrule.core.results import Ids, Neighbors
@@ -39,10 +39,8 @@ def knn(
     a pyarrow expression, selects the rows that may be neighbours. Ties go to the lower row.
     """
     k, kind = whole_number(k, "k"), parse_metric(metric)
-    inputs = [data] if queries is None else [data, queries]
-    with CallContext(
-        *inputs, device=device, memory=memory, progress=progress, stream=stream
-    ) as call:
+    options = {"device": device, "memory": memory, "progress": progress, "stream": stream}
+    with search_call(data, queries, **options) as call:
         rows, asked = open_loaders(call)
         return nearest(rows, asked, kind, rows.mask(where), k, ids_of(rows, asked))
 
@@ -60,8 +58,7 @@ def iter_knn(
 ) -> Iterator[Neighbors]:
     """`knn` for one group of queries after another, with k cut to the number of rows."""
     k, kind = whole_number(k, "k"), parse_metric(metric)
-    inputs = [data] if queries is None else [data, queries]
-    with CallContext(*inputs, device=device, memory=memory, progress=progress) as call:
+    with search_call(data, queries, device=device, memory=memory, progress=progress) as call:
         rows, asked = open_loaders(call)
         ids, k = ids_of(rows, asked), max(1, min(k, rows.rows))
         join = Join(rows, asked, kind, rows.mask(where), k=k, answer=k * Best.BYTES)
@@ -88,7 +85,7 @@ def nearest(
     mask: Mask | None,
     k: int,
     ids: Ids,
-    rounded: QuantizedRows | None = None,
+    quantized: QuantizedRows | None = None,
 ) -> Neighbors:
     """The whole answer, on the host or on the caller's stream."""
     call, count, found = rows.call, queries.rows, max(1, min(k, rows.rows))
@@ -103,7 +100,7 @@ def nearest(
     else:
         result = Best.cleared(stream, metric, count, k)
     answer = 0 if result else found * Best.BYTES
-    join = Join(rows, queries, metric, mask, k=found, answer=answer, rounded=rounded)
+    join = Join(rows, queries, metric, mask, k=found, answer=answer, quantized=quantized)
     with closing(join.groups()) as groups:
         for group in groups:
             size = len(group.values)

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from ferrule.core.loader import NONE
 from ferrule.ops.common import identical
 from ferrule.ops.common.arrays import RowIds
+from ferrule.ops.common.kernels import ceil_div
+from ferrule.ops.common.mainloop import TILE_ROWS
 from ferrule.ops.exact import quantize, scan
 from ferrule.ops.exact.batch import Counters, OwnRows, Pairs, QuantizedQueries, QuantizedRows
 from ferrule.ops.exact.refine import refine_pairs
@@ -22,6 +24,12 @@ _MOST_RESCANS = 2
 _FEWEST_RESCAN_QUERIES = 8
 _EXHAUSTIVE_QUERIES = 512  # enough to keep tensor cores busy, few enough for long lists
 _MARKS_PADDING = 8192  # bytes for the small arrays that marking needs
+
+
+def widest_shape(stream: Stream, rows: int, width: int, k: int) -> plan.ScanShape:
+    """The costliest scan of rows that are not quantized yet."""
+    tiles, precision = max(1, ceil_div(rows, TILE_ROWS)), quantize.widest_precision(stream)
+    return scan.shape_for(stream, tiles, width, precision, k or TYPICAL_K)
 
 
 class Sink(Protocol):
@@ -48,24 +56,19 @@ class Search:
     first_row: int = 0
     own: OwnRows = OwnRows.KEEP_ALL
     own_shift: int = 0  # the first query's number among the rows
+    rescans: int = 0  # how many this search is nested in
 
     def run(
-        self,
-        rows: QuantizedRows,
-        slots: RowIds | None = None,
-        advance: Callable[[int], None] | None = None,
-        rescans: int = 0,
+        self, rows: QuantizedRows, slots: RowIds | None, advance: Callable[[int], object]
     ) -> RowIds:
         """Searches for all queries, or those at `slots`. Returns the ones that are invalid."""
-        invalid = NONE
-        shape = self.shape(rows)
+        invalid, shape = NONE, self.shape(rows)
         for batch in self._batches(slots, plan.batch_size(shape, self.memory)):
             skipped, deferred, overflow = self._first_pass(rows, shape, batch)
             invalid = np.concatenate([invalid, skipped])
             if len(deferred):
-                self._answer_deferred(rows, deferred, overflow, rescans)
-            if advance:
-                advance(len(self.queries if batch is None else batch))
+                self._answer_deferred(rows, deferred, overflow)
+            advance(len(self.queries if batch is None else batch))
         return invalid
 
     def shape(self, rows: QuantizedRows) -> plan.ScanShape:
@@ -81,9 +84,7 @@ class Search:
     def _first_pass(
         self, rows: QuantizedRows, shape: plan.ScanShape, slots: RowIds | None
     ) -> tuple[RowIds, RowIds, NDArray[np.int32]]:
-        """Answers nearly all queries. Returns the invalid, the deferred, and for each of those
-        its first candidate and their number.
-        """
+        """Answers most queries. Returns the invalid, the deferred, and `Candidates.deferred`."""
         batch = _Batch(self, rows, slots, self.memory, exhaustive=False)
         count = batch.queries.count
         for stage in plan.stages_for(shape, count) if self.sink.k else [plan.Stage(0, rows.tiles)]:
@@ -98,7 +99,7 @@ class Search:
         return slots[invalid], slots[late], overflow[late]
 
     def _answer_deferred(
-        self, rows: QuantizedRows, slots: RowIds, overflow: NDArray[np.int32], rescans: int
+        self, rows: QuantizedRows, slots: RowIds, overflow: NDArray[np.int32]
     ) -> None:
         """Answers queries that have more candidates than a list holds.
 
@@ -107,13 +108,13 @@ class Search:
         """
         _, groups, members = np.unique(overflow[:, 0], return_inverse=True, return_counts=True)
         # A radius search may have to return all these candidates: a second rescan removes none.
-        allowed = rescans < (_MOST_RESCANS if self.sink.k else 1)
+        allowed = self.rescans < (_MOST_RESCANS if self.sink.k else 1)
         worthwhile = (members >= _FEWEST_RESCAN_QUERIES) & allowed
         pairs = np.bincount(groups, overflow[:, 1])
         worthwhile &= pairs >= scan.rescan_pairs(self.stream, rows.width)
         worthwhile &= self._rescan_rows(rows) > 0
         for group in np.flatnonzero(worthwhile):
-            self._rescan(rows, slots[groups == group], rescans)
+            self._rescan(rows, slots[groups == group])
         # Queries with the same candidates go together, so those rows stay in the cache.
         order = np.argsort(groups, kind="stable")
         self._scan_exhaustively(rows, slots[order][~worthwhile[groups[order]]])
@@ -139,14 +140,14 @@ class Search:
     def _rescan_rows(self, rows: QuantizedRows) -> int:
         """How many rows a rescan may quantize at a time, in half of the working memory."""
         half, width = self.memory // 2, rows.width
-        widest = self.shape(rows)._replace(precision=quantize.widest_precision(self.stream))
+        widest = widest_shape(self.stream, rows.count, width, self.sink.k)
         spare = half - quantize.fixed_bytes(self.stream, width) - 8 * len(rows.values)
         if plan.bytes_for(widest, 1) > half or identical.BYTES_PER_ROW * rows.count > self.memory:
             return 0
         count = spare // quantize.bytes_per_row(self.stream, width)
         return count if count >= min(rows.count, 1024) else 0
 
-    def _rescan(self, rows: QuantizedRows, slots: RowIds, rescans: int) -> None:
+    def _rescan(self, rows: QuantizedRows, slots: RowIds) -> None:
         """Searches only the queries' candidates, quantized anew around their own centre."""
         marks = self.stream.zeros((len(rows.values),), np.uint8)
         self._scan_exhaustively(rows, slots, marks)
@@ -156,12 +157,12 @@ class Search:
             # Of identical rows only the lowest k + 1 can matter: one may be the query itself.
             _, earlier = identical.find_identical(self.stream, rows.values, chosen)
             chosen = chosen[earlier <= self.sink.k]
-        inner = replace(self, memory=self.memory // 2)
+        inner = replace(self, memory=self.memory // 2, rescans=self.rescans + 1)
         step = self._rescan_rows(rows)
         for start in range(0, len(chosen), step):
             part = chosen[start : start + step]
             local = quantize.quantize_rows(self.stream, rows.values, rows.params.metric, part)
-            inner.run(local, slots, rescans=rescans + 1)
+            inner.run(local, slots, lambda _: None)
             del local
 
 

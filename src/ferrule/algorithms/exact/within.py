@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.algorithms.exact.join import Join, open_loaders
+from ferrule.algorithms.exact.join import Join, open_loaders, search_call
 from ferrule.algorithms.exact.knn import ids_of
 from ferrule.core.arguments import finite_number
-from ferrule.core.context import CallContext, DeviceSpec, Memory
+from ferrule.core.context import DeviceSpec, Memory
 from ferrule.core.loader import Chunk
 from ferrule.core.progress import Progress
 from ferrule.core.results import Matches
@@ -133,10 +133,8 @@ def within(
     """
     kind = parse_metric(metric)
     radius = checked_radius(radius, kind)
-    inputs = [data] if queries is None else [data, queries]
-    with CallContext(
-        *inputs, device=device, memory=memory, progress=progress, stream=stream
-    ) as call:
+    options = {"device": device, "memory": memory, "progress": progress, "stream": stream}
+    with search_call(data, queries, **options) as call:
         rows, asked = open_loaders(call)
         ids, pieces, count = ids_of(rows, asked), [], 0
         with closing(pairs_within(Join(rows, asked, kind, rows.mask(where)), radius)) as found:
@@ -162,8 +160,7 @@ def iter_within(
     """`within` for one group of queries after another."""
     kind = parse_metric(metric)
     radius = checked_radius(radius, kind)
-    inputs = [data] if queries is None else [data, queries]
-    with CallContext(*inputs, device=device, memory=memory, progress=progress) as call:
+    with search_call(data, queries, device=device, memory=memory, progress=progress) as call:
         rows, asked = open_loaders(call)
         ids = ids_of(rows, asked)
         with closing(pairs_within(Join(rows, asked, kind, rows.mask(where)), radius)) as found:

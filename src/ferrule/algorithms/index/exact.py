@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from ferrule.algorithms.exact.knn import nearest
-from ferrule.algorithms.exact.search import TYPICAL_K
+from ferrule.algorithms.exact.search import TYPICAL_K, widest_shape
 from ferrule.algorithms.index.base import Index, Pending, Scope, Sections
 from ferrule.algorithms.index.rows import StoredRows, own_rows
 from ferrule.algorithms.index.storage.contents import Contents
@@ -14,10 +14,8 @@ from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
 from ferrule.core.results import Ids, Neighbors
 from ferrule.core.sizing import MOST_ROWS_AT_ONCE
-from ferrule.ops.common.kernels import ceil_div
-from ferrule.ops.common.mainloop import TILE_ROWS
 from ferrule.ops.common.metrics import parse_metric
-from ferrule.ops.exact import quantize, scan, small_batch
+from ferrule.ops.exact import quantize, small_batch
 from ferrule.ops.exact.batch import QuantizedRows
 from ferrule.ops.exact.scan.plan import bytes_for
 from ferrule.runtime import Stream
@@ -119,7 +117,6 @@ def _answer(
 
 def _quantized_bytes(stream: Stream, rows: int, width: int) -> int:
     """For the quantized copy, and then for searching it with one query."""
-    tiles, precision = max(1, ceil_div(rows, TILE_ROWS)), quantize.widest_precision(stream)
-    search = bytes_for(scan.shape_for(stream, tiles, width, precision, TYPICAL_K), 1)
+    search = bytes_for(widest_shape(stream, rows, width, TYPICAL_K), 1)
     fixed = quantize.fixed_bytes(stream, width) + search + 2 * _QUERY_ITEM_BYTES * width + _SLACK
     return rows * quantize.bytes_per_row(stream, width) + fixed

@@ -12,8 +12,7 @@ _PAIR_OVERHEAD = 64  # listing and merging a pair costs about as much as reading
 
 
 def candidates_for(stream: Stream) -> type[Candidates]:
-    kind: type[Candidates] = for_device(stream, cpu=CpuCandidates, gpu=GpuCandidates)
-    return kind
+    return for_device(stream, cpu=CpuCandidates, gpu=GpuCandidates)
 
 
 def shape_for(stream: Stream, tiles: int, width: int, precision: Precision, k: int) -> ScanShape:

@@ -38,10 +38,6 @@ def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
 
-def on_gpu(stream: Stream) -> bool:
-    return stream.device.kind == "cuda"
-
-
 class GpuKernel(Kernel):
     """A kernel of this package, which can be launched with its arguments named as in its source."""
 

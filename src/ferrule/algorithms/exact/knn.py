@@ -52,13 +52,11 @@ def iter_knn(
     k: int = 10,
     metric: str = "euclidean",
     where: Any = None,
-    device: DeviceSpec = "auto",
-    memory: Memory = None,
-    progress: Progress = False,
+    **options: Any,
 ) -> Iterator[Neighbors]:
     """`knn` for one group of queries after another, with k cut to the number of rows."""
     k, kind = whole_number(k, "k"), parse_metric(metric)
-    with search_call(data, queries, device=device, memory=memory, progress=progress) as call:
+    with search_call(data, queries, **options) as call:
         rows, asked = open_loaders(call)
         ids, k = ids_of(rows, asked), max(1, min(k, rows.rows))
         join = Join(rows, asked, kind, rows.mask(where), k=k, answer=k * Best.BYTES)

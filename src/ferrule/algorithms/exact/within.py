@@ -153,14 +153,12 @@ def iter_within(
     radius: float,
     metric: str = "euclidean",
     where: Any = None,
-    device: DeviceSpec = "auto",
-    memory: Memory = None,
-    progress: Progress = False,
+    **options: Any,
 ) -> Iterator[Matches]:
     """`within` for one group of queries after another."""
     kind = parse_metric(metric)
     radius = checked_radius(radius, kind)
-    with search_call(data, queries, device=device, memory=memory, progress=progress) as call:
+    with search_call(data, queries, **options) as call:
         rows, asked = open_loaders(call)
         ids = ids_of(rows, asked)
         with closing(pairs_within(Join(rows, asked, kind, rows.mask(where)), radius)) as found:

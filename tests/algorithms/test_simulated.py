@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import ferrule
+from ferrule.runtime.pool import DeviceHeap
 from ferrule.testing import Simulator
 from tests.algorithms.reference import assert_exact, gaussian
 
@@ -47,7 +48,7 @@ def test_each_allocation_may_fail_in_turn():
 
 
 def test_each_allocation_on_a_card_may_fail_in_turn(gpu, monkeypatch):
-    allocate, stream = ferrule.Pool._allocate, gpu.stream()
+    allocate, stream = DeviceHeap.allocate, gpu.stream()
     for failing in itertools.count():
         calls = itertools.count()
 
@@ -56,7 +57,7 @@ def test_each_allocation_on_a_card_may_fail_in_turn(gpu, monkeypatch):
                 raise ferrule.OutOfMemoryError
             return allocate(*arguments)
 
-        monkeypatch.setattr(ferrule.Pool, "_allocate", fail_once)
+        monkeypatch.setattr(DeviceHeap, "allocate", fail_once)
         try:
             found = ferrule.knn(DATA, QUERIES, stream=stream).to_arrow()
             break

@@ -107,7 +107,8 @@ class Job:
         from ferrule.tables import open_source, vectors
 
         invalid: Any = "skip" if self.options.skip_invalid else "error"
-        source = open_source(vectors(paths, column=column or None, id=id, invalid=invalid))
+        how = {n: getattr(self.options, n) for n in ("dims", "decode", "encoding", "separator")}
+        source = open_source(vectors(paths, column=column or None, id=id, invalid=invalid, **how))
         self.resources.enter_context(source)
         self.inputs += source.files
         return source

@@ -69,6 +69,19 @@ class Shared:
         list[str] | None,
         option("--keep", value="NAME", help="Carry this column into the output. Repeatable."),
     ] = None
+    dims: Annotated[
+        int | None, option("--dims", value="COUNT", help="Use only each vector's first values.")
+    ] = None
+    decode: Annotated[
+        str | None,
+        option("--decode", value="TYPE", help="Cells are bytes or base64 of, say, float32."),
+    ] = None
+    encoding: Annotated[
+        str | None, option("--encoding", value="NAME", help="Of text files, such as cp1251.")
+    ] = None
+    separator: Annotated[
+        str | None, option("--separator", value="MARK", help="Of text files, such as ';' or tab.")
+    ] = None
     skip_invalid: Annotated[
         bool,
         typer.Option("--skip-invalid", help="Leave out null, non-finite and wrong-length rows."),

@@ -64,7 +64,7 @@ def test_npy(tmp_path, matrix):
     same(load(tmp_path / "m.npy", max_bytes=40, start=1).values, ROWS[1:])
     with open_source(tmp_path / "m.npy") as source:
         assert source.schema is None
-        assert (source.matrix is not None) == (matrix is ROWS)
+        assert source.matrix is None  # A mapped file that is cut short would kill the process.
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ferrule.cli.options import Shared
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
     from ferrule.cli.preview import Preview
     from ferrule.cli.remote import Remote
     from ferrule.core.progress import Bars
-    from ferrule.tables import Source, Writer
+    from ferrule.tables import Location, Outputs, Source, Writer
 
 T = TypeVar("T")
 
@@ -33,9 +32,9 @@ class Job:
     def __init__(self, options: Shared, device: Future[Device], resources: contextlib.ExitStack):
         self.options = options
         self.resources = resources
-        self.inputs: list[Path] = []
+        self.inputs: list[Location | str] = []
         self._device = device
-        self._outputs: set[str] = set()
+        self._writers: list[Writer | Preview] = []
         self._started = time.perf_counter()
 
     @property
@@ -113,9 +112,31 @@ class Job:
         self.inputs += source.files
         return source
 
+    @cached_property
+    def outputs(self) -> "Outputs":
+        """The files that `publish` makes appear together."""
+        from ferrule.tables import Outputs
+
+        outputs = Outputs(self.inputs)
+        self.resources.callback(outputs.discard)
+        return outputs
+
+    def writer(self, path: str, **details: Any) -> "Writer":
+        self.claim(path)
+        writer = self.outputs.table(path, raw=self.options.raw, **details)
+        self._writers.append(writer)
+        return writer
+
+    def publish(self) -> None:
+        self.outputs.commit()
+        while self._writers:
+            for notice in self._writers.pop(0).notices:
+                self.stop_progress()
+                say(f"note: {notice}")
+
     @contextlib.contextmanager
     def output(self, path: str | None, **details: Any) -> Iterator["Writer | Preview"]:
-        """A writer to `path`, or to standard output. The file appears when the block ends."""
+        """A writer to `path`, or to standard output. All files appear when the block ends."""
         from ferrule.tables import open_writer
 
         writer: Writer | Preview
@@ -126,22 +147,18 @@ class Job:
         elif path is None:
             writer = open_writer(sys.stdout.buffer, raw=self.options.raw)
         else:
-            self.claim(path)
-            writer = open_writer(path, inputs=self.inputs, raw=self.options.raw, **details)
+            writer = self.writer(path, **details)
         with writer:
             yield writer
             self.stop_progress()
         sys.stdout.flush()
-        for notice in writer.notices:
-            say(f"note: {notice}")
+        if path is None:
+            self._writers.append(writer)
+        self.publish()
 
     def claim(self, path: str) -> None:
         if path == "-":
             raise InputError("Cannot write -: name a file. Without -o, a pipe gets a table as CSV.")
-        real = os.path.realpath(os.path.expanduser(path))
-        if real in self._outputs:
-            raise InputError(f"Two outputs are both named {path}. Give each its own name.")
-        self._outputs.add(real)
 
     def summarize(self, work: str, outcome: str, *paths: str | None) -> None:
         if self.options.quiet:

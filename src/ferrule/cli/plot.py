@@ -1,19 +1,15 @@
 """`--plot`: a map of the rows in two dimensions."""
 
-import contextlib
 import importlib.util
-import os
 import warnings
-from collections.abc import Iterator
-from pathlib import Path
-from typing import IO
 
 from ferrule.cli.colors import Colors
 from ferrule.cli.job import Job
 from ferrule.cli.terminal import say
 from ferrule.errors import InputError, UnavailableError
 from ferrule.ops.common.arrays import HostArray
-from ferrule.tables.writers.target import Target
+from ferrule.tables.stores import locate
+from ferrule.tables.writers.target import Target, writing
 
 _FORMATS = (".png", ".svg", ".pdf")
 
@@ -25,8 +21,8 @@ def axis_names(shares: HostArray) -> tuple[str, str]:
 
 
 class Plot:
-    def __init__(self, file: IO[bytes], extension: str) -> None:
-        self._file, self._extension = file, extension
+    def __init__(self, target: Target, extension: str) -> None:
+        self._target, self._extension = target, extension
 
     def draw(
         self, points: HostArray, *, title: str, axes: tuple[str, str], colors: Colors | None = None
@@ -34,22 +30,20 @@ class Plot:
         """Draws the first two columns of `points`, without the rows that hold a NaN."""
         from ferrule.cli.drawing import save_map
 
-        with warnings.catch_warnings(record=True) as caught:
+        with warnings.catch_warnings(record=True) as caught, writing(self._target.name):
             warnings.simplefilter("always")
-            save_map(self._file, self._extension[1:], points, title, axes, colors)
+            save_map(self._target.file, self._extension[1:], points, title, axes, colors)
         # matplotlib warns once for each character.
         if any("missing from" in str(warning.message) for warning in caught):
             say("note: the plot's font lacks some characters of the labels; an .svg keeps them.")
 
 
-@contextlib.contextmanager
-def open_plot(job: Job, path: str | None) -> Iterator[Plot | None]:
-    """Checks all that can be checked before the work. The file appears when the block ends."""
+def open_plot(job: Job, path: str | None) -> Plot | None:
+    """Checks all that can be checked before the work. It appears with the other outputs."""
     if path is None:
-        yield None
-        return
-    file = Path(os.path.expanduser(path))
-    if file.suffix.lower() not in _FORMATS:
+        return None
+    file = locate(path, "write")
+    if file.suffix not in _FORMATS:
         raise InputError(
             f"Cannot draw {path}: the extension picks the format, and must be one of "
             f"{', '.join(_FORMATS)}."
@@ -57,10 +51,4 @@ def open_plot(job: Job, path: str | None) -> Iterator[Plot | None]:
     if importlib.util.find_spec("matplotlib") is None:
         raise UnavailableError("--plot needs matplotlib: pip install 'ferrule[plot]'")
     job.claim(path)
-    target = Target(file, job.inputs)
-    try:
-        yield Plot(target.file, file.suffix.lower())
-        target.commit()
-    except BaseException:
-        target.discard()
-        raise
+    return Plot(job.outputs.target(file), file.suffix)

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ferrule.core.context import on_host
+from ferrule.core.kept import NOTHING_KEPT, Kept
 from ferrule.ops.common.arrays import HostArray, RowNumbers
 from ferrule.ops.common.metrics import Metric
 from ferrule.tables import from_numpy, take
@@ -37,10 +38,14 @@ def ids_at(ids: pa.ChunkedArray | SomeIds, rows: RowNumbers) -> pa.ChunkedArray:
 
 
 class Ids(NamedTuple):
-    """The id columns of the queries and of the searched rows, where they have one."""
+    """The id columns of the queries and of the searched rows, where they have one.
+
+    `kept` are the other columns that travel into the table.
+    """
 
     queries: pa.ChunkedArray | SomeIds | None = None
     rows: pa.ChunkedArray | SomeIds | None = None
+    kept: Kept = NOTHING_KEPT
 
 
 def table_of(columns: dict[str, Any]) -> pa.Table:
@@ -61,7 +66,7 @@ def _pair_table(
     neighbor: RowNumbers,
     value: HostArray,
 ) -> pa.Table:
-    return table_of(
+    table = table_of(
         {
             "query": query,
             "rank": rank,
@@ -71,6 +76,7 @@ def _pair_table(
             "neighbor_id": None if ids.rows is None else ids_at(ids.rows, neighbor),
         }
     )
+    return ids.kept.add_to(table)
 
 
 class Tuning(NamedTuple):

@@ -1,5 +1,6 @@
 """Ranges of a Parquet source that another process can read, knowing only their own files."""
 
+import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -20,7 +21,8 @@ class _Window(Part):
     """Rows `start` to `stop` of a file. It pickles without the file's footer."""
 
     def __init__(self, whole: ParquetPart, start: int, stop: int) -> None:
-        self.name, self.schema, self._path = whole.name, whole.schema, whole.path
+        self.name, self.schema, self._location = whole.name, whole.schema, whole.location
+        self.origin = whole.location
         self._start, self._stamp = start, (whole.size, whole.groups()[-1])
         edges = whole.groups()
         inner = edges[bisect_right(edges, start) : bisect_left(edges, stop)]
@@ -28,13 +30,13 @@ class _Window(Part):
 
     @cached_property
     def _file(self) -> ParquetPart:
-        if not self._path.exists():
+        if self._location.is_local and not os.path.exists(self._location.path):
             raise InputError(
                 f"A worker cannot find {self.name}. Every worker must see the files under the "
                 "same path as the client: put them on a shared file system."
             )
         with reading(self.name):
-            file = ParquetPart(self._path, self.name)
+            file = ParquetPart(self._location)
         if (file.size, file.groups()[-1]) != self._stamp:
             raise InputError(
                 f"{self.name} on a worker is not the file that the client opened. "

@@ -45,7 +45,7 @@ def open_source(anything: Any, *, like: Source | None = None, any_width: bool = 
             if like is None or like.resident is not None:
                 raise
             source = MatrixSource(np.empty((0, like.width), like.dtype), "the empty input")
-        source.skip_invalid = spec.invalid == "skip"
+        source.skip_invalid, source.keep = spec.invalid == "skip", spec.keep
         if not any_width and source.resident is None and source.width > MAX_WIDTH:
             with source:
                 check_width(source.width, source.name)

@@ -13,8 +13,9 @@ from typing import IO
 import pyarrow as pa
 
 from ferrule.errors import ClosedError, FerruleError, InputError
-from ferrule.tables.buffers import Values, is_text, plain_type, without_views
+from ferrule.tables.buffers import is_text, plain_type, without_views
 from ferrule.tables.limits import SAMPLE_ROWS, SPILL_AFTER
+from ferrule.tables.location import Location
 from ferrule.tables.wording import reading
 
 KeptBatch = Callable[[], pa.RecordBatch]
@@ -29,6 +30,7 @@ class Part(ABC):
 
     name: str
     schema: pa.Schema  # For a text file, what its first rows suggest.
+    origin: Location | None = None  # The file, if `read` goes back to it.
     bare = False  # A matrix file, shown as a table with one column.
     counted = True  # Whether `groups` is known without a full pass.
     borrowed = False  # Whether `read` gives views of a table in memory, at no cost.
@@ -63,10 +65,6 @@ class Part(ABC):
 
     def convert(self, array: pa.Array, kind: pa.DataType) -> pa.Array:
         return array if array.type == kind else array.cast(kind)
-
-    def matrix(self) -> Values | None:
-        """A matrix file's rows, mapped into memory, if they need no decoding."""
-        return None
 
 
 def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:

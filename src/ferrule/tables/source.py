@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from ferrule.errors import InputError
 from ferrule.tables.buffers import Values, from_numpy
 from ferrule.tables.limits import BATCH_BYTES
+from ferrule.tables.location import Location
 from ferrule.tables.wording import quoted
 
 MATRIX_COLUMN = "vector"  # What the rows of a bare matrix are called where a table is needed.
@@ -40,7 +40,8 @@ class Source(ABC):
     dtype: np.dtype[Any]
     skip_invalid: bool = False
     columns_used: tuple[str, ...] = ()
-    files: tuple[Path, ...] = ()
+    files: tuple[Location, ...] = ()
+    keep: tuple[str, ...] = ()  # The columns that travel into results.
     resident: Any = None  # What to give `stream.borrow`, if the vectors are on a device.
     _holders = 1
 
@@ -84,6 +85,21 @@ class Source(ABC):
             f"{self.name} is a bare matrix and has no column {quoted(name)}. "
             "Put the vectors in a table to use other columns with them."
         )
+
+    def verbatim(self, name: str) -> pa.ChunkedArray:
+        """A column for an output, with its cells as they were written."""
+        return self.column(name)
+
+    def kept(self, names: Sequence[str] | None = None) -> dict[str, pa.ChunkedArray]:
+        """These columns, or else those of `keep`, ready for taking rows from."""
+        columns = {}
+        for name in self.keep if names is None else names:
+            # A result has the id already, under this very name.
+            if name != "id" or self.column(name) is not self.ids():
+                # Taking from many chunks would join them again for every batch.
+                table = pa.Table.from_arrays([self.verbatim(name)], [name])
+                columns[name] = table.combine_chunks().column(0)
+        return columns
 
     def filter_columns(self) -> list[str]:
         """The columns that a filter's expression may test."""

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import accumulate
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +16,7 @@ from ferrule.tables.columns import find, matches
 from ferrule.tables.decoding import decode_columns, decode_lists, extents
 from ferrule.tables.layout import has_rows, lay_out
 from ferrule.tables.limits import BATCH_BYTES, READ_AHEAD
+from ferrule.tables.location import Location
 from ferrule.tables.parts import Part, Spill, common_type
 from ferrule.tables.prefetch import in_any_order, in_order
 from ferrule.tables.source import Batch, Source
@@ -34,7 +34,7 @@ class TableSource(Source):
         spec: Vectors,
         name: str,
         *,
-        files: Sequence[Path] = (),
+        files: Sequence[Location] = (),
         partitions: Mapping[str, pa.Array] | None = None,
         spill: Spill | None = None,
     ) -> None:
@@ -95,7 +95,7 @@ class TableSource(Source):
         part = self._parts[0]
         columns = self._layout.spelling[part]
         if not part.borrowed or len(part.groups()) != 2:
-            return part.matrix()
+            return None
         array = plain(next(part.scan(columns, self.count_rows())).column(0))
         if not is_list(array.type) or array.values.type != pa.from_numpy_dtype(self.dtype):
             return None
@@ -148,6 +148,8 @@ class TableSource(Source):
         with reading(part.name):
             for batch in part.read(labels, first, stop, step):
                 row = self._starts[index] + first
+                if part.origin is not None and first + batch.num_rows == stop:
+                    part.origin.verify()
                 if self._layout.wide:
                     columns = batch.columns
                     yield decode_columns(columns, labels, self.dtype, row, part.name, part.decimal)
@@ -208,6 +210,8 @@ class TableSource(Source):
                         for field in schema
                     ]
                     yield pa.RecordBatch.from_arrays(arrays, schema=schema)
+                if part.origin is not None:
+                    part.origin.verify()
 
     def _absent(self, part: Part, field: pa.Field, rows: int) -> pa.Array:
         if field.name not in self._partitions:

@@ -9,6 +9,7 @@ import numpy as np
 from ferrule.algorithms.exact.join import Join, open_loaders, search_call
 from ferrule.core.arguments import whole_number
 from ferrule.core.context import DeviceSpec, Memory
+from ferrule.core.kept import pair_columns
 from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
 from ferrule.core.results import Ids, Neighbors
@@ -72,8 +73,8 @@ def iter_knn(
 
 
 def ids_of(rows: ChunkLoader, queries: ChunkLoader) -> Ids:
-    of_rows = rows.source.ids()
-    return Ids(of_rows if queries is rows else queries.source.ids(), of_rows)
+    of_rows, kept = rows.source.ids(), pair_columns(queries.source, rows.source)
+    return Ids(of_rows if queries is rows else queries.source.ids(), of_rows, kept)
 
 
 def nearest(

@@ -1,4 +1,3 @@
-import contextlib
 from typing import TYPE_CHECKING, Annotated
 
 from ferrule.cli.options import Data, Output, option
@@ -30,15 +29,15 @@ def dedup(
 
     source = job.open(data)
     kept = Kept(job.options.keep, row=source)
-    with job.output(output) as report, contextlib.ExitStack() as cleaning:
-        cleaned = None if clean is None else cleaning.enter_context(job.output(clean))
+    with job.output(output) as report:
+        cleaned = None if clean is None else job.writer(clean)
         groups = job.operation(duplicates)(source, similarity=similarity).to_arrow()
         redundant = redundant_rows(groups)
         if cleaned is not None:
             for batch in without_rows(source, redundant):
                 cleaned.write(batch)
         if output is None:
-            cleaning.close()  # Now, so that a reader that leaves early (`head`) does not cancel it.
+            job.publish()  # Now, so that a reader that leaves early (`head`) does not cancel it.
         report.write(kept.add_to(groups))
     outcome = (
         f"{counted(count_groups(groups), 'group')} of {counted(groups.num_rows, 'row')}, "

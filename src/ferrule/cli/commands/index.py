@@ -65,28 +65,27 @@ def build(
     seed: Annotated[int | None, option("--seed", value="NUMBER", help="The default is 0.")] = None,
 ) -> None:
     """Build an index of the rows, and save it with their ids."""
-    from pathlib import Path
-
     from ferrule.algorithms.index.load import KINDS
     from ferrule.cli.job import describe
     from ferrule.runtime import format_bytes
     from ferrule.tables.files.detect import EXTENSIONS, extension
-    from ferrule.tables.writers.target import Target
+    from ferrule.tables.stores import locate
+    from ferrule.tables.writers.target import open_target
 
     settings = _given(kind, lists=lists, code_bytes=code_bytes, degree=degree, seed=seed)
     if job.options.keep:
         raise InputError("An index keeps no columns but its id: use --id instead of --keep.")
-    source, path = job.open(data), Path(output).expanduser()
+    source, path = job.open(data), locate(output, "write")
     job.claim(output)
-    Target(path, job.inputs).discard()  # a bad path shows before the work begins
+    open_target(path, job.inputs).discard()  # a bad path shows before the work begins
     if extension(path) in EXTENSIONS:
         raise InputError(
             f"Cannot write {output}: an index has a format of its own, which is not "
             f"{extension(path)}. Give it another extension, such as .ferrule."
         )
     with KINDS[kind].build(source, metric=metric, **settings, **job.computing) as index:
-        index.save(path)
-    outcome = f"{kind} index of {format_bytes(path.stat().st_size)}"
+        index.save(output)
+    outcome = f"{kind} index of {format_bytes(path.size)}"
     job.summarize(f"{describe(source)}, {index.metric}", outcome, output)
 
 
@@ -112,18 +111,16 @@ def search(
     query_id: QueryId = None,
 ) -> None:
     """Find each query's k nearest rows in a saved index."""
-    from pathlib import Path
-
     from ferrule.algorithms.index.load import KINDS, load
     from ferrule.cli.job import describe
     from ferrule.cli.keep import Kept
 
     asked = job.open_queries(queries, query_column, query_id)
-    kept = Kept(job.options.keep, query=asked, prefixed=True)
-    job.inputs.append(Path(path).expanduser())
+    kept = Kept(job.options.keep, query=asked)
+    job.inputs.append(path)
     with (
         job.output(output, queries=asked.count_rows()) as writer,
-        load(job.inputs[-1], **job.computing) as index,
+        load(path, **job.computing) as index,
     ):
         kind = next(name for name, known in KINDS.items() if isinstance(index, known))
         settings = _given(kind, recall=recall, probes=probes, beam=beam)

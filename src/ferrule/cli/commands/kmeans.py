@@ -1,4 +1,3 @@
-import contextlib
 from typing import TYPE_CHECKING, Annotated
 
 from ferrule.cli.options import Data, Output, option
@@ -50,9 +49,9 @@ def kmeans(
     source = job.open(data)
     start = parts.open_start(job, init)
     kept = Kept(job.options.keep, row=source)
-    with job.output(output) as report, contextlib.ExitStack() as extras:
-        centres = None if centroids is None else extras.enter_context(job.output(centroids))
-        picture = extras.enter_context(open_plot(job, plot))
+    with job.output(output) as report:
+        centres = None if centroids is None else job.writer(centroids)
+        picture = open_plot(job, plot)
         result = job.operation(fit.kmeans)(
             source, clusters, metric=metric, init=start, iterations=iterations,
             tolerance=tolerance, seed=seed,
@@ -62,7 +61,7 @@ def kmeans(
         if picture is not None:
             parts.draw(picture, job, source, result)
         if output is None:
-            extras.close()  # Now, so that a reader that leaves early (`head`) does not cancel them.
+            job.publish()  # Now, so that a reader that leaves early (`head`) does not cancel them.
         report.write(kept.add_to(result.to_arrow()))
     if not job.options.quiet:
         say(parts.sizes_text(result))

@@ -1,5 +1,5 @@
 import warnings
-from contextlib import ExitStack, closing
+from contextlib import closing
 from typing import TYPE_CHECKING, Annotated
 
 from ferrule.cli.options import Data, Output, option
@@ -49,18 +49,18 @@ def pca(
     colors = None if color is None else Colors.of_column(color, source.column(color))
     count = components if plot is None else max(components, min(2, source.width))
 
-    with job.output(output) as writer, ExitStack() as extras:
-        picture = extras.enter_context(open_plot(job, plot))
+    with job.output(output) as writer:
+        picture = open_plot(job, plot)
         model = job.operation(pca)(source, count)
         warnings.simplefilter("ignore", SkippedRowsWarning)  # Later passes skip the same.
         if picture:
             with closing(job.operation(iter_transform)(model, source)) as pieces:
                 mapped = np.concatenate([points[:, :2].copy() for _, points in pieces])
             axes = axis_names(model.explained_variance_ratio)
-            title = source.files[0].name if len(source.files) == 1 else source.name
+            title = source.files[0].basename if len(source.files) == 1 else source.name
             picture.draw(mapped, title=title, axes=axes, colors=colors)
         if output is None:
-            extras.close()  # Now, so that a reader that leaves early (`head`) does not cancel it.
+            job.publish()  # Now, so that a reader that leaves early (`head`) does not cancel it.
         with closing(job.operation(iter_transform)(model, source)) as pieces:
             for first, points in pieces:
                 writer.write(

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from ferrule.errors import InputError
 from ferrule.tables.files.detect import Format, detect
 from ferrule.tables.files.paths import expand, partitions
+from ferrule.tables.location import Location
 from ferrule.tables.parts import NoRowsError, Part, Spill
 from ferrule.tables.source import Source
 from ferrule.tables.spec import Vectors
@@ -23,7 +23,7 @@ def open_files(given: Sequence[str | os.PathLike[str]], spec: Vectors) -> Source
         parts, filled = [], []
         for file in found:
             try:
-                parts.append(_open_part(file.path, spec, spill))
+                parts.append(_open_part(file.location, spec, spill))
                 filled.append(file)
             except NoRowsError:
                 if file is found[-1] and not parts:
@@ -31,7 +31,7 @@ def open_files(given: Sequence[str | os.PathLike[str]], spec: Vectors) -> Source
         alone = len(found) == 1 and os.path.isfile(patterns[0])
         name = parts[0].name if len(parts) == 1 else name
         keys = None if alone else partitions(filled)
-        paths = [file.path for file in found]
+        paths = [file.location for file in found]
         with reading(name):
             return TableSource(parts, spec, name, files=paths, partitions=keys, spill=spill)
     except BaseException:
@@ -39,33 +39,33 @@ def open_files(given: Sequence[str | os.PathLike[str]], spec: Vectors) -> Source
         raise
 
 
-def _open_part(path: Path, spec: Vectors, spill: Spill) -> Part:
-    name = printable(str(path))
+def _open_part(file: Location, spec: Vectors, spill: Spill) -> Part:
+    name = file.name
     with reading(name):
-        kind = detect(path, name)
+        kind = detect(file)
         if kind is Format.PARQUET:
             from ferrule.tables.files.parquet import ParquetPart
 
-            return ParquetPart(path, name)
+            return ParquetPart(file)
         if kind is Format.ARROW:
             from ferrule.tables.files.ipc import open_ipc
 
-            return open_ipc(path, name, spill)
+            return open_ipc(file, spill)
         if kind is Format.HDF5:
             from ferrule.tables.files.hdf5 import Hdf5Part
 
-            return Hdf5Part(path, name, spec.column)
+            return Hdf5Part(file, spec.column)
         if kind is Format.CSV:
             from ferrule.tables.files.delimited import DelimitedPart
 
-            return DelimitedPart(path, name, spill)
+            return DelimitedPart(file, spill)
         if kind is Format.JSON:
             from ferrule.tables.files.records import JsonPart
 
-            return JsonPart(path, name, spill)
+            return JsonPart(file, spill)
         if spec.column is not None:
             raise InputError(f"{name} is a bare matrix and has no columns. Leave out `column`.")
         from ferrule.tables.files.binary import open_bin, open_npy, open_vecs
 
         opener = {Format.NPY: open_npy, Format.VECS: open_vecs, Format.BIN: open_bin}[kind]
-        return opener(path, name)
+        return opener(file)

@@ -1,10 +1,8 @@
 """Matrix files: .npy, .fvecs and its kin, .fbin and its kin."""
 
 import io
-import os
 import warnings
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,7 @@ import pyarrow as pa
 from ferrule.errors import InputError
 from ferrule.tables.buffers import Values, from_numpy
 from ferrule.tables.limits import BATCH_BYTES, check_width
+from ferrule.tables.location import Location
 from ferrule.tables.matrices import element_type, matrix_shape
 from ferrule.tables.parts import Part
 from ferrule.tables.source import MATRIX_COLUMN
@@ -41,8 +40,7 @@ class MatrixPart(Part):
 
     def __init__(
         self,
-        path: Path,
-        name: str,
+        file: Location,
         shape: tuple[int, int],
         stored: np.dtype[Any],
         offset: int,
@@ -50,14 +48,15 @@ class MatrixPart(Part):
         prefix: int = 0,
         by_column: bool = False,
     ) -> None:
-        self.name = name
-        self._path, self._shape, self._stored = path.absolute(), shape, stored
+        self.name = name = file.name
+        self.origin = self._file = file
+        self._shape, self._stored = shape, stored
         self._offset, self._prefix, self._by_column = offset, prefix, by_column
         self._dtype = element_type(stored, name)
         rows, width = shape
         check_width(width, name)
         self._row_bytes = prefix + width * stored.itemsize
-        held = (path.stat().st_size - offset) // self._row_bytes
+        held = (file.size - offset) // self._row_bytes
         if not 0 <= rows <= held:
             raise InputError(
                 f"{name} is cut off or damaged: its header promises {rows:,} rows of {width:,} "
@@ -67,34 +66,37 @@ class MatrixPart(Part):
         kind = pa.list_(pa.from_numpy_dtype(self._dtype), width)
         self.schema = pa.schema([(MATRIX_COLUMN, kind)])
 
-    def _mapped(self) -> Values:
-        order: Any = "F" if self._by_column else "C"
-        return np.asarray(
-            np.memmap(self._path, self._stored, "r", self._offset, self._shape, order)
-        )
-
-    def matrix(self) -> Values | None:
-        if self._prefix or self._by_column or self._stored != self._dtype or not self._shape[0]:
-            return None
-        mapped = self._mapped()
-        return mapped if mapped.flags.aligned else None
-
     def read(
         self, columns: Sequence[str], start: int, stop: int, step: int
     ) -> Iterator[pa.RecordBatch]:
-        for first in range(start, stop, step):
-            count = min(step, stop - first)
-            rows = self._mapped()[first:][:count] if self._by_column else self._rows(first, count)
-            values = from_numpy(np.require(rows, self._dtype, ["C", "A"]))
-            yield pa.RecordBatch.from_arrays([values], schema=self.schema)
+        fetch = self._columns if self._by_column else self._rows
+        with self._file.open() as handle:
+            for first in range(start, stop, step):
+                rows = fetch(handle, first, min(step, stop - first))
+                values = from_numpy(np.require(rows, self._dtype, ["C", "A"]))
+                yield pa.RecordBatch.from_arrays([values], schema=self.schema)
 
-    def _rows(self, first: int, count: int) -> Values:
+    def _bytes(self, handle: pa.NativeFile, offset: int, size: int) -> Values:
         # Arrow's allocator reuses memory, which spares most page faults.
-        with pa.OSFile(os.fsencode(self._path)) as file:
-            file.seek(self._offset + first * self._row_bytes)
-            data = np.frombuffer(file.read_buffer(count * self._row_bytes), np.uint8)
-        if len(data) < count * self._row_bytes:
+        handle.seek(self._offset + offset)
+        data = np.frombuffer(handle.read_buffer(size), np.uint8)
+        if len(data) < size:
             raise InputError(f"{self.name} became shorter while it was read. Try again.")
+        return data
+
+    def _columns(self, handle: pa.NativeFile, first: int, count: int) -> Values:
+        (rows, width), size = self._shape, self._stored.itemsize
+        if count == rows:
+            return (
+                self._bytes(handle, 0, rows * width * size).view(self._stored).reshape(-1, rows).T
+            )
+        offsets = ((column * rows + first) * size for column in range(width))
+        return (
+            np.stack([self._bytes(handle, at, count * size) for at in offsets]).view(self._stored).T
+        )
+
+    def _rows(self, handle: pa.NativeFile, first: int, count: int) -> Values:
+        data = self._bytes(handle, first * self._row_bytes, count * self._row_bytes)
         data = data.reshape(count, self._row_bytes)
         if self._prefix:
             widths = data[:, : self._prefix].copy().view("<i4").ravel()
@@ -107,14 +109,15 @@ class MatrixPart(Part):
         return data[:, self._prefix :].view(self._stored)
 
 
-def open_npy(path: Path, name: str) -> Part:
+def open_npy(file: Location) -> Part:
+    name = file.name
     npy = np.lib.format
-    with path.open("rb") as file, warnings.catch_warnings():
+    # A damaged length must not make NumPy allocate gigabytes for the header.
+    head = io.BytesIO(file.read(1 << 16))
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            major, _ = npy.read_magic(file)
-            # A damaged length must not make NumPy allocate gigabytes for the header.
-            head = io.BytesIO(file.read(1 << 16))
+            major, _ = npy.read_magic(head)
             read = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
             shape, by_column, stored = read(head)
         except Exception as error:  # NumPy lets through whatever Python's parser raises.
@@ -128,35 +131,37 @@ def open_npy(path: Path, name: str) -> Part:
             "Save numpy.stack(rows) instead."
         )
     rows, width = matrix_shape(shape, name)
-    offset = npy.MAGIC_LEN + head.tell()
-    return MatrixPart(path, name, (int(rows), int(width)), stored, offset, by_column=by_column)
+    offset = head.tell()
+    return MatrixPart(file, (int(rows), int(width)), stored, offset, by_column=by_column)
 
 
-def _header(path: Path, name: str, count: int) -> list[int]:
-    numbers = np.fromfile(path, "<u4", count)
-    if len(numbers) < count:
-        raise InputError(f"{name} is cut off within its header. Copy or write it again.")
-    return [int(number) for number in numbers]
+def _header(file: Location, count: int) -> list[int]:
+    data = file.read(4 * count)
+    if len(data) < 4 * count:
+        raise InputError(f"{file.name} is cut off within its header. Copy or write it again.")
+    return [int(number) for number in np.frombuffer(data, "<u4")]
 
 
-def open_vecs(path: Path, name: str) -> Part:
-    (width,) = _header(path, name, 1)
+def open_vecs(file: Location) -> Part:
+    name = file.name
+    (width,) = _header(file, 1)
     check_width(width, name)
-    stored = np.dtype(_ELEMENTS[path.suffix.lower()])
-    rows, rest = divmod(path.stat().st_size, 4 + width * stored.itemsize)
+    stored = np.dtype(_ELEMENTS[file.suffix])
+    rows, rest = divmod(file.size, 4 + width * stored.itemsize)
     if rest:
         raise InputError(
             f"{name} is cut off, or its rows differ in length: {rest:,} bytes are left after "
             f"{rows:,} rows of {width:,} {stored.name} values. Copy or write it again."
         )
-    return MatrixPart(path, name, (rows, width), stored, 0, prefix=4)
+    return MatrixPart(file, (rows, width), stored, 0, prefix=4)
 
 
-def open_bin(path: Path, name: str) -> Part:
-    rows, width = _header(path, name, 2)
-    stored = np.dtype(_ELEMENTS[path.suffix.lower()])
-    part = MatrixPart(path, name, (rows, width), stored, 8)
-    size, needed = path.stat().st_size - 8, rows * width * stored.itemsize
+def open_bin(file: Location) -> Part:
+    name = file.name
+    rows, width = _header(file, 2)
+    stored = np.dtype(_ELEMENTS[file.suffix])
+    part = MatrixPart(file, (rows, width), stored, 8)
+    size, needed = file.size - 8, rows * width * stored.itemsize
     # Ground truth may carry a matrix of distances after the neighbours.
     if size != needed and not (stored.name == "int32" and size == 2 * needed):
         raise InputError(

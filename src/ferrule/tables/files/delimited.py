@@ -4,7 +4,6 @@ import contextlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, starmap
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +18,7 @@ from ferrule.tables.files.splitting import count_lines
 from ferrule.tables.files.text import pieces
 from ferrule.tables.files.totals import without_total
 from ferrule.tables.limits import MAX_CELL, MAX_RECORD, SAMPLE_ROWS, long_cell, long_record
+from ferrule.tables.location import Location
 from ferrule.tables.parts import Spill, StreamPart
 
 _TEXT = pa.large_string()
@@ -33,9 +33,9 @@ _MANY_COLUMNS = 4096  # From here on Arrow's cost for each column outweighs its 
 class DelimitedPart(StreamPart):
     textual = True
 
-    def __init__(self, path: Path, name: str, spill: Spill) -> None:
-        self.name = name
-        self._path = path.absolute()
+    def __init__(self, file: Location, spill: Spill) -> None:
+        self.name = name = file.name
+        self._file = file
         head = self._head()
         self._dialect = dialect = sniff(head, name)
         self._lines_before = count_lines(head[: dialect.start])
@@ -56,7 +56,7 @@ class DelimitedPart(StreamPart):
     def _head(self) -> str:
         """Enough text for some rows, even if each spans many lines."""
         text = ""
-        for piece in pieces(self._path, self.name):
+        for piece in pieces(self._file):
             text += piece
             lines = count_lines(text)
             if lines > 16 and not 0 < text.count('"') < 8 + (len(text) < 1 << 20) * 24:
@@ -75,7 +75,7 @@ class DelimitedPart(StreamPart):
 
     def _body(self) -> Iterator[str]:
         skip = self._dialect.start
-        for piece in pieces(self._path, self.name):
+        for piece in pieces(self._file):
             yield piece[skip:]
             skip = max(0, skip - len(piece))
 

@@ -1,10 +1,12 @@
 """A file's format: by its content, or by its extension where the content has no signature."""
 
+import os
 import stat
 from enum import Enum, auto
-from pathlib import Path
+from pathlib import PurePath
 
 from ferrule.errors import InputError
+from ferrule.tables.location import Location
 from ferrule.tables.parts import NoRowsError
 
 
@@ -54,26 +56,27 @@ _REFUSED = {
 }
 
 
-def extension(path: Path) -> str:
+def extension(file: PurePath | Location) -> str:
     """In lower case, and without that of a compression."""
+    path = PurePath(file.path) if isinstance(file, Location) else file
     suffix = path.suffix.lower()
-    return Path(path.stem).suffix.lower() if suffix in (".gz", ".bz2", ".xz") else suffix
+    return PurePath(path.stem).suffix.lower() if suffix in (".gz", ".bz2", ".xz") else suffix
 
 
-def detect(path: Path, name: str) -> Format:
-    if not stat.S_ISREG(path.stat().st_mode):
+def detect(file: Location) -> Format:
+    name = file.name
+    if file.is_local and not stat.S_ISREG(os.stat(file.path).st_mode):
         raise InputError(f"{name} is a pipe or a device. Save its content to a file first.")
-    with path.open("rb") as file:
-        head = file.read(32)
+    head = file.read(32)
     if not head:
         # Spark writes empty text files for empty partitions, but no empty file of another format.
-        textual = EXTENSIONS.get(extension(path)) in (Format.CSV, Format.JSON)
+        textual = EXTENSIONS.get(extension(file)) in (Format.CSV, Format.JSON)
         error = NoRowsError if textual else InputError
         raise error(f"{name} is empty (0 bytes). Copy or write it again.")
     for signature, kind in _SIGNATURES.items():
         if head.startswith(signature):
             return kind
-    claimed = EXTENSIONS.get(path.suffix.lower())
+    claimed = EXTENSIONS.get(file.suffix)
     # These begin with small binary numbers, which can pass for any short signature.
     if claimed in (Format.VECS, Format.BIN) and (b"\0" in head[:8] or len(head) < 8):
         return claimed
@@ -82,9 +85,9 @@ def detect(path: Path, name: str) -> Format:
             raise InputError(f"{name} is {what}.")
     from ferrule.tables.files.text import looks_like_json, peek
 
-    text = peek(path, name)
+    text = peek(file)
     if text is not None:
-        named_json = EXTENSIONS.get(extension(path)) is Format.JSON
+        named_json = EXTENSIONS.get(extension(file)) is Format.JSON
         return Format.JSON if looks_like_json(text, named_json) else Format.CSV
     if claimed is not None and claimed not in (Format.CSV, Format.JSON):
         return claimed  # Its reader says best what is wrong with it.

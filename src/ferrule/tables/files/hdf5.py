@@ -3,7 +3,6 @@
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,16 @@ from ferrule.errors import FerruleError, InputError, UnavailableError
 from ferrule.tables.buffers import from_numpy, from_strings
 from ferrule.tables.columns import find
 from ferrule.tables.files.binary import even_groups
+from ferrule.tables.location import Location
 from ferrule.tables.matrices import element_type, matrix_shape
 from ferrule.tables.parts import Part
 from ferrule.tables.wording import listing, printable, quoted
 
 
 class Hdf5Part(Part):
-    def __init__(self, path: Path, name: str, wanted: Sequence[str] | None) -> None:
-        self.name = name
-        self._path = path.absolute()
+    def __init__(self, location: Location, wanted: Sequence[str] | None) -> None:
+        self.name = name = location.name
+        self.origin = self._location = location
         with self._open() as file:
             sets: dict[str, Any] = {}
             file.visititems(lambda key, item: sets.update({key: item} if _has_shape(item) else {}))
@@ -49,8 +49,11 @@ class Hdf5Part(Part):
                 f"Reading {self.name} needs h5py. Install it with: pip install 'ferrule[hdf5]'"
             ) from error
         try:
-            with h5py.File(self._path, "r") as file:
-                yield file
+            with self._location.open() as handle:
+                # By its path, HDF5 reads faster and finds the files that a file links to.
+                place = self._location.path if self._location.is_local else handle
+                with h5py.File(place, "r") as file:
+                    yield file
         except FerruleError:
             raise
         except (KeyError, RuntimeError, TypeError, ValueError) as error:

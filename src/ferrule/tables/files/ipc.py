@@ -1,21 +1,14 @@
-"""Arrow files (Feather) and Arrow streams, mapped into memory."""
+"""Arrow files (Feather) and Arrow streams."""
 
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from pathlib import Path
 
 import pyarrow as pa
 
-from ferrule.tables.parts import KeptBatch, MemoryPart, Part, Spill, StreamPart, overlapping, window
+from ferrule.tables.location import Location
+from ferrule.tables.parts import MemoryPart, Part, Spill, StreamPart, overlapping, window
 from ferrule.tables.wording import reading
-
-
-def _mapped(path: Path) -> pa.Buffer:
-    """The buffer keeps the mapping alive, and holds no file descriptor."""
-    with pa.memory_map(os.fsencode(path)) as file:
-        return file.read_buffer()
 
 
 def _checked(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -24,27 +17,30 @@ def _checked(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 class ArrowFilePart(Part):
-    def __init__(self, path: Path, name: str) -> None:
-        self.name = name
-        self._path = path.absolute()
-        self.schema = pa.ipc.open_file(_mapped(path)).schema
-        # Only its batches tell a file's rows. Counting them decompresses one column: a cheap one.
-        flat = [field.name for field in self.schema if not pa.types.is_nested(field.type)]
-        reader = self._reader((flat or self.schema.names)[:1])
-        batches = map(reader.get_batch, range(reader.num_record_batches))
-        self._groups = list(accumulate(map(_counted, batches), initial=0))
+    def __init__(self, file: Location) -> None:
+        self.name = file.name
+        self.origin = self._file = file
+        with file.open() as handle:
+            self.schema = pa.ipc.open_file(handle).schema
+            self._groups = list(accumulate(self._counts(handle), initial=0))
 
-    def _reader(self, columns: Sequence[str]) -> pa.ipc.RecordBatchFileReader:
+    def _counts(self, handle: pa.NativeFile) -> Iterator[int]:
+        """Only its batches tell a file's rows. Counting them reads one column: a cheap one."""
+        flat = [field.name for field in self.schema if not pa.types.is_nested(field.type)]
+        reader = self._reader(handle, (flat or self.schema.names)[:1])
+        return map(_counted, map(reader.get_batch, range(reader.num_record_batches)))
+
+    def _reader(self, handle: pa.NativeFile, columns: Sequence[str]) -> pa.RecordBatchFileReader:
         wanted = set(columns)
         fields = [index for index, name in enumerate(self.schema.names) if name in wanted]
         options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
-        return pa.ipc.open_file(_mapped(self._path), options=options)
+        return pa.ipc.open_file(handle, options=options)
 
     def read(
         self, columns: Sequence[str], start: int, stop: int, step: int
     ) -> Iterator[pa.RecordBatch]:
-        with reading(self.name):
-            reader = self._reader(columns)
+        with reading(self.name), self._file.open() as handle:
+            reader = self._reader(handle, columns)
             for index in overlapping(self._groups, start, stop):
                 batch = _checked(reader.get_batch(index)).select(columns)
                 yield from window(batch, self._groups[index], start, stop, step)
@@ -55,32 +51,24 @@ def _counted(batch: pa.RecordBatch) -> int:
     return int(batch.num_rows)
 
 
-class ArrowStreamPart(StreamPart):
-    def __init__(self, path: Path, name: str, spill: Spill) -> None:
-        self._data = _mapped(path)
-        reader = pa.ipc.open_stream(self._data)
-        super().__init__(map(_checked, reader), reader.schema, name, spill)
-
-    def _keep(self, batch: pa.RecordBatch) -> KeptBatch:
-        """Batches that are views of the file need no second copy on disk."""
-        buffers = [buffer for column in batch.columns for buffer in column.buffers() if buffer]
-        if all(0 <= buffer.address - self._data.address < self._data.size for buffer in buffers):
-            return lambda: batch
-        return super()._keep(batch)
+def _streamed(file: Location) -> Iterator[pa.RecordBatch]:
+    with file.open() as handle:
+        yield from map(_checked, pa.ipc.open_stream(handle))
+    file.verify()
 
 
-def open_ipc(path: Path, name: str, spill: Spill) -> Part:
-    with path.open("rb") as file:
-        head = file.read(6)
+def open_ipc(file: Location, spill: Spill) -> Part:
+    head, name = file.read(6), file.name
     if head == b"ARROW1":
-        return ArrowFilePart(path, name)
+        return ArrowFilePart(file)
     if not head.startswith(b"FEA1"):
-        return ArrowStreamPart(path, name, spill)
+        with file.open() as handle:
+            return StreamPart(_streamed(file), pa.ipc.open_stream(handle).schema, name, spill)
     import pyarrow.feather
 
-    with warnings.catch_warnings():
+    with file.open() as handle, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # That Feather's first version is deprecated.
-        table = pyarrow.feather.read_table(pa.BufferReader(_mapped(path)))
+        table = pyarrow.feather.read_table(handle)
     table.validate(full=True)
     part = MemoryPart(table, name)
     part.borrowed = False  # It may be one file of several.

@@ -1,25 +1,23 @@
 """Parquet files, read a few pages at a time."""
 
 import io
-import os
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ferrule.errors import InputError
+from ferrule.tables.location import Location
 from ferrule.tables.parts import Part, overlapping, window
 from ferrule.tables.wording import reading
 
 
 class ParquetPart(Part):
-    def __init__(self, path: Path, name: str) -> None:
-        self.name = name
-        self.path = path.absolute()
-        self._path = os.fsencode(self.path)
-        with pa.OSFile(self._path) as handle:
+    def __init__(self, location: Location) -> None:
+        self.name = location.name
+        self.origin = self.location = location
+        with location.open() as handle:
             file = pq.ParquetFile(handle)
             self.schema = file.schema_arrow
             self._metadata = file.metadata
@@ -67,7 +65,7 @@ class ParquetPart(Part):
         groups = overlapping(self._groups, start, stop)
         if not groups:
             return
-        with pa.OSFile(self._path) as handle:
+        with self.location.open() as handle:
             # Without a buffer size, pyarrow holds a row group's whole column, compressed.
             file = pq.ParquetFile(handle, metadata=metadata, buffer_size=1 << 20, pre_buffer=False)
             wanted = list(dict.fromkeys(columns))

@@ -14,6 +14,7 @@ import pyarrow as pa
 from ferrule.errors import InputError
 from ferrule.tables.buffers import from_strings
 from ferrule.tables.files.detect import EXTENSIONS, extension
+from ferrule.tables.location import Location
 from ferrule.tables.wording import listing, printable
 
 _SIDECARS = (".json", ".txt")  # Notes that tools leave beside the data files.
@@ -21,7 +22,7 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 class File(NamedTuple):
-    path: Path
+    location: Location
     folders: tuple[str, ...]  # Those that may name partitions.
 
 
@@ -34,9 +35,11 @@ def expand(pattern: str) -> list[File]:
         raise InputError(f"{pattern!r} is not a path. Pass the path of a file or folder.")
     path = pattern if os.path.exists(pattern) else os.path.expanduser(pattern)
     if os.path.isdir(path):
-        return [File(file, file.relative_to(path).parts[:-1]) for file in _walk(path)]
+        return [
+            File(Location(str(file)), file.relative_to(path).parts[:-1]) for file in _walk(path)
+        ]
     if os.path.exists(path):
-        return [File(Path(path), Path(path).parts[:-1])]
+        return [File(Location(str(Path(path))), Path(path).parts[:-1])]
     if not re.search(r"[*?\[]", path):
         raise InputError(f"Cannot read {shown}: there is no such file or folder. Check the path.")
     files: set[Path] = set()
@@ -47,7 +50,7 @@ def expand(pattern: str) -> list[File]:
             files.add(Path(match))
     if not files:
         raise InputError(f"No file matches {shown}. Check the pattern.")
-    return [File(file, file.parts[:-1]) for file in sorted(files, key=str)]
+    return [File(Location(str(file)), file.parts[:-1]) for file in sorted(files, key=str)]
 
 
 def _is_marker(path: str) -> bool:

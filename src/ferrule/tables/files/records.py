@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -21,6 +20,7 @@ from ferrule.tables.limits import (
     long_cell,
     long_record,
 )
+from ferrule.tables.location import Location
 from ferrule.tables.parts import KeptBatch, NoRowsError, Spill, StreamPart, common_type
 from ferrule.tables.source import MATRIX_COLUMN
 from ferrule.tables.spelling import as_text
@@ -37,9 +37,9 @@ _decode = json.JSONDecoder().raw_decode
 class _Scanner:
     """JSON values from text that arrives in pieces."""
 
-    def __init__(self, path: Path, name: str) -> None:
-        self._pieces = pieces(path, name)
-        self._name = name
+    def __init__(self, file: Location) -> None:
+        self._pieces = pieces(file)
+        self._name = file.name
         self._lines = 1
         self.text = ""
         self.position = 0
@@ -159,9 +159,9 @@ class JsonPart(StreamPart):
 
     textual = True
 
-    def __init__(self, path: Path, name: str, spill: Spill) -> None:
-        self._path = path.absolute()
-        self.name = name
+    def __init__(self, file: Location, spill: Spill) -> None:
+        self._file = file
+        self.name = name = file.name
         # The file is read from its start again later, so that many can be open at little cost.
         self._sample = next(self._batches(), None)
         if self._sample is None:
@@ -172,7 +172,7 @@ class JsonPart(StreamPart):
         super().__init__(self._batches(), self._sample.schema, name, spill)
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
-        scanner = _Scanner(self._path, self.name)
+        scanner = _Scanner(self._file)
         rows: list[dict[str, Any]] = []
         keys: dict[str, Any] = {}
         characters, most = 0, SAMPLE_ROWS

@@ -7,12 +7,12 @@ import lzma
 import re
 import zlib
 from collections.abc import Callable, Generator
-from pathlib import Path
 from typing import Any
 
 from ferrule.errors import InputError
+from ferrule.tables.location import Location
 
-_COMPRESSIONS: dict[bytes, Callable[[Path, str], Any]] = {
+_COMPRESSIONS: dict[bytes, Callable[[Any, str], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ\0": lzma.open,
     **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
@@ -52,13 +52,12 @@ def _decoder(head: bytes) -> codecs.IncrementalDecoder:
     return codecs.getincrementaldecoder("utf-8-sig")("ferrule.windows")
 
 
-def pieces(path: Path, name: str) -> Generator[str, None, None]:
+def pieces(location: Location) -> Generator[str, None, None]:
     """The text in pieces that start small, so that a look at the beginning is quick."""
-    with path.open("rb") as raw:
-        head = raw.read(16)
-    opener = next((how for mark, how in _COMPRESSIONS.items() if head.startswith(mark)), open)
+    head, name = location.read(16), location.name
+    opener = next((how for mark, how in _COMPRESSIONS.items() if head.startswith(mark)), None)
     try:
-        with opener(path, "rb") as file:
+        with location.open() as raw, opener(raw, "rb") if opener else raw as file:
             size = _FIRST_PIECE
             data = file.read(size)
             decoder = _decoder(data)
@@ -66,15 +65,16 @@ def pieces(path: Path, name: str) -> Generator[str, None, None]:
                 yield decoder.decode(data)
                 size = min(4 * size, _LARGEST_PIECE)
                 data = file.read(size)
+            location.verify()
             yield decoder.decode(b"", final=True)
     except (zlib.error, lzma.LZMAError) as error:
         raise InputError(f"Cannot unpack {name}: {error}. Copy or write it again.") from error
 
 
-def peek(path: Path, name: str) -> str | None:
+def peek(file: Location) -> str | None:
     """The beginning of a text file; None if the file is not text."""
     try:
-        text = next(pieces(path, name))[:4096]
+        text = next(pieces(file))[:4096]
     except UnicodeError:
         return None
     return None if len(_CONTROL.findall(text)) > len(text) // 50 + 1 else text

@@ -3,21 +3,20 @@
 import contextlib
 import os
 from collections import deque
-from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import import_module
-from pathlib import Path
 from typing import IO, Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from ferrule.errors import ClosedError, FerruleError, InputError
+from ferrule.errors import ClosedError, InputError
 from ferrule.tables.buffers import from_numpy
+from ferrule.tables.location import Location
 from ferrule.tables.source import MATRIX_COLUMN
-from ferrule.tables.wording import printable
+from ferrule.tables.stores import locate
 from ferrule.tables.writers.encoder import Encoder, Options
-from ferrule.tables.writers.target import Target
+from ferrule.tables.writers.target import Inputs, Target, open_target, publish, writing
 
 _ENCODERS = {
     ".parquet": ("columnar", "ParquetEncoder"),
@@ -40,10 +39,21 @@ _BACKLOG = 256 << 20
 class Writer:
     """Takes tables of one schema. Leaving its `with` block without an error completes the file."""
 
-    def __init__(self, encoder: Encoder, target: Target | None, name: str) -> None:
-        self._encoder = encoder
-        self._target = target
-        self._name = name
+    def __init__(
+        self,
+        encoder: type[Encoder],
+        target: Target | IO[bytes],
+        *,
+        deferred: bool = False,
+        raw: bool = False,
+        queries: int | None = None,
+    ) -> None:
+        """A `deferred` target is left for its owner to publish."""
+        self._target = target if isinstance(target, Target) else None
+        self._name = target.name if isinstance(target, Target) else "the output"
+        file = target.file if isinstance(target, Target) else target
+        self._encoder = encoder(file, Options(self._name, raw, queries))
+        self._deferred = deferred
         self._schema: pa.Schema | None = None
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="ferrule-write")
         self._pending: deque[tuple[Future[None], int]] = deque()
@@ -83,13 +93,8 @@ class Writer:
         if self._failure is not None:
             raise self._failure
         try:
-            try:
+            with writing(self._name):
                 step(*arguments)
-            except (BrokenPipeError, FerruleError):
-                raise
-            except (OSError, pa.ArrowException) as error:
-                detail = getattr(error, "strerror", None) or printable(str(error))
-                raise FerruleError(f"Cannot write {self._name}: {detail}.") from error
         except BaseException as error:
             self._failure = error
             raise
@@ -97,14 +102,16 @@ class Writer:
     def close(self) -> None:
         """Complete the file and give it its name."""
         if self._closed:
+            if self._deferred and self._failure is not None:
+                raise self._failure
             return
         try:
             if self._schema is None:
                 self._run(self._encoder.begin, pa.schema([]))
             self._thread.shutdown()
             self._run(self._encoder.finish)
-            if self._target is not None:
-                self._run(self._target.commit)
+            if self._target is not None and not self._deferred:
+                publish([self._target])
         except BaseException:
             self.abort()
             raise
@@ -134,9 +141,9 @@ class Writer:
 
 
 def open_writer(
-    path: str | os.PathLike[str] | IO[bytes],
+    path: str | os.PathLike[str] | Location | IO[bytes],
     *,
-    inputs: Iterable[str | os.PathLike[str]] = (),
+    inputs: Inputs = (),
     raw: bool = False,
     queries: int | None = None,
 ) -> Writer:
@@ -145,22 +152,22 @@ def open_writer(
     It refuses to replace any of `inputs`. `raw` leaves text that looks like a formula as it is.
     `queries` is the number of rows of a ground-truth file, for when the last have no neighbours.
     """
-    if not isinstance(path, str | os.PathLike):
-        name = "the output"
-        return Writer(_encoder(".csv")(path, Options(name, raw, queries)), None, name)
-    path = Path(os.path.expanduser(path))
-    name = printable(str(path))
-    suffix = path.suffix.lower()
-    if not suffix and os.path.exists(path) and not os.path.isfile(path):
+    if not isinstance(path, str | os.PathLike | Location):
+        return Writer(_encoder(".csv"), path, raw=raw, queries=queries)
+    location = locate(path, "write")
+    return Writer(encoder_for(location), open_target(location, inputs), raw=raw, queries=queries)
+
+
+def encoder_for(location: Location) -> type[Encoder]:
+    suffix, path = location.suffix, location.path
+    if not suffix and location.is_local and os.path.exists(path) and not os.path.isfile(path):
         suffix = ".csv"  # Such as /dev/stdout.
     if suffix not in _ENCODERS:
         raise InputError(
-            f"Cannot write {name}: the extension picks the format, and must be one of "
+            f"Cannot write {location.name}: the extension picks the format, and must be one of "
             f"{', '.join(_ENCODERS)}."
         )
-    encoder = _encoder(suffix)
-    target = Target(path, inputs)
-    return Writer(encoder(target.file, Options(name, raw, queries)), target, name)
+    return _encoder(suffix)
 
 
 def _encoder(suffix: str) -> type[Encoder]:

@@ -21,8 +21,9 @@ from numpy.typing import NDArray
 from ferrule.driver.host import usable_cores
 from ferrule.errors import InputError
 from ferrule.runtime.layout import element_type
+from ferrule.tables.stores import locate
 from ferrule.tables.wording import printable
-from ferrule.tables.writers.target import Target
+from ferrule.tables.writers.target import Inputs, open_target, publish, writing
 
 MAGIC = b"\x89FERRULE"
 VERSION = 1
@@ -69,13 +70,15 @@ class _Body:
 
 
 def write_file(
-    path: str | os.PathLike[str], description: Mapping[str, Any], sections: Mapping[str, Section]
+    path: str | os.PathLike[str],
+    description: Mapping[str, Any],
+    sections: Mapping[str, Section],
+    inputs: Inputs = (),
 ) -> None:
-    path = os.path.expanduser(path)
-    if Path(path).exists() and not Path(path).is_file():
-        raise InputError(f"Cannot write {printable(path)}: an index needs a regular file.")
-    target = Target(Path(path), ())
-    try:
+    location = locate(path, "write")
+    if location.is_local and Path(location.path).exists() and not Path(location.path).is_file():
+        raise InputError(f"Cannot write {location.name}: an index needs a regular file.")
+    with open_target(location, inputs) as target, writing(target.name):
         file, body = target.file, _Body(target.file)
         file.write(bytes(_HEADER_BYTES))
         entries = {name: body.add(section) for name, section in sections.items()}
@@ -86,10 +89,7 @@ def write_file(
         file.write(header + _CHECKSUM.pack(zlib.crc32(header)))
         file.flush()
         os.fsync(file.fileno())  # or a power cut could keep the new name but not the new bytes
-        target.commit()
-    except BaseException:
-        target.discard()
-        raise
+        publish([target])
 
 
 class IndexFile:

@@ -129,6 +129,23 @@ def run_on_cpu(
         raise
 
 
+def host_views(
+    stream: Stream, *, reads: Sequence[Array | None] = (), writes: Sequence[Array | None] = ()
+) -> list[Any]:
+    """NumPy views of arrays of the CPU device, once the earlier work on them is done.
+
+    This is for long work, which the calling thread does itself so that it can be interrupted.
+    The caller keeps the arrays alive, and finishes before it queues more work on them.
+    """
+    views: list[Any] = []
+
+    def lend(*given: Any) -> None:
+        views.extend(given)
+
+    run_on_cpu(stream, lend, reads=reads, writes=writes).wait()
+    return views
+
+
 def row_blocks(count: int, width: int, elements: int = 1 << 16) -> list[slice]:
     """Slices of `count` rows whose float64 temporaries stay in a core's cache."""
     step = max(1, elements // width)

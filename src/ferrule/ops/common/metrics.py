@@ -1,4 +1,4 @@
-"""The four metrics, and their one definition on the CPU."""
+"""The four metrics. distance.c computes them on the CPU."""
 
 from collections.abc import Callable
 from enum import IntEnum
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import Floats, HostArray
+from ferrule.ops.native import cpu_kernels, padded_width
 
 # Squared lengths outside these bounds overflow a distance, or leave cosine without a direction.
 LARGEST_SQUARE = 1e300
@@ -60,34 +61,22 @@ def parse_metric(name: object) -> Metric:
     )
 
 
-def _row_sums(terms: Floats) -> Floats:
-    # Along a contiguous axis NumPy adds pairwise, in an order that depends on the width alone.
-    sums: Floats = np.add.reduce(terms, axis=1)
-    return sums
-
-
 def widened(stored: HostArray, metric: Metric) -> tuple[Floats, NDArray[np.bool_]]:
     """A float64 copy of rows, normalised under cosine, and which are usable. The rest are zeros."""
-    with np.errstate(all="ignore"):
-        rows = stored.astype(np.float64, order="C")
-        if metric.normalises:
-            squared = _row_sums(rows * rows)
-            usable = (squared <= LARGEST_SQUARE) & (squared >= SMALLEST_SQUARE)
-            rows /= np.sqrt(squared)[:, None]
-        else:
-            usable = np.vecdot(rows, rows) <= LARGEST_SQUARE
-    if not usable.all():
-        rows[~usable] = 0
-    return rows, usable
+    count, width = stored.shape
+    rows, usable = np.empty((count, padded_width(width))), np.empty(count, bool)
+    cpu_kernels().widen_rows(metric, np.ascontiguousarray(stored), rows, usable)
+    return np.ascontiguousarray(rows[:, :width]), usable
 
 
 def paired_distances(queries: Floats, rows: Floats, metric: Metric) -> Floats:
-    """The metric between widened queries and rows, line by line. Overwrites `rows`."""
-    with np.errstate(under="ignore"):
-        if metric.is_product:
-            return _row_sums(np.multiply(rows, queries, out=rows))
-        rows -= queries
-        return metric.value_of_sum(_row_sums(np.multiply(rows, rows, out=rows)))
+    """The metric between widened rows and their queries, line by line, or one query for all."""
+    queries, rows = (np.ascontiguousarray(np.atleast_2d(a), np.float64) for a in (queries, rows))
+    if queries.shape not in (rows.shape, (1, rows.shape[1])):
+        raise ValueError(f"queries of shape {queries.shape} do not pair with {rows.shape}")
+    scratch, distances = np.empty(2 * padded_width(rows.shape[1])), np.empty(len(rows))
+    cpu_kernels().paired_distances(metric, queries, rows, scratch, distances)
+    return distances
 
 
 def why_invalid(row: HostArray) -> str:

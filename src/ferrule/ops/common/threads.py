@@ -1,68 +1,111 @@
-"""Shares NumPy work out between threads, where BLAS alone would leave all but one core idle."""
+"""The threads that CPU kernels run on. They are ferrule's own, so no other library is affected."""
 
-import contextlib
 import functools
+import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from collections.abc import Callable, Sequence
+from queue import SimpleQueue
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-_MOST_THREADS = 16  # beyond this they mostly wait for the interpreter
+from ferrule.driver.host import usable_cores
+from ferrule.errors import InputError
+
+T = TypeVar("T")
+
+_cores = functools.cache(usable_cores)
 
 
-class _Blas:
-    """BLAS's thread count belongs to the process, so callers share one loan of it."""
-
-    def __init__(self) -> None:
-        from threadpoolctl import ThreadpoolController
-
-        self._libraries = ThreadpoolController().select(user_api="blas")
-        self._lock, self._borrowers, self._threads = threading.Lock(), 0, 1
-        self._limit: Any = None
-
-    @contextlib.contextmanager
-    def borrow_threads(self) -> Iterator[int]:
-        with self._lock:
-            if not self._borrowers:
-                counts = [library["num_threads"] for library in self._libraries.info()]
-                self._threads = min(counts, default=1)
-                self._limit = self._libraries.limit(limits=1)
-            self._borrowers += 1
-        try:
-            yield self._threads
-        finally:
-            with self._lock:
-                self._borrowers -= 1
-                if not self._borrowers:
-                    self._limit.restore_original_limits()
+def thread_count() -> int:
+    """All usable cores, unless FERRULE_THREADS says how many."""
+    given = os.environ.get("FERRULE_THREADS")
+    if given and not (given.isdecimal() and 0 < int(given) <= 4096):
+        raise InputError(f"FERRULE_THREADS is {given!r}: use a number from 1 to 4096, or unset it")
+    return int(given) if given else _cores()
 
 
-_blas = functools.cache(_Blas)
+class _Job(Generic[T]):
+    """Blocks that threads take in turn. A thread that comes when all are taken does nothing."""
 
+    def __init__(self, work: Callable[[T, int], object], blocks: Sequence[T]) -> None:
+        self.work, self.remaining = work, list(reversed(blocks))
+        self.errors: list[BaseException] = []
 
-def for_each_block(work: Callable[[slice], object], blocks: Sequence[slice]) -> None:
-    """Calls `work` on every block, in any order, on as many threads as BLAS is allowed.
-
-    Floating-point warnings are off, and BLAS runs on the thread that calls it.
-    """
-    remaining, lock = iter(blocks), threading.Lock()
-
-    @np.errstate(all="ignore")
-    def work_on() -> None:
+    def work_on(self, thread: int) -> None:
         while True:
-            with lock:
-                block = next(remaining, None)
-            if block is None:
+            try:
+                block = self.remaining.pop()
+            except IndexError:
                 return
-            work(block)
+            self.work(block, thread)
 
-    if len(blocks) < 4:
-        work_on()
-        return
-    with _blas().borrow_threads() as threads, ThreadPoolExecutor(_MOST_THREADS) as pool:
-        others = [pool.submit(work_on) for _ in range(min(threads, len(blocks), _MOST_THREADS) - 1)]
-        work_on()
-        for other in others:
-            other.result()
+    def assist(self, thread: int, busy: Any) -> None:
+        with busy:
+            try:
+                self.work_on(thread)
+            except BaseException as error:
+                self.errors.append(error)
+                self.remaining.clear()
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.requests: SimpleQueue[tuple[_Job[Any], int, Any]] = SimpleQueue()
+        self.size, self.growing = 0, threading.Lock()
+
+    def grow_to(self, size: int) -> None:
+        with self.growing:
+            while self.size < size:
+                threading.Thread(target=self._serve, name="ferrule-cpu", daemon=True).start()
+                self.size += 1
+
+    def _serve(self) -> None:
+        np.seterr(all="ignore")  # for this thread alone
+        while True:
+            _Job.assist(*self.requests.get())
+
+
+_pool = _Pool()
+
+
+def _after_fork() -> None:
+    """A child has none of its parent's threads, and may be given other cores."""
+    _pool.reset()
+    _cores.cache_clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def share_out(work: Callable[[T, int], object], blocks: Sequence[T], threads: int) -> None:
+    """Calls work(block, thread) for every block, where `thread` is below `threads`.
+
+    Blocks start in order. No two run at once with the same `thread`, so it can pick scratch memory.
+    The caller works too. After an error or an interrupt, only the running blocks are waited for.
+    """
+    job = _Job(work, blocks)
+    helpers = [threading.Lock() for _ in range(min(threads, len(blocks)) - 1)]
+    if len(helpers) > _pool.size:
+        _pool.grow_to(len(helpers))
+    try:
+        for thread, busy in enumerate(helpers, 1):
+            _pool.requests.put((job, thread, busy))
+        job.work_on(0)
+    finally:
+        job.remaining.clear()
+        for busy in helpers:
+            with busy:
+                pass
+    if job.errors:
+        raise job.errors[0]
+
+
+@np.errstate(all="ignore")
+def for_each_block(work: Callable[[T], object], blocks: Sequence[T]) -> None:
+    """Calls `work` on every block, on all threads, with floating-point warnings off."""
+    share_out(lambda block, _: work(block), blocks, thread_count())

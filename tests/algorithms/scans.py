@@ -14,6 +14,7 @@ _GPU_SCANS = [
 @pytest.fixture(
     params=[
         pytest.param(None, id="cpu"),
+        pytest.param("direct", marks=pytest.mark.gpu),
         *(
             pytest.param(scan, id=f"{scan[0] or 'native'}-{scan[1]}", marks=pytest.mark.gpu)
             for scan in _GPU_SCANS
@@ -24,6 +25,9 @@ _GPU_SCANS = [
 def scanner_fixture(request, monkeypatch):
     if request.param is None:
         return default_device("cpu")
+    if request.param == "direct":  # where the search is small enough
+        return default_device("cuda")
+    monkeypatch.setattr("ferrule.ops.exact.direct.MOST_ELEMENTS", 0)
     monkeypatch.setenv("FERRULE_SCAN", request.param[0])
     monkeypatch.setenv("FERRULE_SCAN_PRECISION", request.param[1])
     return default_device("cuda")

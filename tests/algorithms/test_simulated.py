@@ -48,6 +48,7 @@ def test_each_allocation_may_fail_in_turn():
 
 
 def test_each_allocation_on_a_card_may_fail_in_turn(gpu, monkeypatch):
+    monkeypatch.setattr("ferrule.ops.exact.direct.MOST_ELEMENTS", 0)
     allocate, stream = DeviceHeap.allocate, gpu.stream()
     for failing in itertools.count():
         calls = itertools.count()

@@ -13,7 +13,7 @@ PACKAGE = Path(ferrule.__file__).parent
 SOURCES = sorted(PACKAGE.rglob("*.cu"))
 # What launchers define. A file gets those that it mentions, and fails to compile without others.
 SHARED = {
-    **{"ELEMENT": "float", "NEEDS_DOUBLE": 0, "PRODUCT": 0, "CODES": 1},
+    **{"ELEMENT": "float", "QUERY": "double", "NEEDS_DOUBLE": 0, "PRODUCT": 0, "CODES": 1},
     **{"BITS": "unsigned", "WIDE": 0, "SIGNED": 0, "INFINITY_BITS": "0x7f800000ull"},
     **{"WORD": "int", "SOURCE": "float16", "TARGET": "float32", "OFFSET": "int32"},
 }

@@ -15,6 +15,7 @@ from ferrule.ops.common.kernels import ceil_div
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.exact import quantize, scan
 from ferrule.ops.exact.batch import OwnRows, QuantizedRows
+from ferrule.ops.exact.merge_topk.guesses import LEAST_K
 from ferrule.ops.exact.scan import plan
 
 _OVERFLOW_BYTES = 64 << 20  # beyond a batch's lists, for the rare queries that overflow them
@@ -123,7 +124,7 @@ class Join:
             return NONE
         search = Search(
             self.call.stream, group.values, sink, self.division.work,
-            first, self.own, group.first - first,
+            first, self.own, group.first - first, may_guess=first == 0 and self.k >= LEAST_K,
         )  # fmt: skip
         invalid = search.run(rows, slots, self._advance)
         if len(invalid) and not self.queries.source.skip_invalid:

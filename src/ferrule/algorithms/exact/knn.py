@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ferrule.algorithms.exact.direct import search_directly
 from ferrule.algorithms.exact.join import Join, open_loaders, search_call
 from ferrule.core.arguments import whole_number
 from ferrule.core.context import DeviceSpec, Memory
+from ferrule.core.delivery import HostResults
 from ferrule.core.kept import pair_columns
 from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
@@ -89,12 +91,13 @@ def nearest(
     """The whole answer, on the host or on the caller's stream."""
     call, count, found = rows.call, queries.rows, max(1, min(k, rows.rows))
     stream = call.stream
+    if small := search_directly(rows, queries, metric, mask, k, quantized is not None):
+        return Neighbors(*small, metric, ids)
     if call.blocking or found < k:
         what = f"{k:,} neighbours for each of {count:,} queries"
         advice = "Lower k, or let `ferrule knn -o FILE` stream them to a file."
         check_result_fits(count * k * Best.BYTES, what, advice)
-        indices, distances = np.empty((count, k), np.int64), np.empty((count, k), np.float64)
-        indices[:, found:], distances[:, found:] = -1, metric.worst
+        on_host = HostResults(stream, (count, k), np.int64, np.float64)
         result = None
     else:
         result = Best.cleared(stream, metric, count, k)
@@ -110,7 +113,7 @@ def nearest(
                 continue
             best = Best.cleared(stream, metric, size, found)
             join.search(group, group.chosen(None), TopKSink(best))
-            for target, source in ((indices, best.rows), (distances, best.distances)):
+            for target, source in zip(on_host.ready(), (best.rows, best.distances), strict=True):
                 if found == k:
                     stream.copy(target[span], source)
                 else:
@@ -118,4 +121,6 @@ def nearest(
             del best, source
     if result:
         return Neighbors(result.rows, result.distances, metric, ids)
+    indices, distances = on_host.ready()
+    indices[:, found:], distances[:, found:] = -1, metric.worst
     return Neighbors(call.deliver(indices), call.deliver(distances), metric, ids)

@@ -14,6 +14,8 @@ from ferrule.ops.common.kernels import ceil_div
 from ferrule.ops.common.mainloop import TILE_ROWS
 from ferrule.ops.exact import quantize, scan
 from ferrule.ops.exact.batch import Counters, OwnRows, Pairs, QuantizedQueries, QuantizedRows
+from ferrule.ops.exact.merge_topk import TopKSink
+from ferrule.ops.exact.merge_topk.guesses import Guesses, safe_rank
 from ferrule.ops.exact.refine import refine_pairs
 from ferrule.ops.exact.scan import plan
 from ferrule.ops.exact.scan.candidates import NO_CAP
@@ -57,6 +59,7 @@ class Search:
     own: OwnRows = OwnRows.KEEP_ALL
     own_shift: int = 0  # the first query's number among the rows
     rescans: int = 0  # how many this search is nested in
+    may_guess: bool = False  # only if the sink is empty, and the rows that pass are spread evenly
 
     def run(
         self, rows: QuantizedRows, slots: RowIds | None, advance: Callable[[int], object]
@@ -64,10 +67,12 @@ class Search:
         """Searches for all queries, or those at `slots`. Returns the ones that are invalid."""
         invalid, shape = NONE, self.shape(rows)
         for batch in self._batches(slots, plan.batch_size(shape, self.memory)):
-            skipped, deferred, overflow = self._first_pass(rows, shape, batch)
+            skipped, deferred, overflow, unproved = self._first_pass(rows, shape, batch)
             invalid = np.concatenate([invalid, skipped])
             if len(deferred):
                 self._answer_deferred(rows, deferred, overflow)
+            if len(unproved):
+                replace(self, may_guess=False).run(rows, unproved, lambda _: None)
             advance(len(self.queries if batch is None else batch))
         return invalid
 
@@ -83,20 +88,31 @@ class Search:
 
     def _first_pass(
         self, rows: QuantizedRows, shape: plan.ScanShape, slots: RowIds | None
-    ) -> tuple[RowIds, RowIds, NDArray[np.int32]]:
-        """Answers most queries. Returns the invalid, the deferred, and `Candidates.deferred`."""
+    ) -> tuple[RowIds, RowIds, NDArray[np.int32], RowIds]:
+        """Answers most queries.
+
+        Returns the invalid, the deferred, `Candidates.deferred`, and those whose guess was wrong.
+        """
         batch = _Batch(self, rows, slots, self.memory, exhaustive=False)
         count = batch.queries.count
-        for stage in plan.stages_for(shape, count) if self.sink.k else [plan.Stage(0, rows.tiles)]:
-            batch.scan(stage)
+        stages = plan.stages_for(shape, count) if self.sink.k else (plan.Stage(0, rows.tiles),)
+        guesses = None
+        if self.may_guess and len(stages) > 2 and isinstance(self.sink, TopKSink):
+            guesses = Guesses(self.stream, self.sink.best, batch.queries)
+        for stage in stages:
+            rank = safe_rank(self.sink.k, stage.stride) if guesses else self.sink.k
+            batch.scan(stage, rank)
+            if guesses and stage.stride > 1:
+                guesses.lower_limits(rank)
         counters = batch.drain(most=8192 + 16 * shape.k)
-        if not counters.invalid and not counters.deferred:
-            return NONE, NONE, NONE
+        wrong = guesses.wrong() if guesses else np.zeros(count, bool)
+        if not counters.invalid and not counters.deferred and not wrong.any():
+            return NONE, NONE, NONE, NONE
         slots = np.arange(count, dtype=np.int32) if slots is None else slots
         overflow = self.stream.download(batch.candidates.deferred)
         late = overflow[:, 1] > 0
         invalid = self.stream.download(batch.queries.limits) == -np.inf
-        return slots[invalid], slots[late], overflow[late]
+        return slots[invalid], slots[late], overflow[late], slots[wrong & ~late & ~invalid]
 
     def _answer_deferred(
         self, rows: QuantizedRows, slots: RowIds, overflow: NDArray[np.int32]
@@ -131,7 +147,7 @@ class Search:
             for first in range(0, rows.tiles, step):
                 stage = plan.Stage(first, min(first + step, rows.tiles))
                 if marks is None:
-                    batch.scan(stage)
+                    batch.scan(stage, self.sink.k)
                     batch.drain(most=NO_CAP)
                 else:
                     batch.candidates.mark(stage, marks)
@@ -157,7 +173,7 @@ class Search:
             # Of identical rows only the lowest k + 1 can matter: one may be the query itself.
             _, earlier = identical.find_identical(self.stream, rows.values, chosen)
             chosen = chosen[earlier <= self.sink.k]
-        inner = replace(self, memory=self.memory // 2, rescans=self.rescans + 1)
+        inner = replace(self, memory=self.memory // 2, rescans=self.rescans + 1, may_guess=False)
         step = self._rescan_rows(rows)
         for start in range(0, len(chosen), step):
             part = chosen[start : start + step]
@@ -189,11 +205,11 @@ class _Batch:
         refine_pairs(search.stream, self.rows, self.queries, self.pairs)
         search.sink.merge(search.stream, self.queries, self.pairs, search.first_row)
 
-    def scan(self, stage: plan.Stage) -> None:
-        """Scans, then refines the most promising rows: their exact distances halve the margin."""
+    def scan(self, stage: plan.Stage, best: int) -> None:
+        """Scans, then refines the `best` candidates: their exact distances halve the margin."""
         self.candidates.scan(stage)
-        if k := self.search.sink.k:
-            self._refine(best=k, most=8 * k + 32)
+        if best:
+            self._refine(best=best, most=8 * best + 32)
 
     def drain(self, most: int) -> Counters:
         """Refines every row that is left, except for queries with more than `most`."""

@@ -12,11 +12,12 @@ from ferrule.algorithms.kmeans.result import KMeans
 from ferrule.algorithms.kmeans.rows import ResidentRows, Rows
 from ferrule.algorithms.kmeans.settings import Settings
 from ferrule.core.context import CallContext, DeviceSpec, Memory
+from ferrule.core.delivery import HostResults
 from ferrule.core.loader import NONE, Chunk, ChunkLoader
 from ferrule.core.notices import warn
 from ferrule.core.progress import Progress, silent
 from ferrule.errors import EmptyClustersWarning
-from ferrule.ops.common.arrays import Floats, to_host
+from ferrule.ops.common.arrays import Floats
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.kmeans.assign import (
     count_occupied,
@@ -75,6 +76,7 @@ def fit_rows(
     name = source.name
     settings.check_rows(rows.count - len(rows.invalid), rows.count, name)
     stream, clusters = call.stream, settings.clusters
+    on_host = HostResults(stream, (rows.count * call.blocking,), np.int32, np.float64)
     centroids, iterations = iterate(rows, settings, call.report)
     labels, costs, inertia = rows.labels(), rows.costs(), rows.inertia()
     if empty := clusters - count_occupied(stream, labels, clusters):
@@ -83,9 +85,11 @@ def fit_rows(
             cause = "the iterations ended before they were filled. Allow more iterations."
         count = f"{empty:,} of {clusters:,} clusters {'is' if empty == 1 else 'are'} empty"
         warn(f"{count}: {cause}", EmptyClustersWarning)
-    if call.blocking:
-        labels, costs = to_host(stream, labels), to_host(stream, costs)
-    elif not isinstance(labels, Array):
+    if call.blocking and isinstance(labels, Array):
+        for target, values in zip(on_host.ready(), (labels, costs), strict=True):
+            stream.copy(target, values)
+        labels, costs = on_host.ready()
+    elif not call.blocking and not isinstance(labels, Array):
         labels = stream.upload(labels)
     if call.blocking or centroids.shape[1] != rows.width:
         centroids = call.deliver(download_centroids(stream, centroids, rows.width))

@@ -84,9 +84,15 @@ def subwarp_lanes(width: int) -> int:
 
 
 @functools.cache
-def subwarp_kernel(name: str, dtype: np.dtype[Any], width: int, **defines: int) -> GpuKernel:
+def element_name(dtype: np.dtype[Any]) -> str:
+    """What kernels call an element type."""
+    return _ELEMENTS[dtype.name]
+
+
+@functools.cache
+def subwarp_kernel(name: str, dtype: np.dtype[Any], width: int, **defines: int | str) -> GpuKernel:
     """A kernel that reads vectors of this type and width through subwarp.cuh."""
-    return gpu_kernel(name, ELEMENT=_ELEMENTS[dtype.name], LANES=subwarp_lanes(width), **defines)
+    return gpu_kernel(name, ELEMENT=element_name(dtype), LANES=subwarp_lanes(width), **defines)
 
 
 def subwarp_blocks(subwarps: int, width: int, threads: int = 256) -> int:

@@ -1,0 +1,54 @@
+"""A float64 brute force in two launches on a GPU, for searches too small to pay for quantizing."""
+
+import numpy as np
+
+from ferrule.ops.common.arrays import Mask
+from ferrule.ops.common.best import Best
+from ferrule.ops.common.dispatch import for_device
+from ferrule.ops.common.kernels import ceil_div, element_name, padded_width, subwarp_kernel
+from ferrule.ops.common.metrics import Metric
+from ferrule.runtime import Array, Stream
+
+# Reading this many elements takes less time than the host needs to queue a quantized search.
+MOST_ELEMENTS = 1 << 28
+
+_WINDOW, _MOST_K, _MOST_LISTS = 256, 128, 1024  # as in direct.cu
+_LEAST_WINDOW = 8
+_MOST_WIDTH = 4096  # the query is held in shared memory
+_MOST_PLACES = 4096  # of the answer, which is pinned
+_READS_TO_QUANTIZE = 2
+
+
+def suits(stream: Stream, rows: int, width: int, queries: int, k: int, quantized: bool) -> bool:
+    """Whether this is the quickest way. `rows` pass the filter, and may be `quantized` already."""
+    reads = queries - (0 if quantized else _READS_TO_QUANTIZE)
+    small = 0 < queries * k <= _MOST_PLACES and k <= _MOST_K and width <= _MOST_WIDTH
+    quick = rows > 0 and max(reads, 0) * rows * padded_width(width) < MOST_ELEMENTS
+    return small and quick and for_device(stream, cpu=False, gpu=True)
+
+
+def search(
+    stream: Stream, values: Array, mask: Mask | None, queries: Array, drop_own: bool,
+    metric: Metric, k: int, pinned: bool,
+) -> Best | None:  # fmt: skip
+    """Blocks. None if a row or query is invalid, or if too many rows are left for the merge."""
+    (rows, width), count, device = values.shape, len(queries), stream.device
+    # Enough lists to fill the card, and for the k-th best of their heads to be a tight bound.
+    lists = min(max(2 * k, 4 * device.limits.multiprocessors // count), _MOST_LISTS)
+    window = min(max(ceil_div(rows, lists), _LEAST_WINDOW), _WINDOW)
+    lists = min(lists, ceil_div(rows, window))
+    found, unanswered = stream.empty((count, lists, k, 2), np.int64), device.pinned((1,), np.int32)
+    bits = None if mask is None else stream.upload(np.packbits(mask, bitorder="little"))
+    query_type = element_name(queries.dtype)
+    subwarp_kernel("direct_scan", values.dtype, width, QUERY=query_type)(
+        stream, (lists, count), _WINDOW, shared=8 * padded_width(width),
+        metric=metric, values=values, rows=rows, width=width, mask=bits, window=window,
+        queries=queries, drop_own=drop_own, k=k, lists=found, unanswered=unanswered,
+    )  # fmt: skip
+    best = Best.unwritten(stream, metric, count, k, pinned)
+    merge = subwarp_kernel("direct_merge", values.dtype, width, QUERY=query_type)
+    threads = ceil_div(lists, 32) * 32
+    stream.launch(
+        merge, count, threads, metric, found, lists, k, best.rows, best.distances, unanswered
+    )
+    return None if unanswered.read()[0] else best

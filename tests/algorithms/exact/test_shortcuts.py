@@ -1,0 +1,85 @@
+"""The GPU's shortcuts give the general search's answer: direct search, and guessed limits."""
+
+import numpy as np
+import pytest
+
+import ferrule
+from ferrule.ops.exact import direct
+from ferrule.ops.exact.merge_topk import guesses
+from tests.algorithms.reference import METRICS, assert_exact, assert_same, gaussian
+
+
+@pytest.fixture
+def answered(monkeypatch):
+    """Whether each direct search gave the answer."""
+    outcomes, search = [], direct.search
+
+    def watched(*arguments):
+        outcomes.append((best := search(*arguments)) is not None)
+        return best
+
+    monkeypatch.setattr(direct, "search", watched)
+    return outcomes
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(
+    ("rows", "width", "k", "share"), [(3, 1, 5, 1), (4001, 37, 128, 1), (9001, 259, 10, 0.1)]
+)
+def test_a_direct_search_has_the_same_bits(gpu, answered, metric, rows, width, k, share):
+    random = np.random.default_rng(0)
+    data = gaussian(rows, width)[random.integers(rows, size=rows)]
+    queries = gaussian(2, width, 1, np.float64)
+    mask = None if share == 1 else random.random(rows) < share
+    options = {"k": k, "metric": metric, "where": mask, "device": gpu}
+    found = ferrule.knn(data, queries, **options)
+    assert answered == [True]
+    assert_exact(found, data, queries, k, metric, mask)
+    assert_same(found, ferrule.knn(data, queries, memory="1GiB", **options))
+
+
+def test_a_direct_search_leaves_out_a_query_s_own_row(gpu, answered):
+    data = gaussian(41, 5)
+    assert_exact(ferrule.knn(data, k=3, device=gpu), data, None, 3, "euclidean")
+    assert answered == [True]
+
+
+def test_too_many_finalists_go_to_the_general_search(gpu, answered):
+    data, queries, mask = gaussian(70_000, 4), gaussian(1, 4, 1), np.arange(70_000) < 6000
+    found = ferrule.knn(data, queries, k=128, where=mask, device=gpu)
+    assert answered == [False]
+    assert_exact(found, data, queries, 128, "euclidean", mask)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("value", [np.float32("nan"), np.float32("-inf"), np.float64(1e160)])
+@pytest.mark.parametrize("side", [0, 1])
+def test_a_direct_search_misses_no_invalid_row(gpu, metric, value, side):
+    inputs = [gaussian(count, 9, dtype=value.dtype) for count in (300, 4)]
+    inputs[1][:, 8] = 0
+    inputs[side][2, 8] = value
+    with pytest.raises(ferrule.InputError, match="ow 2"):
+        ferrule.knn(*inputs, metric=metric, device=gpu)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "inner_product"])
+@pytest.mark.parametrize("bold", [False, True])
+def test_guessed_limits_lose_nothing(gpu, monkeypatch, metric, bold):
+    data, queries = gaussian(80_001, 7), gaussian(515, 7, 1)
+    counts, check = [], guesses.Guesses.wrong
+    monkeypatch.setattr(
+        guesses.Guesses, "wrong", lambda self: counts.append((w := check(self)).sum()) or w
+    )
+    if bold:
+        monkeypatch.setattr("ferrule.algorithms.exact.search.safe_rank", lambda k, s: k // s)
+    found = ferrule.knn(data, queries, k=33, metric=metric, device=gpu)
+    assert counts and (sum(counts) > 100 or not bold)
+    assert_exact(found, data, queries, 33, metric)
+
+
+def test_a_safe_rank_is_rarely_exceeded():
+    for k, stride in [(32, 4), (100, 16), (100, 64), (1000, 4)]:
+        rank = guesses.safe_rank(k, stride)
+        assert k / stride < rank < k
+        assert np.random.default_rng(0).binomial(k, 1 / stride, 100_000).max() < rank
+    assert guesses.safe_rank(100, 1) == 100

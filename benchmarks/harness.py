@@ -22,9 +22,9 @@ from typing import Any, Literal
 
 from benchmarks.make_lines import DEFAULT_PATH
 
-# "ours" is set against the fastest "peer". A "variant" is ferrule run another way, and a
-# "yardstick" is foreign work that does not give the answer.
-Role = Literal["ours", "variant", "peer", "yardstick"]
+# "ours" is set against the fastest "peer". A "variant" is ferrule run another way, as is "also",
+# which is never left out. A "yardstick" is foreign work that does not give the answer.
+Role = Literal["ours", "also", "variant", "peer", "yardstick"]
 
 
 class Skipped(Exception):
@@ -103,7 +103,7 @@ class Case:
     def wants(self, role: Role) -> bool:
         if role == "variant":
             return self.options.variants
-        return role == "ours" or self.options.peers
+        return role in ("ours", "also") or self.options.peers
 
     def time(
         self,
@@ -129,7 +129,7 @@ class Case:
 
     def record(self, label, measure, check=None, *, role: Role = "ours") -> float | None:
         """As `time`, for a `measure` that returns its own times and answer."""
-        if not self.wants(role):
+        if not self.wants(role) or any(word in label for word in self.options.without):
             return None
         timing = Timing(label, role)
         try:
@@ -138,7 +138,7 @@ class Case:
             timing.seconds, timing.runs = statistics.median(times), len(times)
         except Exception as error:
             timing.remark = f"{type(error).__name__}: {error}"[:400]
-            if role in ("ours", "variant"):
+            if role in ("ours", "also", "variant"):
                 self.fail()
         self.timings.append(timing)
         print(f"  {label:<28}{milliseconds(timing.seconds):>12}  {timing.remark}", flush=True)
@@ -175,6 +175,7 @@ def parse_options() -> argparse.Namespace:
     add("--list", action="store_true", help="print the cases' names")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     add("--no-peers", dest="peers", action="store_false", help="time only ferrule")
+    add("--without", nargs="+", default=[], metavar="PEER", help="such as FlashLib")
     add("--no-variants", dest="variants", action="store_false", help="only ferrule's default way")
     add("--lines", type=Path, default=DEFAULT_PATH, metavar="FILE", help="made if missing")
     add("--smoke", action="store_true", help="tiny sizes, no GPU needed: the times mean nothing")

@@ -1,4 +1,4 @@
-"""Approximate search on `lines`, beside FlashLib's indexes, and at ten million clustered rows.
+"""Approximate search on `lines`, beside cuVS and FlashLib, and at ten million clustered rows.
 
 `python -m benchmarks.plot_indexes RESULTS.json PLOT.svg` draws the case "index/curves".
 """
@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import ferrule
-from benchmarks import gpu
+from benchmarks import cuvs_peer, gpu
 from benchmarks.harness import Case, WrongAnswer, main, repeat
+from benchmarks.reference import host
 
 K = 10
 QUERIES = 10_000
@@ -78,6 +79,7 @@ def each(name: str, *values: int) -> list[dict[str, int]]:
     return [{name: value} for value in values]
 
 
+CAGRA = partial(cuvs_peer.Index, "cagra", half=True, graph_degree=32, intermediate_graph_degree=64)
 CONTENDERS = {
     "ferrule IVF": Contender(
         ours("IVFIndex"), each("probes", 8, 16, 32, 40, 48, 64, 128, 256, 320)
@@ -85,7 +87,27 @@ CONTENDERS = {
     "ferrule graph": Contender(
         ours("GraphIndex"), each("beam", 10, 16, 24, 32, 48, 64, 96, 128, 256)
     ),
-    "ferrule IVF-PQ": Contender(ours("IVFIndex", code_bytes=48), each("probes", 16, 32, 64)),
+    "ferrule IVF-PQ": Contender(
+        ours("IVFIndex", code_bytes=48), each("probes", 16, 24, 32, 48, 64)
+    ),
+    "cuVS CAGRA": Contender(
+        CAGRA,
+        [
+            {"itopk_size": size, "search_width": width}
+            for size, width in [(32, 1), (64, 1), (128, 1), (256, 2), (512, 4)]
+        ],
+    ),
+    "cuVS IVF": Contender(
+        partial(cuvs_peer.Index, "ivf_flat", half=True, n_lists=4096, kmeans_n_iters=10),
+        each("n_probes", 16, 48, 128, 256),
+    ),
+    "cuVS IVF-PQ": Contender(
+        partial(cuvs_peer.Index, "ivf_pq", n_lists=4096, pq_dim=48, kmeans_n_iters=10),
+        [
+            {"n_probes": probes, "refine": refine, "lut_dtype": np.float16}
+            for probes, refine in [(32, 3), (48, 3), (32, 4), (48, 4), (64, 4), (64, 6)]
+        ],
+    ),
     "FlashLib CAGRA": Contender(
         flashlib("CAGRA", graph_degree=32),
         [
@@ -103,7 +125,7 @@ def is_ours(name: str) -> bool:
 
 
 def label(name: str, setting: dict[str, int]) -> str:
-    return f"{name}, " + " ".join(f"{key}={value}" for key, value in setting.items())
+    return f"{name}, " + " ".join(f"{k}={v}" for k, v in setting.items() if isinstance(v, int))
 
 
 class Lines:
@@ -126,10 +148,14 @@ class Lines:
             self.build(name)
         return self.indexes[name]
 
-    def searcher(self, name: str, setting: dict[str, int], queries):
+    def searcher(self, name: str, setting: dict[str, int], queries, blocking: bool = False):
         index = self.index(name)
         if is_ours(name):
-            return gpu.on_stream(partial(index.search, queries, K, **setting))
+            search = partial(index.search, queries, K, **setting)
+            # The compressed indexes keep their rows on the host, and answer there.
+            return search if blocking or "PQ" in name else gpu.on_stream(search)
+        if name.startswith("cuVS"):
+            return index.searcher(queries, K, **setting)
         return gpu.finished(partial(index.kneighbors, queries, K, False, **setting))
 
     def measure(self, name: str, setting: dict[str, int]) -> tuple[list[float], float]:
@@ -162,7 +188,7 @@ def cheapest_of(case: Case, data: Lines, names: list[str], recall: float):
     for name in names:
         role = "ours" if is_ours(name) else "peer"
         try:
-            if case.wants(role):
+            if case.wants(role) and not any(word in name for word in case.options.without):
                 yield name, role, data.cheapest(name, recall)
         except Exception as error:
             case.note(f"{name}: {error}"[:300])
@@ -191,7 +217,7 @@ def curves(case: Case) -> None:
     case.note(f"{len(data.queries)} queries")
 
 
-FLAT = ["ferrule IVF", "ferrule graph", "FlashLib CAGRA", "FlashLib IVF"]
+FLAT = ["ferrule IVF", "ferrule graph", "cuVS CAGRA", "cuVS IVF", "FlashLib CAGRA", "FlashLib IVF"]
 
 
 def at_recall(case: Case, recall: float, names: list[str] = FLAT) -> None:
@@ -205,14 +231,43 @@ def one_query(case: Case) -> None:
     """The whole call, with a new query each time, at the settings that give recall 0.94."""
     data = lines(case)
     for name, role, setting in cheapest_of(case, data, FLAT, 0.94):
-        searches = [data.searcher(name, setting, query) for query in data.queries[:101].split(1)]
+        searches = [
+            data.searcher(name, setting, query, True) for query in data.queries[:101].split(1)
+        ]
         turns = iter(searches)
         case.time(label(name, setting), lambda turns=turns: next(turns)(), role=role, runs=100)
 
 
+def filtered_query(case: Case) -> None:
+    """One query under a mask that passes a tenth. CAGRA gets its bitset ready on the card."""
+    data = lines(case)
+    mask = np.random.default_rng(0).random(len(data.rows)) < 0.1
+    queries, passing = data.queries[:101].split(1), np.flatnonzero(mask)
+    truth = Truth(data.rows[passing], data.queries[:101])
+
+    def measure(searcher):
+        searches, times, found = [searcher(query) for query in queries], [], []
+        for search in searches:
+            seconds, answer = repeat(search, 1)
+            ours = isinstance(answer, ferrule.Neighbors)
+            times, found = times + seconds, [*found, answer.indices if ours else host(answer)]
+        places = passing.searchsorted(np.concatenate(found)).clip(max=len(passing) - 1)
+        return times[1:], truth.recall(places)
+
+    def with_ferrule(query):
+        return partial(data.index("ferrule graph").search, query, K, where=mask)
+
+    def with_cagra(query):
+        return data.index("cuVS CAGRA").searcher(query, K, mask=mask)
+
+    for name, searcher in (("ferrule graph", with_ferrule), ("cuVS CAGRA", with_cagra)):
+        role = "ours" if is_ours(name) else "peer"
+        case.record(name, partial(measure, searcher), "recall {:.4f}".format, role=role)
+
+
 def quantized(case: Case) -> None:
     data, name = lines(case), "ferrule IVF-PQ"
-    at_recall(case, 0.9, [name])
+    at_recall(case, 0.92, [name, "cuVS IVF-PQ"])
     index = data.index(name)
     case.note(
         f"holds 1/{data.rows.nbytes / index.device_bytes:.1f} of the rows' size on the device"
@@ -220,7 +275,7 @@ def quantized(case: Case) -> None:
     with tempfile.TemporaryDirectory() as folder:
         index.save(Path(folder, "index"))
         with ferrule.load(Path(folder, "index"), device=gpu.device()) as loaded:
-            search = partial(loaded.search, data.queries, K, **data.cheapest(name, 0.9))
+            search = partial(loaded.search, data.queries, K, **data.cheapest(name, 0.92))
             case.time("rows in the saved file", search, data.truth.remark, role="variant", runs=3)
 
 
@@ -262,12 +317,13 @@ def ten_million(case: Case) -> None:
 
 
 CASES = {
-    "index/build-graph": partial(build, names=["ferrule graph", "FlashLib CAGRA"]),
-    "index/build-ivf": partial(build, names=["ferrule IVF", "FlashLib IVF"]),
+    "index/build-graph": partial(build, names=["ferrule graph", "cuVS CAGRA", "FlashLib CAGRA"]),
+    "index/build-ivf": partial(build, names=["ferrule IVF", "cuVS IVF", "FlashLib IVF"]),
     "index/recall-0.94": partial(at_recall, recall=0.94),
     "index/recall-0.98": partial(at_recall, recall=0.98),
-    "index/recall-0.995": partial(at_recall, recall=0.995, names=["ferrule graph"]),
+    "index/recall-0.995": partial(at_recall, recall=0.995, names=["ferrule graph", "cuVS CAGRA"]),
     "index/one-query": one_query,
+    "index/filtered-query": filtered_query,
     "index/quantized": quantized,
     "index/tuned": tuned,
     "index/curves": curves,

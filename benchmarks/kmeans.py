@@ -1,11 +1,11 @@
-"""K-means from one start: on the card beside FlashLib, and on two CPU cores beside scikit-learn."""
+"""K-means from one start: on the card beside cuVS and FlashLib, and on two CPU cores."""
 
 from functools import partial
 
 import numpy as np
 
 import ferrule
-from benchmarks import gpu
+from benchmarks import cuvs_peer, gpu
 from benchmarks.cpu import on_two_cores
 from benchmarks.harness import Case, WrongAnswer, main, repeat
 
@@ -38,6 +38,12 @@ def check_exact(rows, result) -> str:
     return f"exact, {result.iterations} iterations, inertia {inertia:.6g}"
 
 
+def describe(rows, found) -> str:
+    labels, centroids, iterations = found
+    inertia = inertia_of(rows, centroids.double(), labels)
+    return f"{iterations} iterations, inertia {inertia:.6g}"
+
+
 def time_flashlib(case: Case, rows, copy, start) -> None:
     def cluster():
         from flashlib import flash_kmeans
@@ -45,28 +51,27 @@ def time_flashlib(case: Case, rows, copy, start) -> None:
         own_start = start.to(copy.dtype, copy=True)  # it is overwritten
         return flash_kmeans(copy, len(start), max_iters=ITERATIONS, init_centroids=own_start)
 
-    def describe(found) -> str:
-        labels, centroids, iterations = found
-        inertia = inertia_of(rows, centroids.double(), labels)
-        return f"{iterations} iterations, inertia {inertia:.6g}"
-
     label = f"FlashLib {str(copy.dtype).removeprefix('torch.')}"
-    case.time(label, gpu.finished(cluster), describe, role="peer")
+    case.time(label, gpu.finished(cluster), partial(describe, rows), role="peer")
 
 
 def compare(case: Case, rows, clusters: int) -> None:
     start = gpu.some_of(rows, case.size(clusters))
 
     def time(label: str, role="ours", **options) -> None:
-        call = gpu.on_stream(partial(ferrule.kmeans, rows, len(start), **options))
+        call = partial(ferrule.kmeans, rows, len(start), device=gpu.device(), **options)
+        call = gpu.on_stream(call) if role == "also" else call
         case.time(label, call, partial(check_exact, rows), role=role)
 
     time("ferrule", init=start, iterations=ITERATIONS, tolerance=0)
+    time("ferrule, on the card", "also", init=start, iterations=ITERATIONS, tolerance=0)
     time("ferrule, the default start alone", "variant", iterations=0)
     time("ferrule, all defaults", "variant")
     if case.wants("peer"):
         for copy in (rows, rows.half()):
             time_flashlib(case, rows, copy, start)
+        cluster = partial(cuvs_peer.kmeans, rows, start, ITERATIONS)
+        case.time("cuVS float32", cluster, partial(describe, rows), role="peer", runs=1)
 
 
 def real(case: Case) -> None:

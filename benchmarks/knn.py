@@ -1,11 +1,11 @@
-"""Exact kNN among a million rows on the card, beside PyTorch and FlashLib at both precisions."""
+"""Exact kNN among rows on the card, beside cuVS, PyTorch and FlashLib at any precision."""
 
 import contextlib
 from functools import partial
 
 import ferrule
-from benchmarks import gpu
-from benchmarks.harness import Case, environment, main
+from benchmarks import cuvs_peer, gpu
+from benchmarks.harness import Case, environment, main, repeat
 from benchmarks.reference import Reference
 
 ROWS = 1_000_000
@@ -49,6 +49,20 @@ def time_flashlib(case: Case, rows, queries, k: int, reference: Reference):
     case.time(label, gpu.finished(search), reference.recall, role="peer")
 
 
+def time_cuvs(case: Case, rows, queries, k: int, reference: Reference, indexed: bool):
+    for label, metric, copies in (
+        ("cuVS float32 L2", "sqeuclidean", lambda: (rows, queries)),
+        ("cuVS float16 product", "inner_product", partial(cuvs_peer.as_products, rows, queries)),
+    ):
+
+        def measure(metric=metric, copies=copies):
+            search = cuvs_peer.brute_force(*copies(), k, metric, indexed)
+            search()
+            return repeat(search)
+
+        case.record(label, measure, reference.recall, role="peer")
+
+
 def time_bare_product(case: Case, rows, queries):
     from benchmarks.torch_knn import QUERIES_AT_ONCE
 
@@ -70,8 +84,8 @@ def compare(case: Case, rows, queries, k: int, indexed: bool = False) -> None:
     reference = Reference(rows, queries, k)
     check = is_exact(reference)
     with searcher(rows, queries, k, indexed) as search:
-        seconds = case.time("ferrule", gpu.on_stream(search), check)
-        case.time("ferrule, result in NumPy", search, check, role="variant")
+        case.time("ferrule", search, check)
+        seconds = case.time("ferrule, on the card", gpu.on_stream(search), check, role="also")
     if gpu.PRESENT and case.wants("variant"):
         for label, variables in VARIANTS.items():
             with environment(**variables), searcher(rows, queries, k, indexed) as search:
@@ -82,6 +96,7 @@ def compare(case: Case, rows, queries, k: int, indexed: bool = False) -> None:
             time_torch(case, *copies, k, reference, indexed)
             time_flashlib(case, *copies, k, reference)
         time_bare_product(case, *halves)
+        time_cuvs(case, rows, queries, k, reference, indexed)
     gpu.note_share_of_ceiling(case, seconds, len(queries), rows.numel())
 
 
@@ -91,9 +106,25 @@ def real(case: Case) -> None:
     compare(case, rows, gpu.some_of(rows, case.size(QUERIES)), k=10)
 
 
-def gaussian(case: Case, width: int, k: int, queries: int = QUERIES, indexed: bool = False) -> None:
+def all_neighbours(case: Case) -> None:
     gpu.require(case)
-    rows = gpu.gaussian(case.size(ROWS), width)
+    rows = gpu.lines(case)
+    reference = Reference(rows, None, 10)
+    case.time("ferrule", partial(ferrule.knn, rows, k=10, device=gpu.device()), is_exact(reference))
+
+    def recall(found) -> str:
+        own = found == gpu.torch.arange(len(found), device=found.device)[:, None]
+        return reference.recall(found.gather(1, own.int().argsort(dim=1, stable=True)[:, :10]))
+
+    build = partial(cuvs_peer.all_neighbours, rows, 11)
+    case.time("cuVS all-neighbours", build, recall, role="peer", warm_up=False, runs=1)
+
+
+def gaussian(
+    case: Case, width: int, k: int, queries: int = QUERIES, indexed: bool = False, count: int = ROWS
+) -> None:
+    gpu.require(case)
+    rows = gpu.gaussian(case.size(count), width)
     compare(case, rows, gpu.gaussian(case.size(queries), width), k, indexed)
 
 
@@ -105,6 +136,8 @@ CASES = {
     "knn/128-k100": partial(gaussian, width=128, k=100),
     "knn/index-64-queries": partial(gaussian, width=768, k=10, queries=64, indexed=True),
     "knn/index-1-query": partial(gaussian, width=768, k=10, queries=1, indexed=True),
+    "knn/10k-rows-1-query": partial(gaussian, width=384, k=10, queries=1, count=10_000),
+    "knn/all-neighbours": all_neighbours,
 }
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ def draw(curves: dict[str, list[tuple[float, float]]], title: str) -> Figure:
     axes = figure.add_subplot(xlabel="Recall", ylabel="Queries per second", yscale="log")
     for name, points in curves.items():
         library, kind = name.split()
-        style = "o-" if library == "ferrule" else "x--"
+        style = {"ferrule": "o-", "cuVS": "s:", "FlashLib": "x--"}[library]
         axes.plot(*zip(*points, strict=True), style, color=COLOURS[kind], label=name, markersize=4)
     axes.set_title(title)
     axes.grid(which="both", alpha=0.3)

@@ -104,6 +104,23 @@ def lines(case: Case):
     return read_lines(lines_path(case))
 
 
+def blend(case: Case, count: int):
+    """A larger corpus: blends of two rows of `lines`, of which the last tenth are near-copies."""
+    real, unit = lines(case), torch.nn.functional.normalize
+    rows, originals = real.new_empty(count, real.shape[1]), count - count // 10
+
+    def some(source, size: int):
+        return source[torch.randint(len(source), (size,), device=KIND)]
+
+    for part in rows[:originals].split(1_000_000):
+        noise = 0.01 * torch.randn_like(part)
+        part[:] = unit(some(real, len(part)) + 0.5 * some(real, len(part)) + noise)
+    for part in rows[originals:].split(1_000_000):
+        spread = 0.005 + 0.02 * torch.rand(len(part), 1, device=KIND)
+        part[:] = unit(some(rows[:originals], len(part)) + spread * torch.randn_like(part))
+    return rows
+
+
 @functools.cache
 def ceilings() -> dict[str, float]:
     """Operations a second of cuBLAS on large square products, and bytes a second of a read."""

@@ -316,6 +316,31 @@ def ten_million(case: Case) -> None:
         case.time(f"ferrule IVF, probes={probes}", search, truth.remark, runs=RUNS)
 
 
+def large_graph(case: Case) -> None:
+    """The build, and then recall against time, which tells whether the graphs are as good."""
+    gpu.require(case)
+    split_lines.cache_clear()
+    count, build = case.size(QUERIES), ours("GraphIndex")
+    points = gpu.blend(case, case.size(10_000_000) + count)
+    queries, rows = points[:count], points[count:]
+    truth = Truth(rows, queries[:1000])
+    build(rows[: len(rows) // 6]).close()  # compiles the kernels
+    case.time("ferrule, a tenth", partial(build, rows[: len(rows) // 10]), role="also", runs=1)
+    for name, role in (("ferrule graph", "ours"), ("cuVS CAGRA", "peer")):
+        built, (build, settings) = [], CONTENDERS[name]
+        timed = partial(lambda into, build: into.append(build(rows)), built, build)
+        if case.time(name, timed, role=role, warm_up=False, runs=1) is None:
+            continue
+        for setting in settings[3::2] if is_ours(name) else settings[:4]:
+            if is_ours(name):
+                search = gpu.on_stream(partial(built[0].search, queries, K, **setting))
+            else:
+                search = built[0].searcher(queries, K, **setting)
+            role = "also" if is_ours(name) else "yardstick"
+            case.time(label(name, setting), search, truth.remark, role=role, runs=1)
+        del built, timed, search
+
+
 CASES = {
     "index/build-graph": partial(build, names=["ferrule graph", "cuVS CAGRA", "FlashLib CAGRA"]),
     "index/build-ivf": partial(build, names=["ferrule IVF", "cuVS IVF", "FlashLib IVF"]),
@@ -327,6 +352,7 @@ CASES = {
     "index/quantized": quantized,
     "index/tuned": tuned,
     "index/curves": curves,
+    "index/build-graph-10M": large_graph,
     "index/10M": ten_million,
 }
 

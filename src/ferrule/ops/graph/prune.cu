@@ -8,9 +8,11 @@ __device__ inline i64 thread_index() { return i64(blockIdx.x) * blockDim.x + thr
 
 // Copies the neighbours that were found for the rows `slots` into `near`, as nodes.
 extern "C" __global__ void rows_to_nodes(const i64* found, const int* slots, int count, int k,
-                                         const int* node_of, int* near) {
+                                         const int* node_of, int first_row, int* near) {
   i64 index = thread_index();
-  if (index < i64(count) * k) near[index] = node_of[found[i64(slots[index / k]) * k + index % k]];
+  if (index >= i64(count) * k) return;
+  i64 slot = slots[index / k], rank = index % k;
+  near[i64(node_of[first_row + slot]) * k + rank] = node_of[found[slot * k + rank]];
 }
 
 // One block per node. Keeps the `kept` neighbours that have the fewest detours, in that order.

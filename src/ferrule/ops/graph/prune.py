@@ -38,10 +38,12 @@ def unreached(stream: Stream, edges: Array, waiting: RowIds, starts: RowIds) -> 
     return np.flatnonzero(stream.download(depths) == 0).astype(np.int32)
 
 
-def rows_to_nodes(stream: Stream, found: Array, slots: RowIds, node_of: Array, near: Array) -> None:
-    """Sets `near` to the nodes of the rows in the lines `slots` of `found`. GPU only."""
-    lines = stream.upload(slots)
-    _each(stream, "rows_to_nodes", near.size, found, lines, *near.shape, node_of, near)
+def rows_to_nodes(
+    stream: Stream, found: Array, slots: RowIds, first_row: int, node_of: Array, near: Array
+) -> None:
+    """Copies the lines `slots` of `found`, which starts at row `first_row`, as nodes. GPU only."""
+    count, k, lines = len(slots), near.shape[1], stream.upload(slots)
+    _each(stream, "rows_to_nodes", count * k, found, lines, count, k, node_of, first_row, near)
 
 
 def _each(stream: Stream, name: str, threads: int, *arguments: object) -> None:

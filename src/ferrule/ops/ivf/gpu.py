@@ -4,7 +4,7 @@ import numpy as np
 
 from ferrule.ops.common.arrays import HostArray
 from ferrule.ops.common.best import Best
-from ferrule.ops.common.gather import gather_rows
+from ferrule.ops.common.gather import gather_shortlists
 from ferrule.ops.common.kernels import (
     ceil_div,
     gpu_kernel,
@@ -107,7 +107,7 @@ def search(
         costs=batch.costs, capacity=batch.capacity, probes=batch.probes, probes_each=probes,
         starts=lists.starts, members=members, want=want, shortlists=shortlists,
     )  # fmt: skip
-    fetched = gather_rows(stream, values, np.maximum(stream.download(shortlists), 0))
+    fetched = gather_shortlists(stream, values, shortlists)
     subwarp_kernel("refine_fetched", values.dtype, width)(
         stream, count, batch.threads, shared=plan.FINALIST_BYTES * want,
         metric=metric, queries=batch.exact, fetched=fetched, width=width, shortlists=shortlists,

@@ -1,21 +1,18 @@
 """Builds a graph: a node for each distinct row, edges from near neighbours, and entries."""
 
-from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 
-from ferrule.algorithms.exact.join import Join
+from ferrule.algorithms.index.graph.neighbours import near_nodes
 from ferrule.algorithms.index.rows import StoredRows
 from ferrule.core.context import CallContext
 from ferrule.ops.common.arrays import RowIds
-from ferrule.ops.common.best import Best
 from ferrule.ops.common.dispatch import for_device
 from ferrule.ops.common.identical.groups import Groups, number_groups, spans_and_members
 from ferrule.ops.common.kernels import row_blocks
 from ferrule.ops.exact import quantize
 from ferrule.ops.exact.batch import QuantParams
-from ferrule.ops.exact.merge_topk import TopKSink
 from ferrule.ops.graph import cpu_neighbours, plan, prune, quantize_nodes
 from ferrule.ops.graph.structure import Graph
 from ferrule.runtime import Array, Stream
@@ -41,40 +38,13 @@ def build_graph(call: CallContext, rows: StoredRows, degree: int, seed: int) -> 
         edges = stream.upload(np.full((len(firsts), degree), -1, np.int32))
     else:
         k = plan.near_count(len(firsts), degree)
-        find = for_device(stream, cpu=_estimated_neighbours, gpu=_exact_neighbours)
+        find = for_device(stream, cpu=_estimated_neighbours, gpu=near_nodes)
         near = find(call, rows, firsts, node_of, k, seed)
         forward = prune.prune(stream, near, degree)
         del near
         edges = prune.add_reverse_edges(stream, forward, degree)
         del forward
     return assemble(stream, rows, node_of, edges, _choose_entries(stream, edges, seed))
-
-
-def _exact_neighbours(
-    call: CallContext, rows: StoredRows, firsts: RowIds, node_of: RowIds, k: int, seed: int
-) -> Array:
-    stream, count = call.stream, len(firsts)
-    near, nodes = stream.empty((count, k), np.int32), stream.upload(node_of)
-    mask = np.zeros(rows.count, bool)
-    mask[firsts] = True
-
-    def report(stage: str, done: int, total: int | None) -> None:
-        call.report("Linking", done, count)
-
-    with CallContext(memory=call.limit, progress=report, stream=stream) as inner:
-        loader, done = rows.loader(inner), 0
-        join = Join(loader, loader, rows.metric, mask, k=k, answer=k * Best.BYTES + 4)
-        with closing(join.groups()) as groups:
-            for group in groups:
-                slots = group.chosen(mask)
-                if slots is not None and len(slots):
-                    best = Best.cleared(stream, rows.metric, len(group.values), k)
-                    join.search(group, slots, TopKSink(best))
-                    own = near[done : done + len(slots)]
-                    prune.rows_to_nodes(stream, best.rows, slots, nodes, own)
-                    done += len(slots)
-                    del best
-    return near
 
 
 def _estimated_neighbours(

@@ -45,8 +45,7 @@ class GraphIndex(ApproximateIndex[Graph]):
     ) -> Self:
         """Copies `data` to the device, and gives each distinct row `degree` links (4 to 128).
 
-        On a GPU the links come from an exact search among the rows, so the time to build grows
-        with the square of their number. `memory` limits the index and its searches together.
+        `memory` limits the index and its searches together.
         """
         kind, seed = parse_metric(metric), whole_number(seed, "seed", least=0)
         degree = whole_number(degree, "degree")

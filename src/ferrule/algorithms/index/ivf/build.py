@@ -1,8 +1,10 @@
 """Builds an inverted file: trains on a sample, then assigns and encodes the rows in batches."""
 
+import contextlib
 import os
 import tempfile
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +14,13 @@ from ferrule.algorithms.kmeans.fit import assign, train
 from ferrule.core.context import CallContext
 from ferrule.core.loader import ChunkLoader
 from ferrule.core.sizing import free_host_memory, rows_that_fit
+from ferrule.errors import OutOfMemoryError
 from ferrule.ops import ivf
 from ferrule.ops.common import identical
 from ferrule.ops.common.arrays import HostArray, RowIds
+from ferrule.ops.common.dispatch import for_device
 from ferrule.ops.common.gather import gather_rows
+from ferrule.ops.common.gather.pinned_rows import pinned_rows
 from ferrule.ops.common.identical.groups import Groups, number_groups, spans_and_members
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.ivf import plan, product_quantizer
@@ -29,7 +34,7 @@ _ITERATIONS = 10
 _SPACE_SAMPLE = 256
 _BATCH_BYTES = 1 << 30
 _TRAINING_BYTES = 8 << 30
-_SHARE_OF_HOST_MEMORY = 0.5
+_SHARE_OF_HOST_MEMORY, _PINNED_SHARE = 0.5, 0.25
 _PADDING = 64  # the most elements that a device adds to a vector
 _ROW_BYTES = 16  # a row's terms and number, rounded up
 _SPAN_BYTES = 4  # what the span of a group of identical rows adds to that
@@ -72,11 +77,21 @@ def build_lists(
     return rows, builder.build(members, first_of, lists, parts, seed)
 
 
+def try_pinning(stream: Stream, shape: tuple[int, int], dtype: np.dtype[Any]) -> HostArray | None:
+    """Room for rows that a GPU can fetch by itself, unless they would lock up too much memory."""
+    size = shape[0] * shape[1] * dtype.itemsize
+    if for_device(stream, cpu=False, gpu=True) and 0 < size <= free_host_memory() * _PINNED_SHARE:
+        with contextlib.suppress(OutOfMemoryError):
+            return pinned_rows(stream, shape, dtype)
+    return None
+
+
 def _host_matrix(loader: ChunkLoader) -> HostArray:
     """Room for the rows: in memory, or in an unnamed file if they would take most of it."""
     shape, size = (loader.rows, loader.width), loader.rows * loader.width * loader.dtype.itemsize
     if size <= free_host_memory() * _SHARE_OF_HOST_MEMORY:
-        return np.empty(shape, loader.dtype)
+        pinned = try_pinning(loader.call.stream, shape, loader.dtype)
+        return np.empty(shape, loader.dtype) if pinned is None else pinned
     with tempfile.TemporaryFile() as file:
         if hasattr(os, "posix_fallocate"):  # a full disk is then an error, not a crash
             os.posix_fallocate(file.fileno(), 0, size)

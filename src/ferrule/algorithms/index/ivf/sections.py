@@ -1,9 +1,17 @@
 """An inverted file's sections in a saved index. Flat codes are not saved: devices differ."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ferrule.algorithms.index.base import Sections
-from ferrule.algorithms.index.ivf.build import Builder, assemble, held_bytes, passing_bytes
+from ferrule.algorithms.index.ivf.build import (
+    Builder,
+    assemble,
+    held_bytes,
+    passing_bytes,
+    try_pinning,
+)
 from ferrule.algorithms.index.rows import StoredRows, indexing
 from ferrule.algorithms.index.storage.contents import Contents
 from ferrule.core.context import CallContext
@@ -66,6 +74,9 @@ def restore(call: CallContext, contents: Contents) -> tuple[StoredRows, Inverted
         space = Space.of(stream, rows.metric, padded, centre, exponent)
         codebook = Codebook(stream.upload(space.pad(entries)), parts)
         residuals = ListCodes(stream.upload(codes), stream.upload(terms))
+        if (pinned := try_pinning(stream, (rows.count, width), rows.values.dtype)) is not None:
+            pinned[:] = rows.values
+            rows = replace(rows, values=pinned)
     else:
         rows, codebook = contents.rows(call, held + each), None
         space = Space.of(stream, rows.metric, padded, centre, exponent)

@@ -7,6 +7,7 @@ import numpy as np
 from ferrule.driver.host import usable_cores
 from ferrule.ops.common.arrays import HostArray, RowIds
 from ferrule.ops.common.dispatch import for_device
+from ferrule.ops.common.gather.pinned_rows import pinned_array_of
 from ferrule.ops.common.kernels import ceil_div, gpu_kernel, run_on_cpu
 from ferrule.runtime import Array, Stream
 
@@ -48,4 +49,13 @@ def gather_rows(stream: Stream, values: Array | HostArray, rows: RowIds) -> Arra
         gather(stream, values, stream.upload(rows), chosen)
     else:
         _fetch(stream, values, rows, chosen)
+    return chosen
+
+
+def gather_shortlists(stream: Stream, values: HostArray, rows: Array) -> Array:
+    """`values[rows]` on a GPU, which holds `rows`. A row of -1 gives arbitrary values."""
+    if (pinned := pinned_array_of(values)) is None or pinned.device is not stream.device:
+        return gather_rows(stream, values, np.maximum(stream.download(rows), 0))
+    chosen = stream.empty((len(rows), values.shape[1]), values.dtype)
+    _gather_on_gpu(stream, pinned, rows, chosen)
     return chosen

@@ -11,7 +11,7 @@ __device__ inline void copy_row(void* target, const void* source, i64 to, i64 fr
 extern "C" __global__ void gather(const void* values, int row_bytes, const int* rows, int count,
                                   void* chosen) {
   i64 index = (i64(blockIdx.x) * blockDim.x + threadIdx.x) / 32;
-  if (index >= count) return;
+  if (index >= count || rows[index] < 0) return;
   if ((u64(values) | u64(chosen) | row_bytes) % 16 == 0)
     copy_row<uint4>(chosen, values, index, rows[index], row_bytes);
   else

@@ -1,10 +1,12 @@
 """Which device a call runs on, and the devices that calls share."""
 
 import os
+import re
 import threading
 
 from ferrule.errors import InputError, OwnershipError
 from ferrule.runtime import Array, Device, Stream
+from ferrule.runtime.device import ordinal_of
 from ferrule.runtime.interop import card_of
 from ferrule.tables import Source
 
@@ -18,7 +20,7 @@ def default_device(spec: str | Device = "auto") -> Device:
     if isinstance(spec, Device):
         return spec
     if not isinstance(spec, str):
-        raise InputError(f'device is {spec!r}: use "auto", "cpu", "cuda", "cuda:1" or a Device')
+        raise _unknown(spec)
     name = os.environ.get("FERRULE_DEVICE") or spec if spec == "auto" else spec
     name = "cuda:0" if name == "cuda" else name
     with _opening:
@@ -46,7 +48,7 @@ def choose_device(
             "Build or load the index on the stream's Device."
         )
     if (given := home if stream is None else stream.device) is not None:
-        if spec is not given and str(spec).partition(":")[0] not in ("auto", given.kind):
+        if spec is not given and spec != "auto" and not _names(spec, given):
             owner = "index" if stream is None else "stream"
             raise OwnershipError(f"device is {spec!r}, but the {owner} belongs to {given!r}")
         return given
@@ -57,3 +59,17 @@ def choose_device(
             if source.resident is not None and not os.environ.get("FERRULE_DEVICE"):
                 return default_device(f"cuda:{card_of(source.resident) or 0}")
     return default_device(spec)
+
+
+def _names(spec: object, device: Device) -> bool:
+    """Whether a spec's text means this device. A bare "cuda" is any card."""
+    if isinstance(spec, Device):
+        return False
+    if not isinstance(spec, str) or not re.fullmatch(r"cpu|cuda(:[0-9]+)?", spec):
+        raise _unknown(spec)
+    kind, _, card = spec.partition(":")
+    return kind == device.kind and (not card or int(card) == ordinal_of(device))
+
+
+def _unknown(spec: object) -> InputError:
+    return InputError(f'device is {spec!r}: use "auto", "cpu", "cuda", "cuda:1" or a Device')

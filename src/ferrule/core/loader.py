@@ -20,9 +20,9 @@ from ferrule.ops.common.dispatch import for_device
 from ferrule.ops.common.kernels import row_blocks
 from ferrule.ops.common.metrics import why_invalid
 from ferrule.runtime import Array, Stream
-from ferrule.runtime.interop import device_matrix
+from ferrule.runtime.interop import device_matrix, first_columns
 from ferrule.tables import Batch, Source
-from ferrule.tables.limits import check_width
+from ferrule.tables.limits import check_width, used_width
 
 NONE: RowIds = np.empty(0, np.int32)
 _BATCH_BYTES = 128 << 20
@@ -88,7 +88,7 @@ class ChunkLoader:
     def _borrow(self) -> Array | None:
         stream, source = self.call.stream, self.source
         if source.resident is not None:
-            return device_matrix(source.resident, stream=stream, column=source.columns_used or None)
+            return resident_matrix(source, stream)
         matrix = source.matrix if for_device(stream, cpu=True, gpu=False) else None
         return None if matrix is None else stream.borrow(matrix)
 
@@ -203,6 +203,16 @@ class ChunkLoader:
             warn_of_skipped(self.skipped(), self.source.name)
 
 
+def resident_matrix(source: Source, stream: Stream) -> Array:
+    """The vectors of a source that is on the stream's device."""
+    whole = device_matrix(source.resident, stream=stream, column=source.columns_used or None)
+    if source.dims in (None, whole.shape[1]):
+        return whole
+    with closing(whole):
+        width = used_width(whole.shape[1], source.dims, source.name)
+        return first_columns(whole, width, stream=stream)
+
+
 def _views_of(matrix: HostArray) -> list[slice]:
     """Views cost no memory, and long copies keep more threads busy."""
     return row_blocks(len(matrix), matrix.shape[1] * matrix.itemsize, _VIEW_BYTES)
@@ -211,7 +221,8 @@ def _views_of(matrix: HostArray) -> list[slice]:
 def other_width(queries: str, width: int, rows: str, rows_width: int) -> InputError:
     return InputError(
         f"the queries ({queries}) have width {width}, but the rows of "
-        f"{rows} have width {rows_width}. Both must come from the same model."
+        f"{rows} have width {rows_width}. Both must come from the same model, "
+        "and have the same `dims`."
     )
 
 

@@ -140,6 +140,11 @@ def device_state_of(device: Device) -> DeviceState:
     return device._state  # noqa: SLF001
 
 
+def ordinal_of(device: Device) -> int:
+    """The number of the device's card."""
+    return device_state_of(device).scheduler.driver.ordinal
+
+
 def _open_driver(spec: str | Driver) -> tuple[Driver, str | None]:
     if not isinstance(spec, str) and hasattr(spec, "synchronize_context"):
         return spec, None

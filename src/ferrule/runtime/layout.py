@@ -99,3 +99,10 @@ def _cached_dense(shape: Any, dtype: Any) -> Layout:
         )
     strides = tuple(math.prod(lengths[axis + 1 :]) * itemsize for axis in range(len(lengths)))
     return Layout(lengths, element, strides, size, size * itemsize, True)
+
+
+def matrix_axes(shape: tuple[int, ...]) -> list[int]:
+    """The axes that remain when those of length one are dropped, the last first, down to two."""
+    ones = [axis for axis, length in enumerate(shape) if length == 1]
+    dropped = ones[::-1][: max(len(shape) - 2, 0)]
+    return [axis for axis in range(len(shape)) if axis not in dropped]

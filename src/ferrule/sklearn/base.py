@@ -21,8 +21,8 @@ class Adapter(BaseEstimator):
     def _computing(self) -> dict[str, Any]:
         return {"device": self.device, "memory": self.memory}
 
-    def _training_rows(self, X: Any) -> HostArray:
-        rows: HostArray = validate_data(self, X, dtype=STORED_TYPES)
+    def _training_rows(self, X: Any, copy: bool = False) -> HostArray:
+        rows: HostArray = validate_data(self, X, dtype=STORED_TYPES, copy=copy)
         return rows
 
     def _new_rows(self, X: Any) -> HostArray:

@@ -58,7 +58,8 @@ class _Neighbors(Adapter):
                 f"{self.metric_params!r} is not supported. Use {', '.join(_METRICS)}, or "
                 "minkowski with p=2, and no metric_params."
             )
-        self._rows = _Rows(self._training_rows(X), metric)
+        # A copy, because an index is one too: changing X later must not make the two disagree.
+        self._rows = _Rows(self._training_rows(X, copy=True), metric)
         self.n_samples_fit_ = len(self._rows.values)
         self.effective_metric_ = metric
         self.effective_metric_params_: dict[str, Any] = {}

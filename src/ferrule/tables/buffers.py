@@ -19,6 +19,11 @@ def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
+def is_bytes(kind: pa.DataType) -> bool:
+    varying = kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+    return varying or pa.types.is_fixed_size_binary(kind)
+
+
 def is_list(kind: pa.DataType) -> bool:
     kinds = (pa.FixedSizeListType, pa.ListType, pa.LargeListType)
     return isinstance(kind, (*kinds, pa.ListViewType, pa.LargeListViewType)) and not (
@@ -94,8 +99,11 @@ def to_numpy(array: pa.Array) -> Values:
     return view(array, 1, number_dtype(array.type), len(array))
 
 
-def from_numpy(values: Values) -> pa.Array:
-    """A vector as an Arrow array or a matrix as a fixed-size list, with no copy if possible."""
+def from_numpy(values: Values, missing: Flags | None = None) -> pa.Array:
+    """A vector as an Arrow array or a matrix as a fixed-size list, with no copy if possible.
+
+    A vector of numbers is null where it is `missing`.
+    """
     if values.ndim == 2:
         child = from_numpy(values.reshape(-1))
         kind = pa.list_(child.type, values.shape[1])
@@ -106,15 +114,19 @@ def from_numpy(values: Values) -> pa.Array:
     # Arrow has no bfloat16; float32 holds every one of its values.
     dtype = np.dtype("f4") if values.dtype.name == "bfloat16" else values.dtype.newbyteorder("=")
     data = pa.py_buffer(np.ascontiguousarray(values, dtype))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(dtype), len(values), [None, data])
+    present = None if missing is None else pa.py_buffer(np.packbits(~missing, bitorder="little"))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(dtype), len(values), [present, data])
+
+
+def from_bytes(cells: Sequence[bytes]) -> pa.Array:
+    offsets = np.zeros(len(cells) + 1, np.int64)
+    np.cumsum(np.fromiter(map(len, cells), np.int64, len(cells)), out=offsets[1:])
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(cells))]
+    return pa.Array.from_buffers(pa.large_binary(), len(cells), buffers)
 
 
 def from_strings(texts: Sequence[str]) -> pa.Array:
-    encoded = [text.encode(errors="replace") for text in texts]
-    offsets = np.zeros(len(texts) + 1, np.int64)
-    np.cumsum(np.fromiter(map(len, encoded), np.int64, len(texts)), out=offsets[1:])
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
+    return from_bytes([text.encode(errors="replace") for text in texts]).view(pa.large_string())
 
 
 def literal(text: str) -> pa.Scalar:

@@ -21,6 +21,10 @@ _ARRAY_CALL = r"^(?:np\.)?(?:[aA]rray|tensor)\((\[[^()=]*\])(?:,\s*[a-z_]+=[^\[\
 
 _TEXT = pa.large_string()
 _WRAPPING = "[]{}() \t\r\n"
+_AROUND_ITEM = " \t\r\n\"'"
+_SPARSE = (
+    r"(?:Sparse\w*)?\(\s*[0-9]+\s*,\s*[\[{]|\{[0-9:,.eE+-]*\}/[0-9]+"  # Spark's and pgvector's.
+)
 _is_number = re.compile(NUMBER).fullmatch
 _opens_vector = re.compile(r"(?:(?:np\.)?[aA]rray\(|tensor\()?[\[{(]").match
 
@@ -40,7 +44,7 @@ def is_vector(cell: str) -> bool:
     head = cell[:200].strip()
     opening = _opens_vector(head)
     inner = re.sub(r"(np|numpy)\.\w+\(", "", head[opening.end() if opening else 0 :])
-    words = re.findall(r"[^\s,\[\]{}()]+", inner.partition("]")[0])
+    words = re.findall(r"""[^\s,\[\]{}()"']+""", inner.partition("]")[0])
     words = words[:-1] if len(cell) > 200 else words
     numbers = sum(is_number(word) or word == "..." for word in words)
     if opening:
@@ -53,6 +57,11 @@ def is_vector(cell: str) -> bool:
 
 def mostly_vectors(cells: Iterable[str | None]) -> bool:
     votes = [is_vector(cell) for cell in cells if cell and not is_missing(cell)]
+    return any(votes) and 2 * sum(votes) >= len(votes)
+
+
+def mostly_numbers(cells: Iterable[str | None]) -> bool:
+    votes = [is_number(cell) for cell in cells if cell and not is_missing(cell)]
     return any(votes) and 2 * sum(votes) >= len(votes)
 
 
@@ -100,7 +109,7 @@ def parse_vectors(cells: pa.Array, place: str, first: int) -> pa.Array:
     words = pc.split_pattern(text, ",", max_splits=MAX_WIDTH)
     offsets = view(words, 1, np.int32, len(words) + 1)
     lengths = np.diff(offsets)
-    numbers = parse_numbers(pc.ascii_trim_whitespace(words.values))
+    numbers = parse_numbers(pc.ascii_trim(words.values, _AROUND_ITEM))
     usable = (opened == closed) & (opened | (lengths > 1)) & ~nulls(text)
     if numbers.null_count:
         # Text without any number is not a vector with holes, and must not decide the width.
@@ -114,6 +123,8 @@ def vector_fault(cell: str) -> str | None:
     cell = cell.strip()
     if is_missing(cell):
         return "is null"
+    if re.match(_SPARSE, cell):
+        return "holds a sparse vector, where a dense one is needed"
     inner = re.sub(_ARRAY_CALL, r"\1", re.sub(_SCALAR_CALL, r"\1", cell))
     opened, closed = inner[:1] in "[{(", inner[-1:] in "]})"
     if opened and not closed:
@@ -123,7 +134,7 @@ def vector_fault(cell: str) -> str | None:
     if opened != closed or (not opened and len(words) < 2):
         return f"holds {quoted(cell)}, which is not a vector"
     for word in words:
-        if not is_number(word):
+        if not is_number(word.strip(_AROUND_ITEM)):
             found = f"{quoted(word.strip())}, which is not a number"
             return f"holds {'a null' if is_missing(word) else found}"
     return None

@@ -10,6 +10,8 @@ from ferrule.errors import InputError
 from ferrule.tables.buffers import (
     Flags,
     Values,
+    from_numpy,
+    is_bytes,
     is_list,
     is_text,
     nulls,
@@ -45,14 +47,24 @@ def extents(array: pa.Array) -> tuple[Values, Values]:
     return starts, lengths
 
 
-def as_lists(array: pa.Array, place: str, first: int) -> pa.Array:
+def as_lists(array: pa.Array, place: str, first: int, decode: str | None = None) -> pa.Array:
     """A column of vectors as a list array. `first` is the number of its first row in `place`."""
     array = plain(array)
+    if decode and (is_text(array.type) or is_bytes(array.type)):
+        from ferrule.tables.encoded import decode_cells
+
+        return decode_cells(array, decode)
     if is_text(array.type):
         from ferrule.tables.cells import parse_vectors
 
         return parse_vectors(array, place, first)
     item = array.type.value_type if is_list(array.type) else None
+    if item is not None and is_text(item):
+        from ferrule.tables.cells import parse_numbers
+
+        offsets = from_numpy(np.concatenate([[0], extents(array)[1].cumsum()]))
+        numbers = parse_numbers(array.flatten().cast(pa.large_string()))
+        return pa.LargeListArray.from_arrays(offsets, numbers)
     if pa.null() not in (array.type, item) and (item is None or number_dtype(item) is None):
         raise InputError(
             f"{place}: from row {first} on, the vector column holds "
@@ -62,47 +74,47 @@ def as_lists(array: pa.Array, place: str, first: int) -> pa.Array:
 
 
 def decode_lists(
-    stored: pa.Array, width: int, dtype: np.dtype[Any], start: int, place: str, first: int
-) -> Batch:
-    array = as_lists(stored, place, first)
+    array: pa.Array, length: int, width: int, dtype: np.dtype[Any], place: str
+) -> tuple[Values, Values]:
+    """The first `width` values of lists of this `length`, and the offsets of unreadable rows."""
     starts, lengths = extents(array)
-    unreadable = lengths != width
+    unreadable = lengths != length
     good = np.flatnonzero(~unreadable)
     if len(good) == 0:
-        values = np.zeros((len(array), width), dtype)
+        return np.zeros((len(array), width), dtype), np.flatnonzero(unreadable)
+    low = int(starts[good].min())
+    child = plain(array.values.slice(low, int(starts[good].max()) + length - low))
+    starts = starts - low
+    if child.null_count:
+        holes = np.flatnonzero(nulls(child))
+        unreadable |= np.searchsorted(holes, starts) < np.searchsorted(holes, starts + width)
+        good = np.flatnonzero(~unreadable)
+    flat = to_numpy(child)
+    if len(good) == len(array) and (np.diff(starts) == length).all():
+        values = widen(flat.reshape(-1, length)[:, :width], dtype, place)
     else:
-        low = int(starts[good].min())
-        child = plain(array.values.slice(low, int(starts[good].max()) + width - low))
-        starts = starts - low
-        if child.null_count:
-            holes = np.flatnonzero(nulls(child))
-            unreadable |= np.searchsorted(holes, starts) < np.searchsorted(holes, starts + width)
-            good = np.flatnonzero(~unreadable)
-        flat = to_numpy(child)
-        if len(good) == len(array) and (np.diff(starts) == width).all():
-            values = widen(flat.reshape(-1, width), dtype, place)
-        else:
-            values = np.zeros((len(array), width), dtype)
-            rows = np.lib.stride_tricks.sliding_window_view(flat, width)
-            values[good] = widen(rows[starts[good]], dtype, place)
-    if len(good) == len(array):
-        return Batch(start, values)
-    row = int(unreadable.argmax())
-    return Batch(start, values, np.flatnonzero(unreadable), _why(stored, row, lengths[row], width))
+        values = np.zeros((len(array), width), dtype)
+        rows = np.lib.stride_tricks.sliding_window_view(flat, width)
+        values[good] = widen(rows[starts[good]], dtype, place)
+    return values, np.flatnonzero(unreadable)
 
 
-def _why(stored: pa.Array, row: int, length: int, width: int) -> str:
-    cell = plain(stored.slice(row, 1))
+def why_unreadable(cell: pa.Array, length: int, usual: int, decode: str | None) -> str:
+    """For an array's one cell, which was read as a list of `length` values."""
+    cell, fault = plain(cell), None
     if cell.null_count:
         return "is null"
-    if is_text(cell.type):
+    if decode and (is_text(cell.type) or is_bytes(cell.type)):
+        from ferrule.tables.encoded import encoded_fault
+
+        fault = encoded_fault(cell, decode)
+    elif is_text(cell.type) or is_text(cell.type.value_type):
         from ferrule.tables.cells import vector_fault
 
-        if fault := vector_fault(cell[0].as_py()):
-            return fault
-    if length == width:
-        return "holds a null"
-    return f"has length {length:,}, where the other rows have {width:,}"
+        fault = vector_fault(str(cell[0].as_py()))
+    if fault or length == usual:
+        return fault or "holds a null"
+    return f"has length {length:,}, where the other rows have {usual:,}"
 
 
 def decode_columns(

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ferrule.errors import InputError
 from ferrule.tables.files.parquet import ParquetPart
-from ferrule.tables.parts import Part
+from ferrule.tables.parts import Part, Typing
 from ferrule.tables.source import Source
 from ferrule.tables.table import TableSource
 from ferrule.tables.wording import reading
@@ -76,7 +76,7 @@ class Excerpt(TableSource):
     def _names(self) -> list[str]:
         return self._all_names
 
-    def _schema(self, wanted: Sequence[str]) -> pa.Schema:
+    def _schema(self, wanted: Sequence[str], typing: Typing = "values") -> pa.Schema:
         return pa.schema([self._types.field(name) for name in wanted])
 
 

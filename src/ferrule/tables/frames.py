@@ -1,5 +1,6 @@
 """pandas frames and Python objects as Arrow columns."""
 
+import contextlib
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -8,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from ferrule.errors import InputError
-from ferrule.tables.buffers import from_numpy
+from ferrule.tables.buffers import from_numpy, from_strings
 from ferrule.tables.wording import listing, quoted
 
 _NOT_CONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, ValueError)
+_STRUCT_KEYS = 256
 
 
 def from_objects(values: Any) -> pa.Array | pa.ChunkedArray:
@@ -28,6 +30,29 @@ def from_objects(values: Any) -> pa.Array | pa.ChunkedArray:
         return pa.array(cells)
     except _NOT_CONVERTIBLE:
         return pa.array([None if cell is None else str(cell) for cell in cells])
+
+
+def from_json(cells: list[Any], depth: int = 16) -> pa.Array:
+    """A column of JSON values. Only the innermost field whose values differ in kind is text."""
+    objects = [cell for cell in cells if isinstance(cell, dict)]
+    keys = dict.fromkeys(key for cell in objects for key in cell)
+    # Objects that use keys as data would make a struct with a field for each, in every row.
+    if len(keys) <= _STRUCT_KEYS:
+        with contextlib.suppress(*_NOT_CONVERTIBLE):
+            return pa.array(cells)
+        missing = from_numpy(np.array([cell is None for cell in cells]))
+        kinds = {type(cell) for cell in cells if cell is not None} if depth else set()
+        if kinds == {dict}:
+            fields = [from_json([(c or {}).get(key) for c in cells], depth - 1) for key in keys]
+            with contextlib.suppress(*_NOT_CONVERTIBLE):
+                return pa.StructArray.from_arrays(fields, list(keys), mask=missing)
+        if kinds == {list}:
+            offsets = np.cumsum([0, *(len(cell or ()) for cell in cells)], dtype=np.int32)
+            items = from_json([item for cell in cells for item in cell or ()], depth - 1)
+            return pa.ListArray.from_arrays(from_numpy(offsets), items, mask=missing)
+    texts = [c if isinstance(c, str) else json.dumps(c, ensure_ascii=False) for c in cells]
+    rows = from_numpy(np.arange(len(cells)), missing=np.array([cell is None for cell in cells]))
+    return from_strings(texts).take(rows).cast(pa.string())
 
 
 def _builtin(value: Any) -> Any:

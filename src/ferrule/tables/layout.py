@@ -10,83 +10,151 @@ import numpy as np
 import pyarrow as pa
 
 from ferrule.errors import InputError
-from ferrule.tables.buffers import is_list, is_text, number_dtype, plain_type
-from ferrule.tables.columns import choose, find, list_dtype, matches
-from ferrule.tables.decoding import as_lists, extents
-from ferrule.tables.limits import SAMPLE_ROWS, check_width
-from ferrule.tables.parts import NoRowsError, Part
+from ferrule.tables.buffers import is_bytes, is_list, is_text, number_dtype, plain_type
+from ferrule.tables.columns import (
+    SAY_HOW_TO_DECODE,
+    by_name,
+    choose,
+    list_dtype,
+    matches,
+    spelling_of,
+)
+from ferrule.tables.decoding import as_lists, decode_columns, decode_lists, extents, why_unreadable
+from ferrule.tables.limits import SAMPLE_ROWS, check_width, used_width
+from ferrule.tables.nested import Picked, vector_kind
+from ferrule.tables.parts import Part
+from ferrule.tables.selection import Selection, spell, spellings
+from ferrule.tables.source import Batch
+from ferrule.tables.spec import Vectors
 from ferrule.tables.wording import printable, quoted
 
 
 @dataclass(frozen=True)
 class Layout:
-    columns: tuple[str, ...]
+    columns: tuple[str, ...]  # Empty if there are no rows, and nothing else tells a width.
     spelling: dict[Part, list[str]]  # The same columns, as each part with rows names them.
     wide: bool  # A column for each dimension, rather than one list column.
-    width: int
+    length: int  # Of the stored vectors.
+    width: int  # How many of their values are used.
     dtype: np.dtype[Any]
+    decode: str | None = None
+    listed: bool = False  # Whether the user named each column, and so chose their order.
 
-    def in_order(self, columns: Sequence[str]) -> "Layout":
+    @property
+    def used(self) -> tuple[str, ...]:
+        return self.columns[: self.width]
+
+    def in_order(self, columns: Sequence[str], place: str) -> "Layout":
         """With the dimensions in the order of `columns`, if those are the same names."""
-        places = {name.casefold(): index for index, name in enumerate(self.columns)}
-        order = [places.get(name.casefold(), -1) for name in columns]
-        if sorted(order) != list(range(len(self.columns))):
+        if not self.wide or len(columns) != self.width:
+            return self
+        order = by_name(self.columns, columns, None if self.listed else place)
+        if order is None:
             return self
         spelling = {part: [labels[i] for i in order] for part, labels in self.spelling.items()}
         return replace(self, columns=tuple(self.columns[i] for i in order), spelling=spelling)
+
+    def selection(self, part: Part) -> Selection:
+        return Selection(part, self.spelling[part][: self.width], vectors=True)
+
+    def batch(self, part: Part, picked: list[Picked], start: int, first: int) -> Batch:
+        """The rows from `first` on in their part, which are those from `start` on in the source."""
+        if self.wide:
+            arrays = [values for values, _, _ in picked]
+            labels = self.spelling[part]
+            return decode_columns(arrays, labels, self.dtype, start, part.name, part.decimal)
+        cells, crowded, cause = picked[0]
+        lists = as_lists(cells, part.name, first, self.decode)
+        values, unreadable = decode_lists(lists, self.length, self.width, self.dtype, part.name)
+        if not len(unreadable):
+            return Batch(start, values)
+        if (row := int(unreadable[0])) != crowded:
+            length = extents(lists)[1][row]
+            cause = why_unreadable(cells.slice(row, 1), length, self.length, self.decode)
+        return Batch(start, values, unreadable, cause)
 
 
 def has_rows(part: Part) -> bool:
     return part.groups()[-1] > 0 if part.counted else True
 
 
-def lay_out(
-    parts: Sequence[Part], wanted: Sequence[str] | None, id: str | None, name: str
-) -> Layout:
+def lay_out(parts: Sequence[Part], spec: Vectors, id: str | None, name: str) -> Layout:
     """`parts[0]` decides which columns are used; every other part must have them too."""
     lead = parts[0]
-    id = next(iter(matches(id, lead.schema.names)), None) if id is not None else None
-    columns = choose(lead.schema, wanted, id, partial(_sample, lead), lead.name)
-    spelling = {part: _spell(columns, part) for part in parts}
-    wide = len(columns) > 1 or number_dtype(lead.schema.field(columns[0]).type) is not None
+    try:
+        return _lay_out(parts, spec, id, name)
+    except InputError:
+        if not all(part.counted and not has_rows(part) for part in parts):
+            raise
+        if spec.column and lead.schema.names:
+            _choose(lead, spec, id)  # A wrong name is an error even without rows.
+        return Layout((), {lead: []}, False, 1, 1, np.dtype(np.float32))
+
+
+def _choose(lead: Part, spec: Vectors, id: str | None) -> list[str]:
+    id = next(iter(spellings(id, lead)), None) if id is not None else None
+    return choose(lead.schema, spec.column, id, spec.decode, partial(_sample, lead), lead.name)
+
+
+def _lay_out(parts: Sequence[Part], spec: Vectors, id: str | None, name: str) -> Layout:
+    lead, decode = parts[0], spec.decode
+    columns = _choose(lead, spec, id)
+    spelling = {part: spell(columns, part) for part in parts}
+    kinds = {part: Selection(part, labels).declared for part, labels in spelling.items()}
+    wide = len(columns) > 1 or number_dtype(kinds[lead][0]) is not None
+    if not wide and is_text(plain_type(kinds[lead][0])):
+        found = spelling_of(_sample(lead, columns)[0])
+        if found == "encoded" and not decode:
+            raise _encoded(lead, columns[0], "base64 text")
+        decode = None if found == "text" else decode  # The commands give it to queries too.
     dtypes = {
         dtype
         for part, labels in spelling.items()
-        for label in labels
-        if (dtype := _dtype(part, label, wide)) is not None
+        for label, kind in zip(labels, kinds[part], strict=True)
+        if (dtype := _dtype(part, label, kind, wide, decode)) is not None
     }
-    if wide and wanted is None:
+    if wide and spec.column is None:
         _check_no_further_dimensions(spelling)
-    width = len(columns) if wide else _width(spelling, name)
-    check_width(width, name)
+    length = len(columns) if wide else _declared_length(kinds)
+    if length is None:
+        length = _usual_length(spelling, name, decode)
+    check_width(length, name)
+    width = used_width(length, spec.dims, name)
     dtype = reduce(np.promote_types, dtypes) if dtypes else np.dtype(np.float64)
-    return Layout(tuple(columns), spelling, wide, width, dtype)
-
-
-def _spell(columns: Sequence[str], part: Part) -> list[str]:
-    available = part.schema.names
-    if part.bare and len(columns) == 1:
-        return list(available)
-    counts = Counter(available)
-    return [name if counts[name] == 1 else find(name, available, part.name) for name in columns]
+    given = ",".join(spec.column or ()).casefold().replace(" ", "")
+    listed = given == ",".join(columns).casefold().replace(" ", "")
+    return Layout(tuple(columns), spelling, wide, length, width, dtype, decode, listed)
 
 
 def _sample(part: Part, columns: Sequence[str]) -> list[pa.Array]:
     """The first rows, in the types that the part's schema gives them."""
-    batch = part.sample(_spell(columns, part))
-    kinds = [part.schema.field(name).type for name in columns]
+    selection = Selection(part, spell(columns, part), vectors=True)
+    kinds = list(map(vector_kind, selection.declared))
+    batch = part.sample(selection.stored)
     if batch is None:
         return [pa.nulls(0, kind) for kind in kinds]
-    return [part.convert(array, kind) for array, kind in zip(batch.columns, kinds, strict=True)]
+    picked = zip(selection.pick(batch, 0), kinds, strict=True)
+    return [part.convert(one.values, kind) if part.textual else one.values for one, kind in picked]
 
 
-def _dtype(part: Part, column: str, wide: bool) -> np.dtype[Any] | None:
+def _encoded(part: Part, column: str, what: str) -> InputError:
+    return InputError(f"{part.name}: column {quoted(column)} holds {what}: {SAY_HOW_TO_DECODE}")
+
+
+def _dtype(
+    part: Part, column: str, kind: pa.DataType, wide: bool, decode: str | None
+) -> np.dtype[Any] | None:
     """The column's element type; None if it holds nothing but nulls."""
-    kind = plain_type(part.schema.field(column).type)
-    if pa.types.is_null(kind.value_type if is_list(kind) and not wide else kind):
+    kind = plain_type(kind) if wide else vector_kind(kind)
+    item = kind.value_type if is_list(kind) and not wide else kind
+    if pa.types.is_null(item):
         return None
+    if not wide and (is_bytes(kind) or (decode and is_text(kind))):
+        if not decode:
+            raise _encoded(part, column, "bytes")
+        return np.dtype("float32" if decode == "bfloat16" else decode)
     dtype = number_dtype(kind) if wide else list_dtype(kind)
-    if (is_text(kind) and (part.textual or not wide)) or (part.textual and dtype is not None):
+    if (is_text(item) and (part.textual or not wide)) or (part.textual and dtype is not None):
         return np.dtype(np.float64)
     if dtype is None:
         raise InputError(
@@ -111,11 +179,10 @@ def _check_no_further_dimensions(spelling: dict[Part, list[str]]) -> None:
                 )
 
 
-def _width(spelling: dict[Part, list[str]], name: str) -> int:
+def _declared_length(kinds: dict[Part, list[pa.DataType]]) -> int | None:
     declared: dict[int, Part] = {}
-    for part, (column,) in spelling.items():
-        kind = plain_type(part.schema.field(column).type)
-        if pa.types.is_fixed_size_list(kind):
+    for part, (kind,) in kinds.items():
+        if pa.types.is_fixed_size_list(kind := vector_kind(kind)):
             declared.setdefault(kind.list_size, part)
     if len(declared) > 1:
         (width, part), (other_width, other), *_ = declared.items()
@@ -123,28 +190,29 @@ def _width(spelling: dict[Part, list[str]], name: str) -> int:
             f"{part.name} has vectors of width {width:,}, but {other.name} of width "
             f"{other_width:,}. All files of a source need the same width."
         )
-    return next(iter(declared)) if declared else _usual_length(spelling, name)
+    return next(iter(declared), None)
 
 
-def _usual_length(spelling: dict[Part, list[str]], name: str) -> int:
+def _usual_length(spelling: dict[Part, list[str]], name: str, decode: str | None) -> int:
     """The commonest length among the first rows, so that a short first row is the one blamed."""
     seen: Counter[int] = Counter()
-    rows = 0
+    example = ""
     for part, columns in spelling.items():
-        first = 0
-        for batch in part.scan(columns, SAMPLE_ROWS):
-            lengths = extents(as_lists(batch.column(0), part.name, first))[1]
+        first, selection = 0, Selection(part, columns, vectors=True)
+        for batch in part.scan(selection.stored, SAMPLE_ROWS):
+            ((cells, crowded, cause),) = selection.pick(batch, first)
+            lengths = extents(as_lists(cells, part.name, first, decode))[1]
             seen.update(lengths[lengths > 0].tolist())
+            if not seen and not example and len(cells):
+                cause = cause if crowded == 0 else why_unreadable(cells[:1], 0, 0, decode)
+                example = f"; the first {cause}" if cause != "holds a null" else ""
             first += batch.num_rows
             if seen.total() >= SAMPLE_ROWS or (seen and first >= SAMPLE_ROWS):
                 return seen.most_common(1)[0][0]
-        rows += first
     if seen:
         return seen.most_common(1)[0][0]
-    if rows == 0:
-        raise NoRowsError(f"{name} has no rows, so the width of its vectors is unknown.")
     column = quoted(next(iter(spelling.values()))[0])
     raise InputError(
-        f"{name}: no row of column {column} holds a vector such as [1.5, -0.25]. "
+        f"{name}: no row of column {column} holds a vector such as [1.5, -0.25]{example}. "
         "Choose another with `column` (--column)."
     )

@@ -23,6 +23,14 @@ def check_width(width: int, name: str) -> None:
         )
 
 
+def used_width(width: int, dims: int | None, name: str) -> int:
+    if dims is not None and dims > width:
+        raise InputError(
+            f"`dims` (--dims) is {dims:,}, but the vectors of {name} have only {width:,} values."
+        )
+    return dims or width
+
+
 def long_cell(place: str) -> InputError:
     return InputError(
         f"{place} has a cell of more than {MAX_CELL >> 20} MiB, which is the limit for text. "

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ferrule.errors import InputError
+from ferrule.runtime.layout import matrix_axes
 from ferrule.tables.buffers import Values
-from ferrule.tables.limits import check_width
+from ferrule.tables.limits import check_width, used_width
 from ferrule.tables.source import Batch, Source
 
 
@@ -26,10 +27,11 @@ def element_type(stored: np.dtype[Any], name: str) -> np.dtype[Any]:
 
 
 def matrix_shape(shape: tuple[int, ...], name: str, any_width: bool = False) -> tuple[int, int]:
-    """Rows and width, where a 1-D array is one row."""
+    """Rows and width, where a 1-D array is one row. Surplus axes of length one are dropped."""
+    given, shape = shape, tuple(shape[axis] for axis in matrix_axes(shape))
     if len(shape) not in (1, 2):
         raise InputError(
-            f"{name} has shape {shape}, but a matrix with one vector in each row is needed. "
+            f"{name} has shape {given}, but a matrix with one vector in each row is needed. "
             "Reshape it to (rows, width)."
         )
     check_width(min(shape[-1], 1) if any_width else shape[-1], name)
@@ -39,16 +41,16 @@ def matrix_shape(shape: tuple[int, ...], name: str, any_width: bool = False) -> 
 class MatrixSource(Source):
     """A NumPy matrix with any strides and byte order. A masked value counts as a null."""
 
-    def __init__(self, array: Values, name: str) -> None:
+    def __init__(self, array: Values, name: str, dims: int | None = None) -> None:
         self.name = name
         shape = matrix_shape(array.shape, name, any_width=True)  # `open_source` has the limit.
-        self.width = shape[1]
+        self.width = used_width(shape[1], dims, name)
         self.dtype = element_type(array.dtype, name)
-        self._array = np.asarray(array).reshape(shape)
+        self._array = np.asarray(array).reshape(shape)[:, : self.width]
         self._array.flags.writeable = False
         self._masked = None
         if type(array) is not np.ndarray and np.ma.is_masked(array):
-            self._masked = np.ma.getmaskarray(array).reshape(shape)
+            self._masked = np.ma.getmaskarray(array).reshape(shape)[:, : self.width]
 
     def count_rows(self) -> int:
         return len(self._array)

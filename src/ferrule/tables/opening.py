@@ -46,12 +46,26 @@ def open_source(anything: Any, *, like: Source | None = None, any_width: bool = 
                 raise
             source = MatrixSource(np.empty((0, like.width), like.dtype), "the empty input")
         source.skip_invalid, source.keep = spec.invalid == "skip", spec.keep
+        source.dims = spec.dims
         if not any_width and source.resident is None and source.width > MAX_WIDTH:
             with source:
                 check_width(source.width, source.name)
     if like is not None:
-        source.align(like.columns_used)
+        try:
+            _pair(source, like)
+        except BaseException:
+            source.close()
+            raise
     return source
+
+
+def _pair(source: Source, like: Source) -> None:
+    source.align(like.columns_used)
+    for empty, other in ((source, like), (like, source)):
+        if empty.any_width:
+            shape = getattr(other.resident, "shape", None) or (1,)
+            empty.width = other.width or other.dims or shape[-1]
+            return
 
 
 def _open(data: Any, spec: Vectors) -> Source:
@@ -167,17 +181,21 @@ def _from_numpy(array: Values, spec: Vectors, name: str) -> Source:
         from ferrule.tables.frames import from_columns
 
         return _from_arrow(from_columns({n: array[n] for n in array.dtype.names}), spec, name)
-    if array.dtype.kind == "O" and array.ndim in (1, 2):
+    if array.dtype.kind in ("OU" if spec.decode else "O") and array.ndim in (1, 2):
         return _from_sequence(array.tolist(), spec, name)
     _refuse_columns(spec, name)
-    return MatrixSource(array, name)
+    return MatrixSource(array, name, spec.dims)
 
 
 def _from_sequence(rows: Any, spec: Vectors, name: str) -> Source:
     array = None
     with contextlib.suppress(ValueError, TypeError, RuntimeError):
         array = np.asarray(rows)
-    if array is not None and array.dtype.kind != "O" and not array.dtype.names:
+    if (
+        array is not None
+        and array.dtype.kind not in ("OSU" if spec.decode else "O")
+        and not array.dtype.names
+    ):
         return _from_numpy(array, spec, name)
     from ferrule.tables.frames import from_objects
 

@@ -8,7 +8,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate
-from typing import IO
+from typing import IO, Literal
 
 import pyarrow as pa
 
@@ -19,6 +19,9 @@ from ferrule.tables.location import Location
 from ferrule.tables.wording import reading
 
 KeptBatch = Callable[[], pa.RecordBatch]
+# How a text file's column is typed: by its values; only if that loses none of the spelling;
+# as an id, which is an integer or text; or not at all.
+Typing = Literal["values", "faithful", "id", "text"]
 
 
 class NoRowsError(InputError):
@@ -36,6 +39,7 @@ class Part(ABC):
     borrowed = False  # Whether `read` gives views of a table in memory, at no cost.
     textual = False  # Whether types are guessed from text, so that numbers are read as float64.
     decimal = "."
+    label: str | None = None  # The column that identifies rows, if the format says so.
     _groups: list[int]
     _sample: pa.RecordBatch = None  # A text file parses its first rows when it is opened.
 
@@ -59,8 +63,8 @@ class Part(ABC):
             return self._sample.select(columns)
         return next(self.scan(columns, SAMPLE_ROWS), None)
 
-    def types(self, columns: Sequence[str], exact: str | None) -> list[pa.DataType]:
-        """Types that hold all rows. Column `exact` must also keep its spelling."""
+    def types(self, columns: Sequence[str], how: Sequence[Typing]) -> list[pa.DataType]:
+        """Types that hold all rows."""
         return [self.schema.field(name).type for name in columns]
 
     def convert(self, array: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -43,6 +43,8 @@ class Source(ABC):
     files: tuple[Location, ...] = ()
     keep: tuple[str, ...] = ()  # The columns that travel into results.
     resident: Any = None  # What to give `stream.borrow`, if the vectors are on a device.
+    dims: int | None = None  # How many of the `resident` values of each row are used.
+    any_width = False  # There are no rows to tell the width, so `width` is a stand-in.
     _holders = 1
 
     @property
@@ -86,18 +88,23 @@ class Source(ABC):
             "Put the vectors in a table to use other columns with them."
         )
 
-    def verbatim(self, name: str) -> pa.ChunkedArray:
-        """A column for an output, with its cells as they were written."""
+    def verbatim(self, name: str, as_text: bool = False) -> pa.ChunkedArray:
+        """A column for an output, in a type that keeps its cells as they were written.
+
+        `as_text` says that the output is CSV or the like, so that a CSV file's cells need no type.
+        """
         return self.column(name)
 
-    def kept(self, names: Sequence[str] | None = None) -> dict[str, pa.ChunkedArray]:
+    def kept(
+        self, names: Sequence[str] | None = None, as_text: bool = False
+    ) -> dict[str, pa.ChunkedArray]:
         """These columns, or else those of `keep`, ready for taking rows from."""
         columns = {}
         for name in self.keep if names is None else names:
             # A result has the id already, under this very name.
             if name != "id" or self.column(name) is not self.ids():
                 # Taking from many chunks would join them again for every batch.
-                table = pa.Table.from_arrays([self.verbatim(name)], [name])
+                table = pa.Table.from_arrays([self.verbatim(name, as_text)], [name])
                 columns[name] = table.combine_chunks().column(0)
         return columns
 
@@ -108,8 +115,8 @@ class Source(ABC):
             "Pass a boolean mask."
         )
 
-    def table_batches(self) -> Iterator[pa.RecordBatch]:
-        """Every row with all its columns; at least one batch."""
+    def table_batches(self, as_text: bool = False) -> Iterator[pa.RecordBatch]:
+        """Every row with all its columns, typed as by `verbatim`; at least one batch."""
         empty = [Batch(0, np.empty((0, self.width), self.dtype))]
         for batch in self.batches(BATCH_BYTES) if self.count_rows() else empty:
             yield pa.RecordBatch.from_arrays([from_numpy(batch.values)], [MATRIX_COLUMN])

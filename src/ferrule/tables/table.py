@@ -13,12 +13,14 @@ from ferrule.driver.host import usable_cores
 from ferrule.errors import InputError
 from ferrule.tables.buffers import Values, is_list, plain, take
 from ferrule.tables.columns import find, matches
-from ferrule.tables.decoding import decode_columns, decode_lists, extents
+from ferrule.tables.decoding import decode_lists, extents
 from ferrule.tables.layout import has_rows, lay_out
 from ferrule.tables.limits import BATCH_BYTES, READ_AHEAD
 from ferrule.tables.location import Location
-from ferrule.tables.parts import Part, Spill, common_type
+from ferrule.tables.nested import paths
+from ferrule.tables.parts import Part, Spill, Typing, common_type
 from ferrule.tables.prefetch import in_any_order, in_order
+from ferrule.tables.selection import Selection, spellings
 from ferrule.tables.source import Batch, Source
 from ferrule.tables.spec import Vectors
 from ferrule.tables.wording import quoted, reading
@@ -47,14 +49,17 @@ class TableSource(Source):
         self._bare = all(part.bare for part in self._parts)
         stored = {name for part in self._parts for name in part.schema.names}
         self._partitions = {k: v for k, v in (partitions or {}).items() if k not in stored}
-        self._id = None if spec.id is None else self._find(spec.id)
-        if self._id is not None and self._id not in self._partitions:
+        labels = {None if spec.column else part.label for part in self._parts}
+        id = labels.pop() if spec.id is None and len(labels) == 1 else spec.id
+        self._id = None if id is None else self._find(id)
+        if self._id is not None and self._id not in self._partitions and self._names:
             for part in self._parts:
-                find(self._id, part.schema.names, part.name)
-        self._layout = lay_out(self._parts, spec.column, self._id, name)
+                find(self._id, spellings(self._id, part) or part.schema.names, part.name)
+        self._layout = lay_out(self._parts, spec, self._id, name)
         self.width, self.dtype = self._layout.width, self._layout.dtype
-        self.columns_used = () if self._bare and not spec.column else self._layout.columns
-        self._loaded: dict[str, pa.ChunkedArray] = {}
+        self.any_width = not self._layout.columns
+        self.columns_used = () if self._bare and not spec.column else self._layout.used
+        self._loaded: dict[tuple[str, Typing], pa.ChunkedArray] = {}
 
     @property
     def _names(self) -> list[str]:
@@ -65,6 +70,10 @@ class TableSource(Source):
             names += [n for n in part.schema.names if n not in known and not matches(n, names)]
             known.update(part.schema.names)
         return [*names, *self._partitions]
+
+    @property
+    def _paths(self) -> list[str]:
+        return list(dict.fromkeys(name for part in self._parts for name in paths(part.schema)))
 
     @cached_property
     def _starts(self) -> list[int]:
@@ -84,9 +93,9 @@ class TableSource(Source):
         return sorted(found - {self.count_rows()}) or [0]
 
     def align(self, columns: Sequence[str]) -> None:
-        self._layout = self._layout.in_order(columns)
+        self._layout = self._layout.in_order(columns, self.name)
         if self._layout.wide:
-            self.columns_used = self._layout.columns
+            self.columns_used = self._layout.used
 
     @cached_property
     def matrix(self) -> Values | None:
@@ -94,7 +103,8 @@ class TableSource(Source):
             return None
         part = self._parts[0]
         columns = self._layout.spelling[part]
-        if not part.borrowed or len(part.groups()) != 2:
+        whole = self.width == self._layout.length and set(columns) <= set(part.schema.names)
+        if not part.borrowed or len(part.groups()) != 2 or not whole:
             return None
         array = plain(next(part.scan(columns, self.count_rows())).column(0))
         if not is_list(array.type) or array.values.type != pa.from_numpy_dtype(self.dtype):
@@ -103,7 +113,7 @@ class TableSource(Source):
         dense = (lengths == self.width).all() and (np.diff(starts) == self.width).all()
         if not dense or array.values.slice(starts[0], len(array) * self.width).null_count:
             return None
-        return decode_lists(array, self.width, self.dtype, 0, self.name, 0).values
+        return decode_lists(array, self.width, self.width, self.dtype, self.name)[0]
 
     def batches(self, max_bytes: int, start: int = 0, stop: int | None = None) -> Iterator[Batch]:
         start, stop = self._span(start, stop)
@@ -144,39 +154,41 @@ class TableSource(Source):
 
     def _decode(self, index: int, first: int, stop: int, step: int) -> Iterator[Batch]:
         part = self._parts[index]
-        labels = self._layout.spelling[part]
+        selection = self._layout.selection(part)
         with reading(part.name):
-            for batch in part.read(labels, first, stop, step):
+            for batch in part.read(selection.stored, first, stop, step):
                 row = self._starts[index] + first
                 if part.origin is not None and first + batch.num_rows == stop:
                     part.origin.verify()
-                if self._layout.wide:
-                    columns = batch.columns
-                    yield decode_columns(columns, labels, self.dtype, row, part.name, part.decimal)
-                else:
-                    column = batch.column(0)
-                    yield decode_lists(column, self.width, self.dtype, row, part.name, first)
+                yield self._layout.batch(part, selection.pick(batch, first), row, first)
                 first += batch.num_rows
 
     def _find(self, name: str) -> str:
         if self._bare and not matches(name, list(self._partitions)):
             Source.column(self, name)
-        if not matches(name, self._names):
+        if not matches(name, self._names) and not matches(name, self._paths):
             self.count_rows()
-        return find(name, self._names, self.name)
+        names = self._names
+        if not names and not self.count_rows():
+            return name  # A file such as `[]` has any column.
+        return find(name, names if matches(name, names) else [*names, *self._paths], self.name)
 
     def _stored(self, part: Part, wanted: Sequence[str]) -> dict[str, str]:
         """What a part calls those of the columns that it has."""
-        available = part.schema.names
-        known = set(available)
-        found = {name: [name] if name in known else matches(name, available) for name in wanted}
+        known = set(part.schema.names)
+        found = {name: [name] if name in known else spellings(name, part) for name in wanted}
         return {name: spelled[0] for name, spelled in found.items() if spelled}
 
-    def _schema(self, wanted: Sequence[str]) -> pa.Schema:
+    def _schema(self, wanted: Sequence[str], typing: Typing = "values") -> pa.Schema:
+        how = dict.fromkeys(wanted, typing)
+        if typing == "faithful":  # Dimensions stay numbers, however they were written.
+            how |= dict.fromkeys(self._layout.columns, "values")
+        if self._id is not None and typing != "text":
+            how[self._id] = "id"
         kinds = {name: pa.null() for name in wanted}
         for part in self._parts:
             stored = self._stored(part, wanted)
-            found = part.types(list(stored.values()), stored.get(self._id or ""))
+            found = Selection(part, list(stored.values())).types([how[name] for name in stored])
             for name, kind in zip(stored, found, strict=True):
                 if (common := common_type(kinds[name], kind)) is None:
                     raise InputError(
@@ -201,12 +213,12 @@ class TableSource(Source):
                     arrays = [self._absent(part, field, rows) for field in schema]
                     yield pa.RecordBatch.from_arrays(arrays, schema=schema)
                     continue
-                for batch in part.read(list(stored.values()), 0, rows, step):
-                    found = dict(zip(stored, batch.columns, strict=True))
+                for columns in Selection(part, list(stored.values())).read(step):
+                    found = dict(zip(stored, columns, strict=True))
                     arrays = [
                         part.convert(found[field.name], field.type)
                         if field.name in stored
-                        else self._absent(part, field, batch.num_rows)
+                        else self._absent(part, field, len(columns[0]))
                         for field in schema
                     ]
                     yield pa.RecordBatch.from_arrays(arrays, schema=schema)
@@ -222,24 +234,38 @@ class TableSource(Source):
         return None if self._id is None else self.column(self._id)
 
     def column(self, name: str) -> pa.ChunkedArray:
+        return self._column(name, "values")
+
+    def verbatim(self, name: str, as_text: bool = False) -> pa.ChunkedArray:
+        return self._column(name, self._for_output(as_text))
+
+    def _for_output(self, as_text: bool) -> Typing:
+        if not any(part.textual for part in self._parts):
+            return "values"
+        return "text" if as_text else "faithful"
+
+    def _column(self, name: str, typing: Typing) -> pa.ChunkedArray:
         name = self._find(name)
-        if name not in self._loaded:
-            schema = self._schema([name])
+        if (name, typing) not in self._loaded:
+            schema = self._schema([name], typing)
             chunks = (batch.column(0) for batch in self._read(schema, _COLUMN_STEP))
             if self._spill is not None or not self._parts[0].borrowed:
                 # A copy, because a view would keep the vectors that were read with it in memory.
                 chunks = (pa.concat_arrays([chunk]) for chunk in chunks)
-            self._loaded[name] = pa.chunked_array(list(chunks), schema.types[0])
-        return self._loaded[name]
+            self._loaded[name, typing] = pa.chunked_array(list(chunks), schema.types[0])
+        return self._loaded[name, typing]
 
     def filter_columns(self) -> list[str]:
-        return super().filter_columns() if self._bare and not self._partitions else self._names
+        if self._bare and not self._partitions:
+            return super().filter_columns()
+        return [*self._names, *self._paths]
 
-    def table_batches(self) -> Iterator[pa.RecordBatch]:
+    def table_batches(self, as_text: bool = False) -> Iterator[pa.RecordBatch]:
         for name, count in Counter(self._names).items():
             if count > 1:
                 find(name, self._names, self.name)
-        schema = self.schema or self._schema(self._names)
+        self.count_rows()
+        schema = self._schema(self._names, self._for_output(as_text))
         lead = self._parts[0].schema
         if lead.names == schema.names:
             schema = schema.with_metadata(lead.metadata or {})

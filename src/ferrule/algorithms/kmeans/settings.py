@@ -7,10 +7,13 @@ from typing import Any, Self
 import numpy as np
 
 from ferrule.core.arguments import finite_number, whole_number
+from ferrule.core.context import CallContext
+from ferrule.core.loader import ChunkLoader
 from ferrule.errors import InputError
 from ferrule.ops.common.metrics import Metric, parse_metric
 from ferrule.ops.kmeans.assign.points import MOST_CLUSTERS
 from ferrule.tables import Source, open_source
+from ferrule.tables.columns import by_name
 
 STARTS = ("k-means++", "random")
 
@@ -56,9 +59,10 @@ class Settings:
         if isinstance(self.init, np.ndarray):  # centroids on a GPU are checked later
             self.check_init(self.init.shape, width, source.name)
         columns = source.columns_used
-        places = {name.casefold(): place for place, name in enumerate(self.init_columns)}
-        order = [places.get(name.casefold(), -1) for name in columns]
-        if len(order) < 2 or sorted(order) != list(range(len(self.init_columns))):
+        order = None
+        if len(columns) == len(self.init_columns) > 1:
+            order = by_name(self.init_columns, columns, "init")
+        if order is None:
             return self
         return replace(self, init=self.init.take(order, axis=1), init_columns=columns)
 
@@ -85,7 +89,10 @@ class Settings:
 
 def _matrix_of(source: Source) -> Any:
     if source.resident is not None:
-        return source.resident
+        if source.dims is None:
+            return source.resident
+        with CallContext(source) as call:
+            return call.stream.download(ChunkLoader(call, source).load().values)
     if source.matrix is not None and not source.files:
         return source.matrix
     parts = [np.empty((0, source.width), source.dtype)]

@@ -1,5 +1,6 @@
 """Matrices from sources that are not laid out as one: strided, chunked, or column by column."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -14,7 +15,7 @@ from ferrule.runtime.interop import checks
 from ferrule.runtime.interop.borrowing import borrow_tensor, refusal
 from ferrule.runtime.interop.columns import ColumnPiece, Intake, not_finite
 from ferrule.runtime.interop.gather import gather, restrided
-from ferrule.runtime.layout import DType, element_type
+from ferrule.runtime.layout import DType, element_type, matrix_axes
 from ferrule.runtime.stream import Stream, state_of
 from ferrule.runtime.transfer import host_values
 
@@ -92,6 +93,14 @@ def device_matrix(
         raise refusal("read vectors from", source, error) from error.__cause__
 
 
+def first_columns(matrix: Array, count: int, *, stream: Stream) -> Array:
+    """A contiguous copy of the first values of each row."""
+    target = stream.empty((len(matrix), count), matrix.dtype)
+    with contextlib.closing(_block(matrix, 0, 0, target.shape)) as block:
+        gather(stream, target, block)
+    return target
+
+
 def _tensor(stream: Stream, source: Any) -> Array | None:
     """As `borrow_tensor`, for a caller that only reads and may copy."""
     if getattr(source, "requires_grad", False) is True:
@@ -122,6 +131,9 @@ def _read(
 ) -> _Table:
     if tensor is not None:
         intake.arrays.append(tensor)
+        if tensor.ndim > 2 and guess and len(axes := matrix_axes(tensor.shape)) == 2:
+            shape, strides = (tuple(of[a] for a in axes) for of in (tensor.shape, tensor.strides))
+            intake.arrays.append(tensor := restrided(tensor, shape, strides))
         chunks, is_table = [[ColumnPiece(tensor, tensor.shape)]], False
     else:
         readers = intake.open(source)

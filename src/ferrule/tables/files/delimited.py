@@ -1,8 +1,7 @@
 """CSV, TSV and their kin. Cells stay text until all rows have had their say about a type."""
 
-import contextlib
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice, starmap
 
 import numpy as np
@@ -11,21 +10,16 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from ferrule.errors import InputError
-from ferrule.tables.buffers import Flags, Values, flags, from_numpy, from_strings, is_text, view
-from ferrule.tables.cells import MISSING, only, parse_numbers
+from ferrule.tables.buffers import Flags, Values, from_numpy, from_strings, view
+from ferrule.tables.files.cell_types import CANDIDATES, FLOAT, INTEGER, TEXT, converted, fitting
 from ferrule.tables.files.dialect import sniff
 from ferrule.tables.files.splitting import count_lines
 from ferrule.tables.files.text import pieces
 from ferrule.tables.files.totals import without_total
 from ferrule.tables.limits import MAX_CELL, MAX_RECORD, SAMPLE_ROWS, long_cell, long_record
 from ferrule.tables.location import Location
-from ferrule.tables.parts import Spill, StreamPart
+from ferrule.tables.parts import Spill, StreamPart, Typing
 
-_TEXT = pa.large_string()
-_INTEGER, _FLOAT, _BOOLEAN = pa.int64(), pa.float64(), pa.bool_()
-_MISSING = f"(?i)^(?:{'|'.join(map(re.escape, MISSING))})$"
-_WHOLE = r"^(?:0|-?[1-9][0-9]{0,18})$"
-_CODE = r"^[+-]?(?:0[0-9]+|[0-9]{16,})$|^\+[0-9]+$"  # A float would lose zeros, digits or the sign.
 _SAMPLE_CELLS = 1 << 15
 _MANY_COLUMNS = 4096  # From here on Arrow's cost for each column outweighs its speed.
 
@@ -40,7 +34,7 @@ class DelimitedPart(StreamPart):
         self._dialect = dialect = sniff(head, name)
         self._lines_before = count_lines(head[: dialect.start])
         self.decimal = dialect.decimal
-        self._types: dict[tuple[str, bool], pa.DataType] = {}
+        self._types: dict[tuple[str, Typing], pa.DataType] = {}
         # Only the sample's rows are parsed now, so that many files can be open at little cost.
         rest = head[dialect.start :]
         rows = max(3, min(SAMPLE_ROWS, _SAMPLE_CELLS // len(dialect.names)))
@@ -69,9 +63,9 @@ class DelimitedPart(StreamPart):
 
     def _guess(self, cells: pa.Array, numeric: bool) -> pa.DataType:
         if not numeric:
-            return _TEXT
+            return TEXT
         texts = [cell.strip() for cell in cells.to_pylist()]
-        return _INTEGER if all(re.fullmatch(r"-?[0-9]{1,18}", t) for t in texts) else _FLOAT
+        return INTEGER if all(re.fullmatch(r"-?[0-9]{1,18}", t) for t in texts) else FLOAT
 
     def _body(self) -> Iterator[str]:
         skip = self._dialect.start
@@ -82,7 +76,7 @@ class DelimitedPart(StreamPart):
     def _batches(self) -> Iterator[pa.RecordBatch]:
         splitter = self._dialect.splitter
         blocks = splitter.blocks(self._body(), self.name, self._lines_before + 1)
-        numeric = [field.name for field in self.schema if field.type != _TEXT]
+        numeric = [field.name for field in self.schema if field.type != TEXT]
         yield from without_total(starmap(self._parse, blocks), numeric[-3:], self.decimal)
 
     def _parse(self, line: int, block: str) -> pa.RecordBatch:
@@ -127,7 +121,7 @@ class DelimitedPart(StreamPart):
                     quote_char='"' if splitter.quoting else False,
                     newlines_in_values=True,
                 ),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(labels, _TEXT)),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(labels, TEXT)),
             )
         except pa.ArrowInvalid:
             return None
@@ -165,44 +159,18 @@ class DelimitedPart(StreamPart):
             )
         return _transposed(rows, count)
 
-    def types(self, columns: Sequence[str], exact: str | None) -> list[pa.DataType]:
-        unknown = [name for name in columns if (name, name == exact) not in self._types]
-        options = {n: [_INTEGER] if n == exact else [_INTEGER, _FLOAT, _BOOLEAN] for n in unknown}
-        for batch in self.read(unknown, 0, self.groups()[-1], 1 << 30) if unknown else ():
-            for name, cells in zip(unknown, batch.columns, strict=True):
-                options[name] = self._fitting(cells, options[name], name == exact)
-        for name, kinds in options.items():
-            self._types[name, name == exact] = kinds[0] if kinds else _TEXT
-        return [self._types[name, name == exact] for name in columns]
-
-    def _fitting(
-        self, cells: pa.Array, kinds: Iterable[pa.DataType], exact: bool
-    ) -> list[pa.DataType]:
-        """Those of the types that lose nothing of these cells."""
-        if not kinds:
-            return []
-        cells = pc.utf8_trim_whitespace(cells)
-        present = ~flags(pc.match_substring_regex(cells, "^$" if exact else _MISSING))
-        cells = cells.filter(from_numpy(present))
-        fitting = []
-        for kind in kinds:
-            if kind == _FLOAT:
-                fits = not flags(pc.match_substring_regex(cells, _CODE)).any()
-            else:
-                pattern = _WHOLE if kind == _INTEGER else "(?i)^(?:true|false)$"
-                fits = bool(flags(pc.match_substring_regex(cells, pattern)).all())
-            with contextlib.suppress(pa.ArrowInvalid):
-                if fits and self.convert(cells, kind).null_count == 0:
-                    fitting.append(kind)
-        return fitting
+    def types(self, columns: Sequence[str], how: Sequence[Typing]) -> list[pa.DataType]:
+        asked = list(zip(columns, how, strict=True))
+        options = {key: CANDIDATES[key[1]] for key in asked if key not in self._types}
+        if any(options.values()):
+            for batch in self.read([name for name, _ in options], 0, self.groups()[-1], 1 << 30):
+                for (key, kinds), cells in zip(options.items(), batch.columns, strict=True):
+                    options[key] = fitting(cells, kinds, key[1], self.decimal)
+        self._types |= {key: kinds[0] if kinds else TEXT for key, kinds in options.items()}
+        return [self._types[key] for key in asked]
 
     def convert(self, array: pa.Array, kind: pa.DataType) -> pa.Array:
-        if pa.types.is_floating(kind):
-            return parse_numbers(array, self.decimal).cast(kind)
-        if is_text(kind):
-            return only(from_numpy(_sizes(array) > 0), array).cast(kind)
-        array = pc.utf8_trim_whitespace(array)
-        return only(pc.invert(pc.match_substring_regex(array, _MISSING)), array).cast(kind)
+        return converted(array, kind, self.decimal)
 
 
 def _sizes(cells: pa.Array) -> Values:

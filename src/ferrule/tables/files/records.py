@@ -11,7 +11,7 @@ from ferrule.errors import InputError
 from ferrule.tables.buffers import is_text, number_dtype
 from ferrule.tables.columns import list_dtype
 from ferrule.tables.files.text import COMMENTS, pieces
-from ferrule.tables.frames import from_objects
+from ferrule.tables.frames import from_json
 from ferrule.tables.limits import (
     MAX_CELL,
     MAX_RECORD,
@@ -21,7 +21,7 @@ from ferrule.tables.limits import (
     long_record,
 )
 from ferrule.tables.location import Location
-from ferrule.tables.parts import KeptBatch, NoRowsError, Spill, StreamPart, common_type
+from ferrule.tables.parts import KeptBatch, NoRowsError, Spill, StreamPart, Typing, common_type
 from ferrule.tables.source import MATRIX_COLUMN
 from ferrule.tables.spelling import as_text
 from ferrule.tables.wording import quoted
@@ -29,7 +29,6 @@ from ferrule.tables.wording import quoted
 _GAP = re.compile(COMMENTS)
 _ARRAY_OF_ROWS = re.compile(r"\[\s*(?:null\s*,\s*)*+[\[{\]/]")
 _BATCH_CHARACTERS, _BATCH_CELLS = 4 << 20, 1 << 20
-_STRUCT_KEYS = 256
 
 _decode = json.JSONDecoder().raw_decode
 
@@ -146,14 +145,6 @@ def _unwrapped(document: Any) -> list[Any]:
     return [document]
 
 
-def _column(cells: list[Any]) -> pa.Array:
-    # Objects that use keys as data would make a struct with a field for each, in every row.
-    keys = {key for cell in cells if isinstance(cell, dict) for key in cell}
-    if len(keys) > _STRUCT_KEYS:
-        cells = [None if cell is None else json.dumps(cell) for cell in cells]
-    return from_objects(cells)
-
-
 class JsonPart(StreamPart):
     """A column's type is that of its first rows. Rows that depart from it are kept as text."""
 
@@ -199,7 +190,7 @@ class JsonPart(StreamPart):
             yield self._batch(rows, list(keys))
 
     def _batch(self, rows: list[dict[str, Any]], keys: list[str]) -> pa.RecordBatch:
-        columns = [_column([row.get(key) for row in rows]) for key in keys]
+        columns = [from_json([row.get(key) for row in rows]) for key in keys]
         return pa.RecordBatch.from_arrays(columns, keys)
 
     def _keep(self, batch: pa.RecordBatch) -> KeptBatch:
@@ -221,7 +212,7 @@ class JsonPart(StreamPart):
             arrays.append(as_text(array) if departs else array)
         return pa.RecordBatch.from_arrays(arrays, list(columns))
 
-    def types(self, columns: Sequence[str], exact: str | None) -> list[pa.DataType]:
+    def types(self, columns: Sequence[str], how: Sequence[Typing]) -> list[pa.DataType]:
         self.groups()
         return [self._kinds[name] for name in columns]
 

@@ -126,7 +126,7 @@ def npy_header(shape, descr="<f4"):
     [
         ("a.npy", npy_header((10**15, 5)) + bytes(40), "promises 1,000,000,000,000,000 rows"),
         ("a.npy", npy_header((1, 1), "|O") + bytes(8), "pickled"),
-        ("a.npy", npy_header((1, 1, 1)) + bytes(4), "shape"),
+        ("a.npy", npy_header((2, 2, 2)) + bytes(32), "shape"),
         ("a.fbin", b"\xff\xff\xff\x7f\5\0\0\0" + bytes(40), "promises 2,147,483,647 rows"),
         ("a.u8bin", binary(ROWS), "extension"),
         ("a.fvecs", b"\0\0\0\x7f" + bytes(40), "limit is 65,536"),

@@ -22,9 +22,8 @@ _ARRAY_CALL = r"^(?:np\.)?(?:[aA]rray|tensor)\((\[[^()=]*\])(?:,\s*[a-z_]+=[^\[\
 _TEXT = pa.large_string()
 _WRAPPING = "[]{}() \t\r\n"
 _AROUND_ITEM = " \t\r\n\"'"
-_SPARSE = (
-    r"(?:Sparse\w*)?\(\s*[0-9]+\s*,\s*[\[{]|\{[0-9:,.eE+-]*\}/[0-9]+"  # Spark's and pgvector's.
-)
+# As Spark and pgvector print sparse vectors.
+_SPARSE = r"(?:Sparse\w*)?\(\s*[0-9]+\s*,\s*[\[{]|\{[0-9:,.eE+-]*\}/[0-9]+"
 _is_number = re.compile(NUMBER).fullmatch
 _opens_vector = re.compile(r"(?:(?:np\.)?[aA]rray\(|tensor\()?[\[{(]").match
 

@@ -195,9 +195,14 @@ def _vector_columns(columns: dict[str, Path], decode: str | None, sample: Sample
 
     # Beside a list that is called `embedding`, only what has such a name too can be meant.
     named = [name for name in lists if is_plain(name) and _VECTOR_NAME.search(name)]
+    # Nor are nested integers, such as token ids, meant beside a list of fractions.
+    plain_lists = list(filter(is_plain, lists))
+    fractions = [n for n in lists if pa.types.is_floating(vector_kind(columns[n].kind).value_type)]
+    if set(plain_lists) & set(fractions):
+        lists = [n for n in lists if n in (*plain_lists, *fractions) or _VECTOR_NAME.search(n)]
     if named:
         lists = [name for name in lists if is_plain(name) or _VECTOR_NAME.search(name)]
-    if not decode and (named or any(map(is_plain, lists))):
+    if not decode and plain_lists:
         spelled = [name for name in spelled if not named and _VECTOR_NAME.search(name)]
     kinds = dict(zip(spelled, map(spelling_of, sample(spelled) if spelled else ()), strict=True))
     encoded = [name for name in spelled if kinds[name] == "encoded"]

@@ -74,6 +74,27 @@ def as_lists(array: pa.Array, place: str, first: int, decode: str | None = None)
 
 
 def decode_lists(
+    stored: pa.Array,
+    width: int,
+    dtype: np.dtype[Any],
+    start: int,
+    place: str,
+    first: int,
+    *,
+    length: int | None = None,
+    decode: str | None = None,
+) -> Batch:
+    """`length` is that of the stored vectors, if only their first `width` values are used."""
+    lists, length = as_lists(stored, place, first, decode), length or width
+    values, unreadable = _gathered(lists, length, width, dtype, place)
+    if not len(unreadable):
+        return Batch(start, values)
+    row = int(unreadable[0])
+    cause = why_unreadable(stored.slice(row, 1), extents(lists)[1][row], length, decode)
+    return Batch(start, values, unreadable, cause)
+
+
+def _gathered(
     array: pa.Array, length: int, width: int, dtype: np.dtype[Any], place: str
 ) -> tuple[Values, Values]:
     """The first `width` values of lists of this `length`, and the offsets of unreadable rows."""

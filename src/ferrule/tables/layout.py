@@ -64,14 +64,9 @@ class Layout:
             labels = self.spelling[part]
             return decode_columns(arrays, labels, self.dtype, start, part.name, part.decimal)
         cells, crowded, cause = picked[0]
-        lists = as_lists(cells, part.name, first, self.decode)
-        values, unreadable = decode_lists(lists, self.length, self.width, self.dtype, part.name)
-        if not len(unreadable):
-            return Batch(start, values)
-        if (row := int(unreadable[0])) != crowded:
-            length = extents(lists)[1][row]
-            cause = why_unreadable(cells.slice(row, 1), length, self.length, self.decode)
-        return Batch(start, values, unreadable, cause)
+        how: dict[str, Any] = {"length": self.length, "decode": self.decode}
+        batch = decode_lists(cells, self.width, self.dtype, start, part.name, first, **how)
+        return replace(batch, cause=cause) if crowded in batch.unreadable[:1].tolist() else batch
 
 
 def has_rows(part: Part) -> bool:
@@ -214,5 +209,5 @@ def _usual_length(spelling: dict[Part, list[str]], name: str, decode: str | None
     column = quoted(next(iter(spelling.values()))[0])
     raise InputError(
         f"{name}: no row of column {column} holds a vector such as [1.5, -0.25]{example}. "
-        "Choose another with `column` (--column)."
+        "Name a column of lists of numbers with `column` (--column)."
     )

@@ -113,7 +113,7 @@ class TableSource(Source):
         dense = (lengths == self.width).all() and (np.diff(starts) == self.width).all()
         if not dense or array.values.slice(starts[0], len(array) * self.width).null_count:
             return None
-        return decode_lists(array, self.width, self.width, self.dtype, self.name)[0]
+        return decode_lists(array, self.width, self.dtype, 0, self.name, 0).values
 
     def batches(self, max_bytes: int, start: int = 0, stop: int | None = None) -> Iterator[Batch]:
         start, stop = self._span(start, stop)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ferrule.errors import InputError
-from ferrule.tables.buffers import flags, from_numpy, literal, nulls, view
+from ferrule.tables.buffers import Flags, Values, flags, from_numpy, literal, nulls, view
 from ferrule.tables.limits import MAX_CELL, MAX_WIDTH, long_cell
 from ferrule.tables.wording import quoted
 
@@ -107,14 +107,18 @@ def parse_vectors(cells: pa.Array, place: str, first: int) -> pa.Array:
         text = pc.if_else(commas, text, spaced)
     words = pc.split_pattern(text, ",", max_splits=MAX_WIDTH)
     offsets = view(words, 1, np.int32, len(words) + 1)
-    lengths = np.diff(offsets)
     numbers = parse_numbers(pc.ascii_trim(words.values, _AROUND_ITEM))
-    usable = (opened == closed) & (opened | (lengths > 1)) & ~nulls(text)
+    usable = (opened == closed) & (opened | (np.diff(offsets) > 1)) & ~nulls(text)
+    return lists_of(numbers, offsets, usable)
+
+
+def lists_of(numbers: pa.Array, offsets: Values, usable: Flags) -> pa.Array:
     if numbers.null_count:
         # Text without any number is not a vector with holes, and must not decide the width.
         seen = np.concatenate([[0], np.cumsum(~nulls(numbers))])
-        usable &= (np.diff(seen[offsets]) > 0) | (lengths > MAX_WIDTH)
-    return pa.ListArray.from_arrays(from_numpy(offsets), numbers, mask=from_numpy(~usable))
+        usable = usable & ((np.diff(seen[offsets]) > 0) | (np.diff(offsets) > MAX_WIDTH))
+    ends = from_numpy(offsets.astype(np.int64))
+    return pa.LargeListArray.from_arrays(ends, numbers, mask=from_numpy(~usable))
 
 
 def vector_fault(cell: str) -> str | None:

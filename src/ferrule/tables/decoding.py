@@ -10,7 +10,6 @@ from ferrule.errors import InputError
 from ferrule.tables.buffers import (
     Flags,
     Values,
-    from_numpy,
     is_bytes,
     is_list,
     is_text,
@@ -60,11 +59,11 @@ def as_lists(array: pa.Array, place: str, first: int, decode: str | None = None)
         return parse_vectors(array, place, first)
     item = array.type.value_type if is_list(array.type) else None
     if item is not None and is_text(item):
-        from ferrule.tables.cells import parse_numbers
+        from ferrule.tables.cells import lists_of, parse_numbers
 
-        offsets = from_numpy(np.concatenate([[0], extents(array)[1].cumsum()]))
+        offsets = np.concatenate([[0], extents(array)[1].cumsum()])
         numbers = parse_numbers(array.flatten().cast(pa.large_string()))
-        return pa.LargeListArray.from_arrays(offsets, numbers)
+        return lists_of(numbers, offsets, np.ones(len(array), bool))
     if pa.null() not in (array.type, item) and (item is None or number_dtype(item) is None):
         raise InputError(
             f"{place}: from row {first} on, the vector column holds "

@@ -21,9 +21,10 @@ from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parent.parent
 # What runs on the GPU or drives it. Tables and the command line stay on the host.
-GPU_LAYERS = ("driver", "protocols", "runtime", "ops", "core", "algorithms")
+GPU_LAYERS = ("driver", "protocols", "runtime", "ops", "core", "algorithms", "rapids")
 LIBRARIES = ("cuda-bindings", "nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12", "numpy", "pyarrow")
 PARTNERS = ("torch", "cupy-cuda13x", "cupy-cuda12x", "jax")
+PARTNERS += tuple(f"{name}-cu{cuda}" for name in ("cudf", "cuvs", "rmm") for cuda in (12, 13))
 # Options that change how tests run or are reported, never which.
 SWITCHES = ("-q", "-v", "-x", "-l")
 VALUED = ("-n", "-r", "--tb", "--timeout", "--durations", "--maxfail", "--dist", "--color")
@@ -35,6 +36,7 @@ def digests(root: Path = ROOT) -> dict[str, str]:
         path.relative_to(root).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
         for path in sorted(package.rglob("*"))
         if path.suffix in (".cu", ".cuh")
+        or path.name == "cudf.py"
         or (path.suffix == ".py" and path.relative_to(package).parts[0] in GPU_LAYERS)
     }
 

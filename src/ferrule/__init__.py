@@ -96,7 +96,7 @@ else:
         if name in __all__:
             globals()[name] = getattr(import_module(f"ferrule.{_HOMES.get(name, 'runtime')}"), name)
             return globals()[name]
-        if name in ("dask", "sklearn", "testing"):
+        if name in ("dask", "rapids", "sklearn", "testing"):
             return import_module(f"ferrule.{name}")
         raise AttributeError(f"module 'ferrule' has no attribute {name!r}")
 

@@ -67,7 +67,7 @@ def owners():
             objects.append(scope)
         with ferrule.testing.Latch(stream) as latch:
             objects.append(latch)
-        modules = ferrule, ferrule.dask, ferrule.sklearn, ferrule.testing
+        modules = ferrule, ferrule.dask, ferrule.rapids, ferrule.sklearn, ferrule.testing
         yield {m.__name__: m for m in modules} | {type(o).__name__: o for o in objects}
 
 

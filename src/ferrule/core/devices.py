@@ -58,6 +58,10 @@ def choose_device(
                 return source.resident.device
             if source.resident is not None and not os.environ.get("FERRULE_DEVICE"):
                 return default_device(f"cuda:{card_of(source.resident) or 0}")
+            chosen = not source.on_card or os.environ.get("FERRULE_DEVICE")
+            vectors = None if chosen else source.device_columns()
+            if vectors is not None and (card := card_of(vectors.columns[0])):
+                return default_device(f"cuda:{card}")
     return default_device(spec)
 
 

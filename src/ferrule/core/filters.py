@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import Mask
+from ferrule.protocols.cudf import is_cudf
 from ferrule.tables import Source, from_numpy
 from ferrule.tables.buffers import flags, plain_type, without_views
 from ferrule.tables.wording import names, printable
@@ -121,6 +122,8 @@ def _comparable(kind: pa.DataType) -> pa.DataType:
 
 
 def _as_mask(where: Any) -> Mask:
+    if is_cudf(where) and hasattr(where, "to_arrow"):
+        where = where.to_arrow()
     if not isinstance(where, np.ndarray) and hasattr(where, "__arrow_c_stream__"):
         where = pa.chunked_array(where)
     elif isinstance(where, pa.Array):

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from ferrule.core.context import CallContext
 from ferrule.core.filters import Filter
-from ferrule.core.notices import warn_of_skipped
-from ferrule.errors import InputError
+from ferrule.core.notices import warn, warn_of_skipped
+from ferrule.errors import InputError, OutOfMemoryError
 from ferrule.ops.common.arrays import HostArray, Mask, RowIds
+from ferrule.ops.common.columns import matrix_of
 from ferrule.ops.common.dispatch import for_device
 from ferrule.ops.common.kernels import row_blocks
 from ferrule.ops.common.metrics import why_invalid
@@ -76,7 +77,9 @@ class ChunkLoader:
         self.first_of: NDArray[np.int64] | None = None
         self._skipped: list[NDArray[np.int64]] = []
         self._warned = False
-        if whole is None and (values := self._borrow()) is not None:
+        if whole is None and source.on_card and call.device.kind == "cuda":
+            self.whole = self._from_card()
+        elif whole is None and (values := self._borrow()) is not None:
             call.on_close(values.close)
             self.whole = Chunk(0, values)
         if self.whole is None:
@@ -91,6 +94,26 @@ class ChunkLoader:
             return resident_matrix(source, stream)
         matrix = source.matrix if for_device(stream, cpu=True, gpu=False) else None
         return None if matrix is None else stream.borrow(matrix)
+
+    def _from_card(self) -> Chunk | None:
+        """The vectors of a table in device memory, unless they must pass through the host."""
+        source, obstacle = self.source, "only the host can decode them"
+        if (vectors := source.device_columns()) is not None:
+            try:
+                values, unreadable = matrix_of(self.call.stream, vectors)
+            except OutOfMemoryError:
+                obstacle = "a packed copy does not fit in memory"
+            except InputError as error:
+                raise InputError(f"{source.name}: {error}") from None
+            else:
+                self.call.on_close(values.close)
+                if not len(unreadable) or source.skip_invalid:
+                    return Chunk(0, values, unreadable)
+                (first,) = source.batches(1, int(unreadable[0]), int(unreadable[0]) + 1)
+                return Chunk(0, values, unreadable, first.cause)
+        if source.count_rows():
+            warn(f"the vectors of {source.name} pass through the host: {obstacle}", RuntimeWarning)
+        return None
 
     @property
     def bytes_per_row(self) -> int:

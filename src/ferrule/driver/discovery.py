@@ -10,6 +10,7 @@ from ferrule.errors import DeviceError, UnavailableError
 
 _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _NO_DEVICE = 100
+_POINTER_DEVICE_ORDINAL = 9
 _initialised_in: int | None = None
 
 
@@ -59,6 +60,17 @@ def open_cuda(ordinal: int) -> Driver:
             f"Opening a context on cuda:{ordinal} failed: {error}. Check with nvidia-smi that the "
             "card has free memory and is not reserved by another process."
         ) from error
+
+
+def card_holding(address: int) -> int | None:
+    """The ordinal of the card that has this address, if CUDA is running and knows it."""
+    ordinal = ctypes.c_int()
+    try:
+        ask = load_library().cuPointerGetAttribute
+    except UnavailableError:
+        return None
+    failed = ask(ctypes.byref(ordinal), _POINTER_DEVICE_ORDINAL, ctypes.c_uint64(address))
+    return None if failed else ordinal.value
 
 
 def load_library() -> ctypes.CDLL:

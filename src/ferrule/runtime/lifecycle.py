@@ -11,7 +11,7 @@ from typing import Any
 
 from ferrule.driver.protocol import Driver, Function, Handle, Program
 from ferrule.errors import ClosedError, DeviceError, InputError, OwnershipError
-from ferrule.runtime.budget import Account
+from ferrule.runtime.budget import Account, Budget
 from ferrule.runtime.event import Timeline
 from ferrule.runtime.failures import attempt, raise_all, warn_all
 from ferrule.runtime.kernel import Kernel, program_of
@@ -38,6 +38,7 @@ class StreamState(Resource):
         self.scheduler = scheduler = device.scheduler
         self.heap, self.staging, self.overlaps = device.heap, device.staging, device.overlaps
         self.account: Account | None = None
+        self.guest_accounts: dict[Budget, Account] = {}  # Of streams that it was a helper to.
         self.bindings: dict[object, Any] = {}  # By the factory that was given to `Stream.bind`.
         self.cleanups: list[Callable[[], object]] = []  # Run once, last first, after draining.
         scheduler.retirement.collect()

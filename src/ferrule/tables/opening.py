@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ferrule.errors import InputError
+from ferrule.protocols.cudf import is_cudf
 from ferrule.tables.buffers import Values, nulls, number_dtype, plain, to_numpy
 from ferrule.tables.limits import MAX_WIDTH, check_width
 from ferrule.tables.matrices import MatrixSource, ResidentSource
@@ -81,6 +82,10 @@ def _open(data: Any, spec: Vectors) -> Source:
         return _from_sequence(data, spec, "the list")
     library = type(data).__module__.partition(".")[0]
     name = f"the {type(data).__name__}"
+    if is_cudf(data):
+        from ferrule.tables.cudf import open_cudf
+
+        return open_cudf(data, spec, name)
     if getattr(data, "requires_grad", False) is True:
         data = data.detach()
     if _is_resident(data, library):

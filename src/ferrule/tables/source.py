@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ferrule.errors import InputError
+from ferrule.protocols.cudf import DeviceColumns
 from ferrule.tables.buffers import Values, from_numpy
 from ferrule.tables.limits import BATCH_BYTES
 from ferrule.tables.location import Location
@@ -45,6 +46,7 @@ class Source(ABC):
     resident: Any = None  # What to give `stream.borrow`, if the vectors are on a device.
     dims: int | None = None  # How many of the `resident` values of each row are used.
     any_width = False  # There are no rows to tell the width, so `width` is a stand-in.
+    on_card = False  # Whether it is a table in device memory, which `batches` copies to the host.
     _holders = 1
 
     @property
@@ -70,6 +72,10 @@ class Source(ABC):
 
     @property
     def schema(self) -> pa.Schema | None:
+        return None
+
+    def device_columns(self) -> DeviceColumns | None:
+        """Where the vectors of a table on a card are, if kernels can read them as they are."""
         return None
 
     def boundaries(self) -> list[int]:

@@ -18,7 +18,7 @@ def test_allocations_on_the_owner_and_its_helpers_hit_the_budget(device, budget)
     owner, helper = device.stream(budget), device.stream()
     with owner.allocator(helpers=[helper]) as hook:
         first, second = hook.malloc(600), hook.malloc(400, helper)
-        assert (budget.used, budget.usage()[owner].used) == (1000, 1000)
+        assert (budget.used, budget.usage()) == (1000, {owner: (600, 600), helper: (400, 400)})
         with pytest.raises(ferrule.BudgetError):
             hook.malloc(1, helper)
         hook.free(first)
@@ -111,3 +111,21 @@ def test_on_the_cpu_a_block_is_lent_only_after_its_last_owners_work(cpu):
     with stream.allocator() as hook, Latch(stream) as latch:
         stream.zeros(600, "uint8").close()
         hook.free(blocked_by(latch, lambda: hook.malloc(600)))
+
+
+def test_a_helper_has_one_entry_in_the_owners_budget_and_none_in_its_own(device, budget):
+    owner, its_own = device.stream(budget), ferrule.Budget(10)
+    sibling, stranger = owner.sibling(), device.stream(its_own)
+    held = sibling.empty(50, "u1")
+    for _ in range(2):
+        with owner.allocator([sibling, stranger]) as hook:
+            hook.malloc(100, sibling), hook.malloc(200, stranger)
+    assert budget.usage() == {owner: (0, 0), sibling: (250, 250), stranger: (400, 400)}
+    assert (its_own.peak, len(held)) == (0, 50)
+
+
+def test_a_block_that_was_last_used_elsewhere_waits_for_the_whole_device(cpu, budget):
+    owner, elsewhere = cpu.stream(budget), cpu.stream()
+    with owner.allocator() as hook, Latch(elsewhere) as latch:
+        hook.free(hook.malloc(600), elsewhere)
+        hook.free(blocked_by(latch, lambda: hook.malloc(600)), owner)

@@ -75,7 +75,7 @@ def test_the_handle_is_destroyed_once_after_the_stream_has_drained(cpu, ending):
     stream, seen = cpu.stream(), []
     gate, finished = threading.Event(), threading.Event()
     work = ferrule.Kernel(None, "work", signature="", cpu=lambda: (gate.wait(10), finished.set()))
-    binding = stream.bind(lambda _: None, close=lambda _: seen.append(finished.is_set()))
+    binding = stream.bind(lambda _: "handle", close=lambda _: seen.append(finished.is_set()))
     with binding.use(stream):
         stream.launch(work, 1, 1)
     threading.Timer(0.05, gate.set).start()
@@ -112,7 +112,7 @@ def test_the_device_is_selected_for_creation_use_and_destruction(gpu, card):
         seen.append(int(card.call("cuCtxGetCurrent")))
 
     def in_a_new_thread():
-        with stream.bind(note, close=note).use(stream):
+        with stream.bind(lambda _: note() or "handle", close=note).use(stream):
             note()
         stream.close()
         note()
@@ -128,8 +128,19 @@ def test_a_stream_closed_during_a_use_is_drained_again_before_the_handle_goes():
     with ferrule.Device("cpu") as device:
         stream = device.stream()
         scheduler, drain = device._scheduler, device._scheduler.drain
-        binding = stream.bind(lambda _: None, close=lambda _: order.append("destroy"))
+        binding = stream.bind(lambda _: "handle", close=lambda _: order.append("destroy"))
         with binding.use(stream):
             stream.close()
             scheduler.drain = lambda timeline: order.append("drain") or drain(timeline)
         assert order == ["drain", "destroy"]
+
+
+def test_a_factory_that_returns_none_is_refused_and_leaves_nothing(stream):
+    handles, closed = [None, 0], []
+    binding = stream.bind(lambda _: handles.pop(0), close=closed.append)
+    with pytest.raises(ferrule.InputError, match="returned None"), binding.use(stream):
+        pass
+    with binding.use(stream) as handle:
+        assert handle == 0
+    stream.close()
+    assert closed == [0]

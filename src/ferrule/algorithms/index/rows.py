@@ -101,7 +101,7 @@ def own_rows(loader: ChunkLoader, metric: Metric, extra: int = 0) -> StoredRows:
     require_memory(loader.call, size, indexing(loader))
     borrowed, chunk = loader.whole is not None, loader.load()
     if borrowed:
-        chunk = Chunk(0, stream.empty(chunk.values.shape, loader.dtype))
+        chunk = chunk._replace(values=stream.empty(chunk.values.shape, loader.dtype))
         stream.copy(chunk.values, loader.load().values)
     lengths = None
     for start in range(0, loader.rows, MOST_APPROXIMATE_ROWS):

@@ -22,7 +22,7 @@ class _Definition(NamedTuple):
     aliases: tuple[str, ...] = ()
     normalises: bool = False  # vectors are scaled to unit length first
     is_product: bool = False  # so larger values are better
-    value_of_sum: Callable[[Floats], Floats] = np.asarray
+    value_of_sum: Callable[[Floats], Floats] = np.positive  # It takes CuPy arrays too.
     sum_of_value: Callable[[Floats], Floats] = np.asarray
 
 

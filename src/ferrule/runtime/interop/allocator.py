@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
-from ferrule.errors import ClosedError, InputError, OwnershipError
+from ferrule.errors import ClosedError, FerruleError, InputError, OwnershipError
 from ferrule.runtime.allocation import Allocation
+from ferrule.runtime.budget import Account, Budget
 from ferrule.runtime.event import Timeline, wait_all
 from ferrule.runtime.failures import close_on_exit
 from ferrule.runtime.lifecycle import foreign_address
@@ -44,19 +45,21 @@ class Allocator:
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
         self._attached: list[Stream] = [stream]
+        self._accounts = {stream: state_of(stream).account}
         self._wrappers = ExitStack()
         self._loans: dict[int, _Loan] = {}
 
     def malloc(self, nbytes: int, stream: object = None) -> int:
         """The address of `nbytes`, usable in the order of `stream`: the owner, or a helper."""
         owner = state_of(self._stream)
-        scheduler, timeline = owner.scheduler, state_of(self._find(stream)).timeline
+        user = self._find(stream)
+        scheduler, timeline = owner.scheduler, state_of(user).timeline
         if (nbytes := operator.index(nbytes)) < 0:
             raise InputError(f"malloc was asked for {nbytes} bytes; a size cannot be negative.")
         if not nbytes:
             return 0
         scheduler.retirement.collect(poll=False)
-        allocation = owner.heap.allocate(timeline, nbytes, owner.account)
+        allocation = owner.heap.allocate(timeline, nbytes, self._accounts[user])
         loan = self._loans[allocation.memory.address] = _Loan(allocation)
         with scheduler.lock:
             scheduler.retirement.live.add(loan)
@@ -65,14 +68,19 @@ class Allocator:
             wait_all(earlier)
         return allocation.memory.address
 
-    def free(self, address: int) -> None:
-        """Give back a block, after the scope too. Never blocks, so a finalizer may call it."""
+    def free(self, address: int, stream: object = None) -> None:
+        """Give back a block, after the scope too. Never blocks, so a finalizer may call it.
+
+        If `stream`, where it was last used, is not attached, its reuse waits for the whole device.
+        """
         if not address:
             return
         loan = self._loans.pop(address, None)
         if loan is None:
             raise InputError(f"free was given {address:#x}, which this allocator has not lent.")
-        loan.users = [state_of(stream).timeline for stream in self._attached]
+        with suppress(FerruleError):
+            self._find(stream)
+            loan.users = [state_of(attached).timeline for attached in self._attached]
         loan.scheduler.retirement.drop(loan)
 
     @contextmanager
@@ -128,6 +136,7 @@ class Allocator:
                 "Use streams of one Device."
             )
         state_of(owner).scheduler.check(state_of(helper).timeline)
+        self._accounts[helper] = None if owner.budget is None else _account(helper, owner.budget)
         self._attached.append(helper)
 
     def _detach(self) -> None:
@@ -154,6 +163,18 @@ class Allocator:
                 "not attached. Name it in stream.allocator(helpers=...)."
             )
         return matches[0]
+
+
+def _account(helper: Stream, budget: Budget) -> Account:
+    """The helper's share of the owner's budget, which need not be its own."""
+    state = state_of(helper)
+    if state.account is not None and state.account.budget is budget:
+        return state.account
+    with state.scheduler.lock:
+        if budget not in state.guest_accounts:
+            retirement = state.scheduler.retirement
+            state.guest_accounts[budget] = Account(budget, helper, state.timeline, retirement)
+        return state.guest_accounts[budget]
 
 
 def allocator(stream: Stream, helpers: Iterable[object]) -> AbstractContextManager[Allocator]:

@@ -27,7 +27,7 @@ class Binding(Generic[T]):
         state = state_of(stream)  # Keeping the stream itself would stop it from being dropped.
         self._scheduler, self._timeline = state.scheduler, state.timeline
         self._factory, self._close = factory, close
-        self._handle: list[T] = []  # Empty until made: a handle may be anything, None too.
+        self._handle: list[T] = []  # Empty until made.
         self._lock = threading.RLock()
         self._uses = 0
         self._ended = False
@@ -53,7 +53,7 @@ class Binding(Generic[T]):
             leaving = None
             try:
                 if not self._handle:
-                    self._handle.append(self._factory(stream))
+                    self._handle.append(self._make(stream))
                 yield self._handle[0]
             except BaseException as error:
                 leaving = error
@@ -69,6 +69,14 @@ class Binding(Generic[T]):
     def __repr__(self) -> str:
         state = "closed" if self._timeline.closed else "made" if self._handle else "not made yet"
         return f"<Binding on {self._timeline.name} of {self._scheduler.label}, {state}>"
+
+    def _make(self, stream: Stream) -> T:
+        if (handle := self._factory(stream)) is None:
+            raise InputError(
+                f"The factory given to bind, {self._factory!r}, returned None. "
+                "It must return the handle that it made."
+            )
+        return handle
 
     def _destroy(self) -> None:
         scheduler = self._scheduler

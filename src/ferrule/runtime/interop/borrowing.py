@@ -1,15 +1,16 @@
 """`Stream.borrow`: a view of another library's memory, by whichever protocol it speaks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ferrule.driver.discovery import card_holding
 from ferrule.driver.protocol import Handle
 from ferrule.errors import InputError
-from ferrule.protocols import arrow, cuda_array, dlpack
+from ferrule.protocols import arrow, cuda_array, cudf, dlpack
 from ferrule.protocols.view import CUDA, CUDA_MANAGED, HOST, Place, of_numpy
 from ferrule.runtime.array import (
     Array,
@@ -37,10 +38,11 @@ def borrow(
     state = state_of(stream)
     state.scheduler.check(state.timeline)
     try:
-        array = borrow_tensor(stream, source)
+        shared = cudf.without_copy(source) if stream.device.kind == "cuda" else source
+        array = borrow_tensor(stream, shared)
         if array is None:
             with Intake(stream) as intake:
-                array = intake.borrow(source)
+                array = intake.borrow(shared)
         if dtype is not None or shape is not None or strides is not None:
             try:
                 set_layout(array, _requested_layout(layout_of(array), dtype, shape, strides))
@@ -95,6 +97,8 @@ def card_of(source: Any) -> int | None:
         place = chunk.place
     elif hasattr(source, "__dlpack_device__"):
         place = dlpack.place_of(source)
+    elif isinstance(interface := getattr(source, "__cuda_array_interface__", None), Mapping):
+        return card_holding(cuda_array.describe(interface)[0].pointer)
     else:
         return None
     return place.ordinal if place.kind in (CUDA, CUDA_MANAGED) and place.ordinal >= 0 else None

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ferrule.errors import InputError
-from ferrule.protocols import arrow, arrow_layout, dlpack
+from ferrule.protocols import arrow, arrow_layout, cudf, dlpack
 from ferrule.protocols.view import is_bfloat16
 from ferrule.runtime.array import Array
 from ferrule.runtime.interop import checks
@@ -61,7 +61,8 @@ def pack(
             if isinstance(source, list | tuple | Mapping):
                 table = _read_columns(intake, source)
             else:
-                table = _read(intake, source, _tensor(stream, source))
+                shared = cudf.without_copy(source) if stream.device.kind == "cuda" else source
+                table = _read(intake, shared, _tensor(stream, shared))
             matrix = _assemble(intake, table, order, element)
             _refuse_not_finite(stream, matrix, table)
             return intake.keep(matrix)
@@ -167,7 +168,8 @@ def _read_columns(intake: Intake, columns: Sequence[Any] | Mapping[Any, Any]) ->
     rows = None
     for left, (name, source) in enumerate(named.items()):
         try:
-            column = _read(intake, source, _tensor(intake.stream, source))
+            shared = cudf.without_copy(source)
+            column = _read(intake, shared, _tensor(intake.stream, shared))
             if not column.flat:
                 raise InputError("found a matrix, expected a column of numbers")
             if rows not in (None, column.rows):

@@ -9,6 +9,7 @@ from benchmarks import (
     knn,
     loading,
     pca,
+    rapids,
     runtime,
     scale,
     top_k,
@@ -30,4 +31,5 @@ if __name__ == "__main__":
         runtime.CASES,
         cpu.CASES,
         workers.CASES,
+        rapids.CASES,  # Last, because importing cuDF replaces CuPy's allocator.
     )

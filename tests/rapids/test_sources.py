@@ -99,7 +99,7 @@ def test_null_and_ragged_rows_are_named_or_skipped():
         skipping = ferrule.vectors(frame.iloc[first:], invalid="skip")
         with copied_to_the_host() as kinds, pytest.warns(ferrule.SkippedRowsWarning):
             assert_array_equal(search(skipping), nearest(ROWS[first:], allowed=valid[first:]))
-            with ferrule.ExactIndex(skipping) as index:
+            with ferrule.ExactIndex.build(skipping) as index:
                 found = index.search(QUERIES * 0, k=5).indices
         assert_array_equal(found, nearest(ROWS[first:], 5, valid[first:], QUERIES * 0))
         assert not kinds, kinds
@@ -130,13 +130,13 @@ def test_numeric_columns_are_packed_on_the_card():
 
 CALLS = {
     "within": lambda data: ferrule.within(data, QUERIES, radius=5.0).to_arrow()["neighbor"],
-    "duplicates": lambda data: ferrule.duplicates(data, similarity=0.7).keep,
+    "duplicates": lambda data: ferrule.duplicates(data, similarity=0.7).to_arrow()["row"],
     "pairwise": lambda data: ferrule.pairwise(data, QUERIES),
     "top_k": lambda data: ferrule.top_k(data, 3).indices,
     "kmeans": lambda data: ferrule.kmeans(data, 4).labels,
     "pca": lambda data: ferrule.pca(data, 3).transform(data),
-    "ivf": lambda data: ferrule.IVFIndex(data).search(data, k=1).indices,
-    "graph": lambda data: ferrule.GraphIndex(data).search(QUERIES, k=1).indices,
+    "ivf": lambda data: ferrule.IVFIndex.build(data).search(data, k=1).indices,
+    "graph": lambda data: ferrule.GraphIndex.build(data).search(QUERIES, k=1).indices,
 }
 
 

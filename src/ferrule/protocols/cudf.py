@@ -10,7 +10,7 @@ from ferrule.protocols import cuda_array
 from ferrule.protocols.dlpack import LEGACY_STREAM
 from ferrule.protocols.view import StridedView
 
-_NUMBERS = {
+_NUMBERS: dict[str, np.dtype[Any]] = {
     **{f"INT{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
     **{f"UINT{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
     **{"FLOAT32": np.dtype("float32"), "FLOAT64": np.dtype("float64"), "BOOL8": np.dtype("uint8")},

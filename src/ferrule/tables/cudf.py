@@ -117,7 +117,7 @@ def _fetch(stored: Any, start: int, stop: int) -> pa.Array:
 
 def _fetch_range(labels: range, start: int, stop: int) -> pa.Array:
     part = labels[start:stop]
-    return from_numpy(np.arange(part.start, part.stop, part.step, np.int64))
+    return from_numpy(np.arange(part.start, part.stop, part.step, dtype=np.int64))
 
 
 def _lengths_only(stored: Any, stop: int) -> pa.Array:

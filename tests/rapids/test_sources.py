@@ -128,6 +128,24 @@ def test_numeric_columns_are_packed_on_the_card():
             ferrule.pack(frame[["x30"]].astype("category"), stream=stream)
 
 
+def test_dotted_paths_and_dims_stay_on_the_card_and_text_is_read_with_a_warning():
+    import cudf
+
+    host = table()
+    nested = pa.StructArray.from_arrays(
+        [c.combine_chunks() for c in host.columns], host.schema.names
+    )
+    text = [str(row) for row in ROWS.tolist()]
+    frame = cudf.DataFrame.from_arrow(pa.table({"outer": nested, "text": text})).iloc[7:]
+    source = ferrule.vectors(frame, column="outer.embedding", id="outer.id", dims=9)
+    found = ferrule.knn(source, QUERIES[:, :9], k=5)
+    assert_array_equal(found.indices, nearest(ROWS[7:, :9], queries=QUERIES[:, :9]))
+    assert found.to_arrow()["neighbor_id"][0].as_py() == f"doc{found.indices[0, 0] + 7}"
+    with pytest.warns(RuntimeWarning, match="through the host: only the host can decode"):
+        assert_array_equal(search(ferrule.vectors(frame, column="text")), nearest(ROWS[7:]))
+    assert_array_equal(search(frame["outer"]), nearest(ROWS[7:]))
+
+
 CALLS = {
     "within": lambda data: ferrule.within(data, QUERIES, radius=5.0).to_arrow()["neighbor"],
     "duplicates": lambda data: ferrule.duplicates(data, similarity=0.7).to_arrow()["row"],
@@ -176,7 +194,7 @@ def test_the_data_is_read_only_after_cudfs_own_work():
 def test_results_become_frames_with_the_columns_of_their_tables():
     import cudf
 
-    data = ferrule.vectors(cudf.DataFrame.from_arrow(table()), id="id")
+    data = ferrule.vectors(cudf.DataFrame.from_arrow(table()), id="id", keep=["year"])
     few = np.arange(len(ROWS)) < 3
     with ferrule.Device("cuda") as device, device.stream() as stream:
         on_card = [

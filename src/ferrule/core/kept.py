@@ -1,6 +1,6 @@
 """`keep=`: columns of the input, carried into a result's table by row number."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
@@ -24,10 +24,17 @@ class Kept:
             if name in columns
         ]
 
-    def add_to(self, table: pa.Table) -> pa.Table:
+    def beside(self, names: Iterable[str]) -> Iterator[tuple[str, str, pa.ChunkedArray]]:
+        """Each column's side, its label in a table that has these `names`, and its values."""
+        taken = set(names)
         for side, label, column in self._columns:
-            while label in table.column_names:
+            while label in taken:
                 label += "_"
+            taken.add(label)
+            yield side, label, column
+
+    def add_to(self, table: pa.Table) -> pa.Table:
+        for side, label, column in self.beside(table.column_names):
             table = table.append_column(label, take(column, table[side]))
         return table
 

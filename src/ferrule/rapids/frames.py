@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from ferrule.algorithms.kmeans.result import KMeans
 from ferrule.algorithms.top_k import TopK
-from ferrule.core.results import Neighbors
+from ferrule.core.results import Neighbors, SomeIds
 from ferrule.errors import InputError
 from ferrule.rapids.loading import require
 from ferrule.runtime import Array
@@ -29,7 +29,11 @@ def to_cudf(result: Any) -> Any:
     cupy = require("cupy")
     # CuPy waits for the arrays on its current stream, and cuDF works on the default one.
     with cupy.cuda.Device(lead.__dlpack_device__()[1]), cupy.cuda.Stream.null:
-        return cudf.DataFrame(build(cupy, result))
+        columns = build(cupy, result)
+        kept = result._ids.kept if isinstance(result, Neighbors) else getattr(result, "_kept", None)
+        for side, label, values in kept.beside(columns) if kept else ():
+            columns |= _labels(label, values, columns[side])
+        return cudf.DataFrame(columns)
 
 
 def _uploaded(table: pa.Table) -> Any:
@@ -43,6 +47,8 @@ def _labels(name: str, ids: Any, rows: Any) -> dict[str, Any]:
     """The ids of `rows`, if there are any."""
     if ids is None:
         return {}
+    if isinstance(ids, SomeIds):
+        ids, rows = ids.values, require("cupy").asarray(ids.rows).searchsorted(rows)
     return {name: _uploaded(pa.table({name: ids}))[name].take(rows).reset_index(drop=True)}
 
 

@@ -13,6 +13,7 @@ from ferrule.errors import InputError
 from ferrule.protocols.cudf import DeviceColumns, lists_of, numbers_of, type_name
 from ferrule.tables.buffers import from_numpy, is_list
 from ferrule.tables.matrices import ResidentSource
+from ferrule.tables.nested import paths
 from ferrule.tables.parts import Part
 from ferrule.tables.source import MATRIX_COLUMN, Source
 from ferrule.tables.spec import Vectors
@@ -29,7 +30,7 @@ class _Column(NamedTuple):
     name: str
     kind: pa.DataType
     fetch: Callable[[int, int], pa.Array]  # Copies the rows from one number to another to the host.
-    stored: Any = None  # The pylibcudf column, if that is all there is to know about the values.
+    stored: Any = None  # The pylibcudf column, unless its numbers stand for something else.
 
 
 def open_cudf(data: Any, spec: Vectors, name: str) -> Source:
@@ -51,11 +52,13 @@ def open_cudf(data: Any, spec: Vectors, name: str) -> Source:
 def _open_column(data: Any, spec: Vectors, name: str) -> Source:
     bare = isinstance(data, plc.Column)
     stored = data if bare else data.to_pylibcudf()[0]
+    if not bare and type_name(stored) == "STRUCT":  # Its fields are the columns, as in Arrow.
+        return CudfSource(_of_frame(data.struct.explode(), name), spec, name)
     label = spec.column[0] if spec.column else MATRIX_COLUMN
     column = _column(label, stored, None if bare else lambda: data)
     if column.stored is None or (numbers := numbers_of(stored)) is None:
         return CudfSource(_CudfPart([column], stored.size(), name), spec, name)
-    if spec.column is not None or spec.id is not None or numbers.bitmap:
+    if spec.column or spec.id is not None or spec.keep or numbers.bitmap:
         problem = "holds a null" if numbers.bitmap else "has no columns to name"
         raise InputError(f"{name} is one vector, and {problem}. Pass a frame, or fill its nulls.")
     return ResidentSource(numbers, name)
@@ -98,7 +101,7 @@ def _column(name: str, stored: Any, series: Callable[[], Any] | None = None) -> 
         return _Column(name, kind, fetch, stored)
     if series is None:
         return _Column(name, fetch(0, 0).type, fetch)
-    return _through_cudf(name, series())
+    return _through_cudf(name, series())._replace(stored=stored if form == "STRUCT" else None)
 
 
 def _through_cudf(name: str, values: Any) -> _Column:
@@ -138,6 +141,19 @@ class _CudfPart(Part):
         fields = [(column.name, column.kind) for column in columns]
         self.schema = pa.schema(fields, metadata if index else None)
 
+    def stored_as(self, name: str) -> Any:
+        """The pylibcudf column of a name, or of a dotted path through structs."""
+        if name in self.columns:
+            return self.columns[name].stored
+        path = paths(self.schema)[name]
+        stored, kind = self.columns[path.column].stored, self.columns[path.column].kind
+        for step in path.steps:
+            if stored is None or path.through_list or "indices" in kind.names:  # It may be sparse.
+                return None
+            field = kind.get_field_index(step)
+            stored, kind = stored.struct_view().get_sliced_child(field), kind.field(field).type
+        return None if pa.types.is_dictionary(kind) else stored
+
     def read(
         self, columns: Sequence[str], start: int, stop: int, step: int
     ) -> Iterator[pa.RecordBatch]:
@@ -169,9 +185,8 @@ class CudfSource(TableSource):
 
     def device_columns(self) -> DeviceColumns | None:
         layout, rows = self._layout, self.count_rows()
-        chosen = [self._part.columns.get(name) for name in layout.spelling[self._part]]
-        stored = [column.stored for column in chosen if column and column.stored is not None]
-        if not rows or len(stored) < len(chosen):
+        stored = list(map(self._part.stored_as, layout.spelling[self._part][: self.width]))
+        if not rows or any(column is None for column in stored):
             return None
         if layout.wide:
             numbers = [found for column in stored if (found := numbers_of(column))]
@@ -179,4 +194,4 @@ class CudfSource(TableSource):
             return DeviceColumns(rows, self.width, self.dtype, numbers) if whole else None
         if (lists := lists_of(stored[0])) is None:
             return None
-        return DeviceColumns(rows, self.width, self.dtype, [lists[1]], lists[0], layout.width)
+        return DeviceColumns(rows, self.width, self.dtype, [lists[1]], lists[0], layout.length)

@@ -43,7 +43,7 @@ def test_each_allocation_may_fail_in_turn():
             assert device.pool.used == 0
             found = ferrule.knn(scattered, QUERIES, device=device)
             assert_exact(found, DATA[:400], QUERIES, 10, "euclidean")
-    assert failing > 10
+    assert failing >= 5  # the rows, their codes and centre, and the two arrays of the answer
     assert_exact(found, DATA[:400], QUERIES, 10, "euclidean")
 
 

@@ -5,7 +5,9 @@ import pytest
 
 from ferrule.ops.common.metrics import parse_metric
 from ferrule.ops.exact import quantize, scan
+from ferrule.ops.exact.quantize.cpu import Tiles
 from ferrule.ops.exact.scan import plan
+from ferrule.ops.exact.scan.cpu import Nearest, Scanner
 from tests.algorithms.exact.test_properties import random_rows
 from tests.algorithms.reference import gaussian
 
@@ -22,12 +24,15 @@ def scan_everything(stream, data, queries, metric):
     return candidates
 
 
+def unit_if_cosine(rows, metric):
+    rows = rows.astype(np.longdouble)
+    return rows / np.sqrt((rows * rows).sum(axis=1, keepdims=True)) if metric == "cosine" else rows
+
+
 def true_products(stream, candidates, data, queries, metric):
     """The products and biases that scores stand for, in extended precision."""
     params = candidates.rows.params
-    x, q = data.astype(np.longdouble), queries.astype(np.longdouble)
-    if metric == "cosine":
-        x, q = (v / np.sqrt((v * v).sum(axis=1, keepdims=True)) for v in (x, q))
+    x, q = unit_if_cosine(data, metric), unit_if_cosine(queries, metric)
     centre = stream.download(params.centre)[: data.shape[1]]
     x = (x - centre) * params.scale
     if metric == "inner_product":
@@ -61,21 +66,46 @@ def share_of_gpu_bound(stream, candidates, products, biases):
     return worst
 
 
-def share_of_cpu_bound(stream, candidates, products, biases):
-    """Scores include the margin, so they lie above minus the true cost by at most twice it."""
-    count, width = candidates.rows.count, candidates.rows.width
-    scores = stream.download(candidates.scores)[:, :count]
-    assert (stream.download(candidates.numbers)[:, :count] == np.arange(count)).all()
-    rows, queries = (stream.download(v.codes) for v in (candidates.rows, candidates.queries))
-    margin = np.outer(queries[:, -1], rows[:, -1]) + (width + 8) * 2.0**-23 * biases
-    return np.abs((scores - (products - biases)) / margin - 1).max()
+def share_of_cpu_bound(data, queries, metric, precision):
+    """A least cost includes the margin, so it lies below the true cost by at most twice that."""
+    kind, count = parse_metric(metric), len(data)
+    tiles, shape = Tiles(data, kind, precision=precision), (len(queries), count)
+    goal = Nearest(np.full(shape, -1), np.full(shape, kind.worst))
+    scanner = Scanner(tiles, queries, goal, tiles.kernels.PairFilter(), len(queries), None)
+    next(scanner.steps(np.arange(len(queries)), slice(0, tiles.tiles)))
+    # With so large a k nothing has been refined, and the lists that end the memory hold every row.
+    room = 4 * count + 60
+    lists = scanner.memory[-len(queries) * room * 8 :].view(np.uint32).reshape(-1, room, 2)
+    places, keys = lists[:, :count, 0], lists[:, :count, 1]
+    assert (np.sort(places) == np.arange(count)).all()
+    least = np.where(keys >> 31, keys ^ np.uint32(1 << 31), ~keys).view(np.float32)
+    least = np.take_along_axis(least, np.argsort(places), axis=1)
+
+    x, q = unit_if_cosine(data, metric), unit_if_cosine(queries, metric)
+    x = (x - tiles.centre) * tiles.scale
+    if kind.is_product:
+        q = np.ldexp(q, 1 - np.frexp(np.abs(q).max(axis=1, keepdims=True))[1])
+    else:
+        q = (q - tiles.centre) * tiles.scale
+    costs = (x * x).sum(axis=1) / 2 * (not kind.is_product) - q @ x.T
+    # The memory starts with three cache lines for each query, which begin with its terms.
+    terms = scanner.memory.view(np.float32)[: len(queries) * 48].reshape(-1, 48)[:, :4]
+    _, own_biases, own_norms, own_errors = terms.T[:, :, None].astype(float)
+    norms, errors, biases = (
+        tiles.terms[name].ravel()[:count] for name in ("norm", "error", "bias")
+    )
+    margin = own_norms * errors + own_errors * norms + biases * (len(x[0]) + 1024) / 2**26
+    bounded = (biases > -np.inf) & (own_biases > -np.inf)
+    return np.abs((costs - least)[bounded] / margin[bounded] - 1).max()
 
 
 def share_of_bound(device, data, queries, metric):
+    if device.kind == "cpu":
+        return max(share_of_cpu_bound(data, queries, metric, p) for p in ("int8", "int16"))
     with device.stream() as stream:
         candidates = scan_everything(stream, data, queries, metric)
-        share = share_of_gpu_bound if device.kind == "cuda" else share_of_cpu_bound
-        return share(stream, candidates, *true_products(stream, candidates, data, queries, metric))
+        true = true_products(stream, candidates, data, queries, metric)
+        return share_of_gpu_bound(stream, candidates, *true)
 
 
 @pytest.mark.parametrize("seed", range(9))

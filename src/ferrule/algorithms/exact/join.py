@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from ferrule.algorithms.exact.cpu_search import CpuSearch
 from ferrule.algorithms.exact.search import TYPICAL_K, Search, Sink, widest_shape
 from ferrule.core.context import CallContext
 from ferrule.core.loader import NONE, Chunk, ChunkLoader
 from ferrule.core.sizing import Needs, divide
 from ferrule.ops.common.arrays import Mask, RowIds
+from ferrule.ops.common.dispatch import for_device
 from ferrule.ops.common.kernels import ceil_div
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.exact import quantize, scan
@@ -122,7 +124,7 @@ class Join:
         if rows is None or not rows.count:
             self._advance(len(group.values if slots is None else slots))
             return NONE
-        search = Search(
+        search = for_device(self.call.stream, cpu=CpuSearch, gpu=Search)(
             self.call.stream, group.values, sink, self.division.work,
             first, self.own, group.first - first, may_guess=first == 0 and self.k >= LEAST_K,
         )  # fmt: skip

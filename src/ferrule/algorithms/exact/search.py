@@ -19,6 +19,7 @@ from ferrule.ops.exact.merge_topk.guesses import Guesses, safe_rank
 from ferrule.ops.exact.refine import refine_pairs
 from ferrule.ops.exact.scan import plan
 from ferrule.ops.exact.scan.candidates import NO_CAP
+from ferrule.ops.exact.scan.cpu import Nearest, Within
 from ferrule.runtime import Array, Stream
 
 TYPICAL_K = 16  # sizes the lists of a radius search
@@ -45,6 +46,9 @@ class Sink(Protocol):
 
     def merge(self, stream: Stream, queries: QuantizedQueries, pairs: Pairs, first: int) -> None:
         """Takes in `pairs`, whose rows count from `first`, and leaves it empty."""
+
+    def cpu_goal(self, stream: Stream, first: int) -> Nearest | Within:
+        """What takes the place of `merge` on the CPU."""
 
 
 @dataclass(slots=True)

@@ -19,6 +19,7 @@ from ferrule.errors import InputError
 from ferrule.ops.common.arrays import Mask, RowIds, RowNumbers
 from ferrule.ops.common.metrics import Metric, parse_metric
 from ferrule.ops.exact.batch import PAIRS, Counters, Pairs, QuantizedQueries
+from ferrule.ops.exact.scan.cpu import Within
 from ferrule.runtime import Stream
 
 # The most pairs held at once while streaming, unless a single query has more.
@@ -57,14 +58,25 @@ class _Collector:
         stream.copy(queries.counters[PAIRS : PAIRS + 1], np.zeros(1, np.uint64))
         value = stream.download(pairs.distances[:count])
         near = value >= self.threshold if self.metric.is_product else value <= self.threshold
-        self.count += int(np.count_nonzero(near))
-        if self.limited and self.count > MOST_PAIRS:
-            raise _TooManyPairs
+        self._count(int(np.count_nonzero(near)))
         query = stream.download(pairs.queries[:count])[near]
         if queries.slots is not None:
             query = stream.download(queries.slots)[query]
         neighbor = stream.download(pairs.rows[:count])[near] + np.int64(first)
         self.pieces.append(Found(query + np.int64(self.first_query), neighbor, value[near]))
+
+    def cpu_goal(self, stream: Stream, first: int) -> Within:
+        def collect(query: RowIds, neighbor: RowIds, value: NDArray[np.float64]) -> None:
+            self._count(len(value))
+            numbers = query + np.int64(self.first_query), neighbor + np.int64(first)
+            self.pieces.append(Found(*numbers, value.copy()))
+
+        return Within(self.threshold, collect)
+
+    def _count(self, more: int) -> None:
+        self.count += more
+        if self.limited and self.count > MOST_PAIRS:
+            raise _TooManyPairs
 
     def in_order(self) -> Found:
         query, neighbor, value = Found.joined(self.pieces)

@@ -1,10 +1,12 @@
 """The threads that CPU kernels run on. They are ferrule's own, so no other library is affected."""
 
+import contextlib
 import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
+from types import GeneratorType
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -31,14 +33,18 @@ class _Job(Generic[T]):
     def __init__(self, work: Callable[[T, int], object], blocks: Sequence[T]) -> None:
         self.work, self.remaining = work, list(reversed(blocks))
         self.errors: list[BaseException] = []
+        self.stopped = False
 
     def work_on(self, thread: int) -> None:
-        while True:
+        while not self.stopped:
             try:
                 block = self.remaining.pop()
             except IndexError:
                 return
-            self.work(block, thread)
+            if isinstance(steps := self.work(block, thread), GeneratorType):
+                for _ in steps:
+                    if self.stopped:
+                        return
 
     def assist(self, thread: int, busy: Any) -> None:
         with busy:
@@ -46,7 +52,7 @@ class _Job(Generic[T]):
                 self.work_on(thread)
             except BaseException as error:
                 self.errors.append(error)
-                self.remaining.clear()
+                self.stopped = True
 
 
 class _Pool:
@@ -82,11 +88,26 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
+def _wait_for(helpers: list[Any]) -> None:
+    for busy in helpers:
+        with busy:
+            pass
+
+
+def _waited_for(helpers: list[Any]) -> bool:
+    """They use memory that the caller is about to free, so even a second interrupt has to wait."""
+    with contextlib.suppress(KeyboardInterrupt):
+        _wait_for(helpers)
+        return True
+    return False
+
+
 def share_out(work: Callable[[T, int], object], blocks: Sequence[T], threads: int) -> None:
     """Calls work(block, thread) for every block, where `thread` is below `threads`.
 
     Blocks start in order. No two run at once with the same `thread`, so it can pick scratch memory.
-    The caller works too. After an error or an interrupt, only the running blocks are waited for.
+    The caller works too. After an error or an interrupt, only the running blocks are waited for,
+    and a `work` that is a generator is left at its next `yield`.
     """
     job = _Job(work, blocks)
     helpers = [threading.Lock() for _ in range(min(threads, len(blocks)) - 1)]
@@ -96,11 +117,12 @@ def share_out(work: Callable[[T, int], object], blocks: Sequence[T], threads: in
         for thread, busy in enumerate(helpers, 1):
             _pool.requests.put((job, thread, busy))
         job.work_on(0)
-    finally:
-        job.remaining.clear()
-        for busy in helpers:
-            with busy:
-                pass
+        _wait_for(helpers)
+    except BaseException:
+        job.stopped = True
+        while not _waited_for(helpers):
+            pass
+        raise
     if job.errors:
         raise job.errors[0]
 

@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,13 +12,11 @@ from ferrule.ops.common.mainloop import LINE_BYTES, TILE_ROWS
 from ferrule.ops.common.metrics import Metric
 from ferrule.runtime import Array, Stream
 
-Precision = Literal["int8", "float16", "float32"]
+Precision = Literal["int8", "float16", "int16"]  # the wider one is float16 on a GPU
 
 
 def code_bytes(width: int, precision: Precision) -> int:
-    """The size of one quantized vector."""
-    if precision == "float32":
-        return 4 * (width + 2)
+    """The size of one quantized vector on a GPU."""
     size = width * (1 if precision == "int8" else 2)
     return -(-size // LINE_BYTES) * LINE_BYTES
 
@@ -47,9 +45,10 @@ class QuantizedRows:
     count: int  # positions in the quantized copy
     invalid: RowIds  # rows left out as invalid, in order
     codes: Array
-    terms: Array  # by position: the error terms on a GPU, and the row's number
+    terms: Array  # by position: the error terms and the row's number
     tile_terms: Array | None = None
     lengths: Array | None = None  # by row number, under cosine on a GPU
+    on_host: Any = None  # on the CPU: the `Tiles` in `codes`, which hold the terms too
     # The arrays of the last small-batch search, which the next one need not allocate again.
     spare: deque[tuple["QuantizedQueries", Array]] = field(default_factory=lambda: deque(maxlen=1))
 

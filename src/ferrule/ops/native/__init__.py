@@ -5,6 +5,7 @@ import functools
 import os
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ferrule.errors import CompileError, InputError
 from ferrule.ops.native import build
@@ -12,12 +13,20 @@ from ferrule.ops.native.binding import Library
 
 STEP = 16  # as in matrix.h
 
+_CACHE_LINE = 64
 _AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
 
 
 def padded_width(width: int) -> int:
     """The length of the float64 vectors that the CPU kernels keep for themselves."""
     return width + -width % STEP
+
+
+def aligned_bytes(nbytes: int) -> NDArray[np.uint8]:
+    """Uninitialised memory that starts on a cache line."""
+    memory = np.empty(nbytes + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + nbytes]
 
 
 def cpu_kernels() -> Library:

@@ -1,40 +1,47 @@
-"""All distances, with NumPy."""
+"""All distances, on the CPU."""
 
 import numpy as np
 
 from ferrule.ops.common.arrays import HostArray
 from ferrule.ops.common.kernels import row_blocks, run_on_cpu
-from ferrule.ops.common.metrics import Metric, paired_distances, widened
+from ferrule.ops.common.metrics import Metric
+from ferrule.ops.common.threads import for_each_block
+from ferrule.ops.native import cpu_kernels, padded_width
 from ferrule.ops.pairwise.widened import Widened
 from ferrule.runtime import Array, Stream
 
 TERMS_PER_BLOCK = 1 << 28
 
+_TERMS_PER_THREAD = 1 << 22
+
 
 def stored_width(stream: Stream, width: int) -> int:
-    return width
+    return padded_width(width)
 
 
 def widen(stream: Stream, values: Array, metric: Metric, invalid: Array, wide: Array) -> None:
+    kernels = cpu_kernels()
+
     def widen(values: HostArray, invalid: HostArray, wide: HostArray) -> None:
-        for block in row_blocks(len(values), values.shape[1]):
-            wide[block], valid = widened(values[block], metric)
-            invalid[block] |= ~valid
+        valid = np.empty(len(values), bool)
+        kernels.widen_rows(metric, values, wide, valid)
+        invalid |= ~valid
         wide[np.flatnonzero(invalid)] = np.nan
 
     run_on_cpu(stream, widen, reads=[values], writes=[invalid, wide])
 
 
 def all_distances(stream: Stream, a: Widened, b: Widened, out: Array, first_column: int) -> None:
-    def all_distances(shorter: HostArray, longer: HostArray, distances: HostArray) -> None:
-        shorter, longer = shorter[: a.rows], longer[: b.rows]
-        distances = distances[:, first_column : first_column + b.rows]
-        if a.rows > b.rows:  # every metric is symmetric to the bit
-            shorter, longer, distances = longer, shorter, distances.T
-        for block in row_blocks(len(longer), a.width, elements=1 << 15):
-            scratch = np.empty_like(longer[block])
-            for vector, line in zip(shorter, distances, strict=True):
-                scratch[:] = longer[block]
-                line[block] = paired_distances(vector, scratch, a.metric)
+    kernels = cpu_kernels()
+
+    def all_distances(lines: HostArray, columns: HostArray, distances: HostArray) -> None:
+        def fill(block: slice) -> None:
+            kernels.all_distances(
+                a.metric, a.width, lines[block], block.stop - block.start, columns, b.rows,
+                distances[block], distances.shape[1], first_column,
+            )  # fmt: skip
+
+        terms = max(1, b.rows) * padded_width(a.width)
+        for_each_block(fill, row_blocks(a.rows, terms, _TERMS_PER_THREAD))
 
     run_on_cpu(stream, all_distances, reads=[a.values, b.values], writes=[out])

@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from ferrule.ops.common.arrays import HostArray, RowIds
+from ferrule.ops.common.arrays import RowIds
 from ferrule.ops.common.dispatch import dispatch
-from ferrule.ops.common.kernels import row_blocks, run_on_cpu, subwarp_blocks, subwarp_kernel
-from ferrule.ops.common.metrics import Metric, widened
+from ferrule.ops.common.kernels import host_views, row_blocks, subwarp_blocks, subwarp_kernel
+from ferrule.ops.common.metrics import Metric
+from ferrule.ops.common.threads import for_each_block
+from ferrule.ops.native import cpu_kernels
 from ferrule.runtime import Array, Stream
 
 
 def _flag_on_cpu(stream: Stream, values: Array, metric: Metric, flags: Array) -> None:
-    def validate(values: HostArray, flags: HostArray) -> None:
-        for block in row_blocks(*values.shape):
-            flags[block] |= ~widened(values[block], metric)[1]
-
-    run_on_cpu(stream, validate, reads=[values], writes=[flags])
+    kernels, (stored, marks) = cpu_kernels(), host_views(stream, reads=[values], writes=[flags])
+    blocks = row_blocks(*stored.shape, elements=1 << 20)
+    for_each_block(lambda b: kernels.validate(metric, stored, b.start, b.stop, marks), blocks)
 
 
 def _launch(

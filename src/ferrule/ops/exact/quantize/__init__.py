@@ -9,7 +9,7 @@ from ferrule.runtime import Stream
 quantize_rows = dispatch(cpu=cpu.quantize_rows, gpu=gpu.quantize_rows)
 # Quantizes `values`, or only its rows `slots`, to be scanned against `rows`. A row matters only if
 # it is as good as `threshold`: a radius, or the last column of a matrix with a line for each query.
-quantize_queries = dispatch(cpu=cpu.quantize_queries, gpu=gpu.quantize_queries)
+quantize_queries = gpu.quantize_queries  # on the CPU, the scan does it
 # Parameters of the widest precision for `values`, or for only its rows `chosen`.
 widest_params = dispatch(cpu=cpu.widest_params, gpu=gpu.widest_params)
 # The most that quantizing allocates, temporaries included: for each row, and once.

@@ -1,153 +1,152 @@
-"""Quantization on the CPU: to float32, with two more columns that put the bound into the product.
-
-A row is [x, -bias, |x|] and a query is [q, 1, error * |q|]. Whatever order BLAS adds in, their
-product is then at least minus the pair's true cost.
-"""
+"""Scalar quantization on the CPU: to tiles of int8 or int16, laid out as quantize.h says."""
 
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ferrule.ops.common.arrays import Floats, HostArray, Mask, RowIds
-from ferrule.ops.common.kernels import ELEMENTS_PER_TASK, row_blocks, run_on_cpu
+from ferrule.ops.common.arrays import Floats, HostArray, RowIds
+from ferrule.ops.common.kernels import ceil_div, host_views, row_blocks
 from ferrule.ops.common.metrics import Metric, widened
-from ferrule.ops.common.threads import for_each_block
+from ferrule.ops.common.threads import share_out, thread_count
 from ferrule.ops.exact import batch
-from ferrule.ops.exact.batch import INVALID_QUERIES, QuantizedQueries, QuantizedRows, QuantParams
+from ferrule.ops.exact.batch import QuantizedRows, QuantParams
 from ferrule.ops.exact.quantize import plan
+from ferrule.ops.native import aligned_bytes, cpu_kernels, padded_width
 from ferrule.runtime import Array, Stream
 
-WIDEST: batch.Precision = "float32"
-SLACK = 2.0**-34  # as in error_bound.cuh
-ALWAYS = 3e38  # the score of a row that no limit can rule out
+WIDEST: batch.Precision = "int16"
+TILE_ROWS = 64
+TILE_TERMS = np.dtype(
+    [
+        ("highest_row", np.int32),
+        ("padding", np.uint8, 60),
+        *((name, np.float32, TILE_ROWS) for name in ("step", "bias", "norm", "error")),
+        ("row", np.int32, TILE_ROWS),
+        ("length", np.float64, TILE_ROWS),
+    ]
+)
 
-# Between these norms float32 products neither overflow nor lose more than the bound allows.
-_SHORTEST, _LONGEST = 2.0**-40, 2.0**40
-_ROW_EXTRAS = 8  # bytes for its number, twice
+_ELEMENTS_PER_BLOCK = 1 << 20
+_SAMPLES = 128
 _PADDING = 1024  # bytes by which the arrays may be rounded up
-
-
-def bytes_per_row(stream: Stream, width: int) -> int:
-    return batch.code_bytes(width, WIDEST) + _ROW_EXTRAS
-
-
-def fixed_bytes(stream: Stream, width: int) -> int:
-    return 8 * width + _PADDING  # the centre
 
 
 def relative_error(width: int) -> float:
     return (width + 8) * 2.0**-23
 
 
-def limits_for(metric: Metric, values: Floats, cost_lines: Floats) -> NDArray[np.float32]:
-    """As limit_for in error_bound.cuh."""
-    with np.errstate(all="ignore"):
-        keys = metric.sign * metric.sum_of_value(values)
-        costs = (keys + np.abs(keys) * SLACK + cost_lines[:, 0]) * cost_lines[:, 1]
-        costs = np.where(np.isnan(costs), np.inf, np.maximum(costs + 2.0**-140, -1e38))
-        return np.nextafter(costs.astype(np.float32), np.float32(np.inf))
+def row_bytes(width: int, precision: batch.Precision) -> int:
+    """Of one row's code."""
+    return 4 * ceil_div(width * (1 if precision == "int8" else 2), 4)
 
 
-def _encode(scaled: Floats, codes: HostArray) -> tuple[Floats, Mask]:
-    """Fills all but the last two columns. Returns the norms, and which are too long for float32."""
-    with np.errstate(all="ignore"):
-        norms: Floats = np.sqrt(np.vecdot(scaled, scaled))
-        codes[:, :-2] = scaled
-    too_long = norms > _LONGEST
-    if too_long.any():
-        codes[too_long, :-2] = norms[too_long] = 0
-    return norms, too_long
+def bytes_per_row(stream: Stream | None, width: int) -> int:
+    return row_bytes(width, WIDEST) + TILE_TERMS.itemsize // TILE_ROWS
+
+
+def fixed_bytes(stream: Stream | None, width: int) -> int:
+    """The centre and the last tile."""
+    return 8 * padded_width(width) + TILE_ROWS * bytes_per_row(stream, width) + _PADDING
+
+
+def centre_and_scale(
+    values: HostArray, metric: Metric, chosen: RowIds | None, centre: Floats | None = None
+) -> tuple[Floats, float]:
+    """From a sample. Unlike a mean, the median is not moved by outliers."""
+    count = len(values if chosen is None else chosen)
+    samples = min(_SAMPLES, plan.sample_size(count, values.shape[1]))
+    picks = np.arange(samples) * count // samples
+    sample, _ = widened(values[picks if chosen is None else chosen[picks]], metric)
+    if centre is None:
+        centre = np.sort(np.ascontiguousarray(sample.T))[:, samples // 2].copy()
+    sample -= centre
+    return centre, plan.scale_for(np.einsum("ij,ij->i", sample, sample).tolist())
+
+
+class Tiles:
+    """The rows `chosen` of `values`, or all, quantized in that order: `TILE_ROWS` to a tile.
+
+    `memory` is `Tiles.nbytes` long and starts on a cache line. The `invalid` rows keep their place,
+    and match nothing.
+    """
+
+    def __init__(
+        self,
+        values: HostArray,
+        metric: Metric,
+        chosen: RowIds | None = None,
+        precision: batch.Precision = "int8",
+        around: tuple[Floats, float] | None = None,
+        memory: HostArray | None = None,
+    ) -> None:
+        self.values, self.metric, self.precision = values, metric, precision
+        self.count, self.width = len(values if chosen is None else chosen), values.shape[1]
+        self.tiles, self.row_bytes = (
+            ceil_div(self.count, TILE_ROWS),
+            row_bytes(self.width, precision),
+        )
+        self.ascending = chosen is None or bool((chosen[1:] > chosen[:-1]).all())
+        self.centre, self.scale = around or centre_and_scale(values, metric, chosen)
+        if memory is None:
+            memory = aligned_bytes(self.nbytes(self.count, self.width, precision))
+        codes, terms = np.split(memory, [self.tiles * TILE_ROWS * self.row_bytes])
+        self.terms = terms.view(TILE_TERMS)
+        centre = np.zeros(padded_width(self.width))
+        centre[: self.width] = self.centre
+        self.kernels = cpu_kernels()  # the layout of the codes is this variant's
+        self.struct: Any = self.kernels.QuantizedRows(
+            values=values, metric=metric, centre=centre, scale=self.scale,
+            code_bytes=1 if precision == "int8" else 2, codes=codes.view(np.int32), terms=terms,
+        )  # fmt: skip
+        self.invalid: RowIds = np.empty(0, np.int32)
+        if self._fill(chosen):
+            places = np.flatnonzero(self.terms["row"].ravel()[: self.count] < 0).astype(np.int32)
+            self.invalid = places if chosen is None else chosen[places]
+
+    @staticmethod
+    def nbytes(count: int, width: int, precision: batch.Precision) -> int:
+        tile = TILE_ROWS * row_bytes(width, precision) + TILE_TERMS.itemsize
+        return ceil_div(count, TILE_ROWS) * tile
+
+    def rows_in(self, tiles: slice) -> RowIds:
+        """The numbers of the valid rows."""
+        rows: RowIds = self.terms["row"][tiles].ravel()
+        return rows[rows >= 0]
+
+    def _fill(self, chosen: RowIds | None) -> int:
+        """Returns the number of invalid rows."""
+        blocks = row_blocks(self.tiles, TILE_ROWS * (self.width + 64), _ELEMENTS_PER_BLOCK)
+        threads, invalid = max(1, min(thread_count(), len(blocks))), []
+        scratch = aligned_bytes(threads * 16 * padded_width(self.width)).reshape(threads, -1)
+
+        def quantize(block: slice, thread: int) -> None:
+            arguments = self.struct, chosen, self.count, block.start, block.stop, scratch[thread]
+            invalid.append(self.kernels.quantize_rows(*arguments))
+
+        share_out(quantize, blocks, threads)
+        return sum(invalid)
 
 
 def widest_params(
     stream: Stream, values: Array, metric: Metric, chosen: RowIds | None
 ) -> QuantParams:
-    count, width = len(values if chosen is None else chosen), values.shape[1]
-    picks = np.linspace(0, count - 1, min(128, plan.sample_size(count, width))).astype(np.intp)
-    centre, squares = stream.empty((width,), np.float64), []
-
-    def look_at_sample(values: HostArray, centre: HostArray) -> None:
-        sample, _ = widened(values[picks if chosen is None else chosen[picks]], metric)
-        centre[:] = np.partition(sample, len(sample) // 2, axis=0)[len(sample) // 2]
-        sample -= centre
-        squares.extend(np.einsum("ij,ij->i", sample, sample).tolist())
-
-    run_on_cpu(stream, look_at_sample, reads=[values], writes=[centre]).wait()
-    return QuantParams(metric, centre, plan.scale_for(squares), WIDEST)
-
-
-def _quantize_part(
-    stream: Stream, values: Array, params: QuantParams, numbers: Array, codes: Array, in_order: bool
-) -> None:
-    width = values.shape[1]
-    half = 0 if params.metric.is_product else (1 - relative_error(width)) / 2
-
-    def quantize(values: HostArray, centre: Floats, numbers: RowIds, codes: HostArray) -> None:
-        def quantize_block(block: slice) -> None:
-            own, out = numbers[block], codes[block]
-            picks = slice(own[0], own[-1] + 1) if in_order else own
-            rows, valid = widened(values[picks], params.metric)
-            rows -= centre
-            rows *= params.scale
-            norms, too_long = _encode(rows, out)
-            out[:, -2] = np.where(valid, np.where(too_long, ALWAYS, -half * norms**2), -ALWAYS)
-            out[:, -1] = norms + _SHORTEST
-            own[~valid] = -1
-
-        for_each_block(quantize_block, row_blocks(len(numbers), width))
-
-    run_on_cpu(stream, quantize, reads=[values, params.centre], writes=[numbers, codes]).wait()
+    centre, scale = centre_and_scale(host_views(stream, reads=[values])[0], metric, chosen)
+    return QuantParams(metric, stream.upload(centre), scale, WIDEST)
 
 
 def quantize_rows(
     stream: Stream, values: Array, metric: Metric, chosen: RowIds | None = None, *, k: int = 10
 ) -> QuantizedRows:
-    params = widest_params(stream, values, metric, chosen)
-    rows = np.arange(len(values), dtype=np.int32) if chosen is None else chosen
-    numbers = stream.upload(rows)
-    codes = stream.empty((len(rows), values.shape[1] + 2), np.float32)
-    for part in row_blocks(len(rows), values.shape[1], ELEMENTS_PER_TASK):
-        _quantize_part(stream, values, params, numbers[part], codes[part], in_order=chosen is None)
-    invalid = rows[stream.download(numbers) < 0]
-    return QuantizedRows(values, params, len(rows), invalid, codes, numbers)
+    """Always to int8: a search finds out by itself which queries need more."""
+    return quantize_rows_to("int8", stream, values, metric, chosen)
 
 
-def quantize_queries(
-    stream: Stream, values: Array, slots: RowIds | None, rows: QuantizedRows,
-    threshold: Array | float,
-) -> QuantizedQueries:  # fmt: skip
-    params, width, count = rows.params, rows.width, len(values if slots is None else slots)
-    exact = stream.empty((count, width), np.float64)
-    codes = stream.empty((count, width + 2), np.float32)
-    queries = QuantizedQueries(stream, slots, exact, codes, None)
-
-    def quantize(*arrays: Any) -> None:
-        values, slots, centre, best, exact, codes, lines, limits, counters = arrays
-        for block in row_blocks(count, width):
-            picks = block if slots is None else slots[block]
-            own, valid = widened(values[picks], params.metric)
-            exact[block] = own
-            if params.metric.is_product:
-                terms = own * centre
-                scales = np.ldexp(1.0, np.minimum(-np.frexp(np.abs(own).max(axis=1))[1], 400))
-                gains = params.scale * scales
-            else:
-                own -= centre
-                terms = -(own * own)
-                scales = np.full(len(own), params.scale)
-                gains = scales * scales / 2
-            norms, too_long = _encode(own * scales[:, None], codes[block])
-            codes[block, -2] = 1
-            codes[block, -1] = relative_error(width) * (norms + _SHORTEST)
-            offsets = terms.sum(axis=1) + np.abs(terms).sum(axis=1) * SLACK
-            lines[block, 0], lines[block, 1] = np.where(too_long, np.inf, offsets), gains
-            thresholds = np.full(len(own), threshold) if best is None else best[picks, -1]
-            bounded = limits_for(params.metric, thresholds, lines[block])
-            limits[block] = np.where(valid, bounded, -np.inf)
-            counters[INVALID_QUERIES] += int(np.count_nonzero(~valid))
-
-    best = threshold if isinstance(threshold, Array) else None
-    writes = [exact, codes, queries.cost_lines, queries.limits, queries.counters]
-    run_on_cpu(stream, quantize, reads=[values, queries.slots, params.centre, best], writes=writes)
-    return queries
+def quantize_rows_to(
+    precision: batch.Precision, stream: Stream, values: Array, metric: Metric, chosen: RowIds | None
+) -> QuantizedRows:
+    count, width = len(values if chosen is None else chosen), values.shape[1]
+    memory = stream.empty((Tiles.nbytes(count, width, precision),), np.uint8)
+    stored, room = host_views(stream, reads=[values], writes=[memory])
+    tiles = Tiles(stored, metric, chosen, precision, memory=room)
+    params = QuantParams(metric, stream.upload(tiles.centre), tiles.scale, precision)
+    return QuantizedRows(values, params, count, tiles.invalid, memory, memory[:0], on_host=tiles)

@@ -2,8 +2,8 @@
 
 from ferrule.ops.common.dispatch import for_device
 from ferrule.ops.exact.batch import Precision
+from ferrule.ops.exact.scan import cpu_plan
 from ferrule.ops.exact.scan.candidates import Candidates
-from ferrule.ops.exact.scan.cpu import CpuCandidates
 from ferrule.ops.exact.scan.gpu import GpuCandidates
 from ferrule.ops.exact.scan.plan import ScanShape
 from ferrule.runtime import Stream
@@ -12,18 +12,19 @@ _PAIR_OVERHEAD = 64  # listing and merging a pair costs about as much as reading
 
 
 def candidates_for(stream: Stream) -> type[Candidates]:
-    return for_device(stream, cpu=CpuCandidates, gpu=GpuCandidates)
+    return GpuCandidates
 
 
 def shape_for(stream: Stream, tiles: int, width: int, precision: Precision, k: int) -> ScanShape:
-    return ScanShape(candidates_for(stream).resident_blocks(stream), tiles, width, precision, k)
+    blocks = for_device(stream, cpu=lambda _: 0, gpu=GpuCandidates.resident_blocks)(stream)
+    return ScanShape(blocks, tiles, width, precision, k)
 
 
 def most_working_bytes(stream: Stream) -> int:
-    return candidates_for(stream).MOST_WORKING_BYTES
+    return for_device(stream, cpu=cpu_plan.MOST_WORKING_BYTES, gpu=GpuCandidates.MOST_WORKING_BYTES)
 
 
 def rescan_pairs(stream: Stream, width: int) -> int:
-    """How many pairs can be refined in the time that a rescan takes."""
-    kind = candidates_for(stream)
+    """How many pairs a GPU can refine in the time that a rescan takes."""
+    kind = GpuCandidates
     return kind.RESCAN_ELEMENTS // (width + -width % kind.WIDTH_STEP + _PAIR_OVERHEAD)

@@ -1,151 +1,154 @@
-"""The scan as float32 BLAS products, a cache-sized block of scores at a time."""
+"""The scan on the CPU, with its selection, refinement and merge: a few long calls a thread."""
 
+import math
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ferrule.ops.common.arrays import HostArray
-from ferrule.ops.common.kernels import run_on_cpu
-from ferrule.ops.common.mainloop import TILE_ROWS
-from ferrule.ops.common.threads import for_each_block
-from ferrule.ops.exact.batch import DEFERRED, PAIRS, UNFINISHED, OwnRows, Pairs
-from ferrule.ops.exact.quantize.cpu import ALWAYS
-from ferrule.ops.exact.scan.candidates import NO_CAP, Candidates
-from ferrule.ops.exact.scan.plan import Stage
-from ferrule.runtime import Array
+from ferrule.ops.common.arrays import Floats, HostArray, RowIds
+from ferrule.ops.common.threads import share_out, thread_count
+from ferrule.ops.exact.quantize.cpu import TILE_ROWS, Tiles
+from ferrule.ops.exact.scan import cpu_plan
+from ferrule.ops.native import aligned_bytes
 
-_SCORES_PER_BLOCK = 1 << 20
-_PRODUCTS_PER_TASK = 1 << 35  # short enough that an interrupt is felt quickly
+# A query that a scan did not answer. `near_row` is one of its candidates, or -1 if it is invalid.
+# It refined one row in `rarity`, and a radius search has yet to see the rows from `lowest_row`.
+UNANSWERED = np.dtype([(name, np.int64) for name in ("slot", "near_row", "rarity", "lowest_row")])
 
 
-def _priority(scores: HostArray) -> HostArray:
-    """Scores, except that rows which pass only because they cannot be bounded come last."""
-    return np.where(scores > ALWAYS / 2, np.float32(-ALWAYS), scores)
+class Nearest(NamedTuple):
+    """Answers to improve, as in `Best`. The rows that are scanned count from `first_row`."""
+
+    rows: NDArray[np.int64]
+    distances: Floats
+    first_row: int = 0
+
+    @property
+    def k(self) -> int:
+        return int(self.rows.shape[1])
 
 
-def _kth_highest(scores: HostArray, k: int) -> HostArray:
-    """As a column. Reorders `scores`."""
-    k = min(k, scores.shape[1])
-    scores.partition(-k, axis=1)
-    return scores[:, -k, None]
+class Within(NamedTuple):
+    """`collect(queries, rows, distances)` is lent the pairs, in no order, one thread at a time."""
+
+    radius: float
+    collect: Callable[[RowIds, RowIds, Floats], object]
+    k: int = 0
 
 
-def _best_of(scores: HostArray, count: int) -> HostArray:
-    """A mask of the `count` highest scores in each line."""
-    if count >= scores.shape[1]:
-        return np.ones(scores.shape, bool)
-    mask = np.zeros(scores.shape, bool)
-    np.put_along_axis(mask, np.argpartition(scores, -count, axis=1)[:, -count:], True, axis=1)
-    return mask
+class Scanner:
+    """One thread's scans of up to `size` of the `queries` at a time, against `tiles`.
+
+    `pair_filter` is a `PairFilter` of pair_filter.h. Scanners with one goal share one `lock`.
+    """
+
+    def __init__(
+        self, tiles: Tiles, queries: HostArray, goal: Nearest | Within, pair_filter: Any, size: int,
+        lock: Any, patience: int = 0,
+    ) -> None:  # fmt: skip
+        self.kernels, self.goal, self.size, self.lock = tiles.kernels, goal, size, lock
+        nbytes = self.kernels.scan_bytes(tiles.width, tiles.struct.code_bytes, size, goal.k)
+        self.slots, self.unanswered = np.empty(size, np.int32), np.empty((size, 4), np.int64)
+        self.memory = aligned_bytes(nbytes)
+        make = partial(
+            self.kernels.Scan, rows=tiles.struct, filter=pair_filter, queries=queries,
+            slots=self.slots, memory=self.memory, patience=patience,
+        )  # fmt: skip
+        if isinstance(goal, Nearest):
+            self.struct = make(
+                k=goal.k, best_rows=goal.rows, best_distances=goal.distances,
+                first_row=goal.first_row,
+            )  # fmt: skip
+        else:
+            room = cpu_plan.PAIRS_PER_QUERY * size
+            self.pairs = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room)
+            self.struct = make(
+                radius=goal.radius, pair_capacity=room, pair_queries=self.pairs[0],
+                pair_rows=self.pairs[1], pair_distances=self.pairs[2],
+            )  # fmt: skip
+
+    def steps(
+        self, slots: RowIds, part: slice, lowest_rows: HostArray | None = None
+    ) -> Iterator[None]:
+        """Scans the tiles `part` for the queries `slots`, and pauses every few milliseconds.
+
+        Afterwards, `left` holds the queries that were not answered.
+        """
+        scan, goal, tiles, step = self.struct, self.goal, part.stop - part.start, 0
+        self.slots[: len(slots)] = slots
+        scan.count, scan.scanned = len(slots), 0
+        self.kernels.start_scan(scan, lowest_rows)
+        stride = _stride_over(tiles) if goal.k else 1
+        while step < tiles:
+            step = self.kernels.scan_tiles(scan, part.start, tiles, stride, step)
+            if isinstance(goal, Within) and scan.pairs:
+                (queries, rows, distances), count, scan.pairs = self.pairs, scan.pairs, 0
+                with self.lock:
+                    goal.collect(queries[:count], rows[:count], distances[:count])
+            yield
+        self.left = self.unanswered[: self.kernels.finish_scan(scan, self.unanswered)]
+        if goal.k:
+            with self.lock:
+                self.kernels.merge_scan(scan)
 
 
-class CpuCandidates(Candidates):
-    MOST_WORKING_BYTES, RESCAN_ELEMENTS, WIDTH_STEP = 384 << 20, 20_000_000, 1
+def _stride_over(tiles: int) -> int:
+    """Steps of the golden ratio visit every tile once, and make no order of the rows a bad one."""
+    stride = max(1, int(tiles * 0.618))
+    while math.gcd(stride, tiles) > 1:
+        stride += 1
+    return stride
 
-    def _allocate(self) -> None:
-        count, capacity = self.queries.count, self.sizes.capacity
-        self.numbers = self.stream.empty((count, capacity), np.int32)  # -1 once selected
-        self.scores = self.stream.empty((count, capacity), np.float32)
-        self.counts = self.stream.empty((count,), np.int64)
 
-    def _run(self, stage: Stage, task: Callable[..., None], *writes: Array) -> None:
-        """Has threads call task(scores, row numbers, limits, slots, *writes) on blocks of rows."""
-        queries, rows, stride = self.queries, self.rows, stage.stride
-        size = min(self.sizes.capacity, max(256, _SCORES_PER_BLOCK // queries.count))
-        stop = min(stage.stop * TILE_ROWS, rows.count)
-        blocks = [
-            slice(start, min(start + size * stride, stop), stride)
-            for start in range(stage.first * TILE_ROWS, stop, size * stride)
-        ]
-        step = max(16, _PRODUCTS_PER_TASK // (queries.count * size * (rows.width + 32)))
-        for start in range(0, len(blocks), step):
+def scan(
+    tiles: Tiles,
+    queries: HostArray,
+    slots: RowIds,
+    goal: Nearest | Within,
+    pair_filter: Any,
+    memory: int,
+    *,
+    patience: int = 0,
+    lowest_rows: HostArray | None = None,
+    only: slice = slice(None),
+    advance: Callable[[int], object] | None = None,
+) -> list[tuple[slice, HostArray]]:
+    """Searches the tiles, or `only` some, for the queries `slots`, within `memory` bytes.
 
-            def scan(*arrays: Any, part: list[slice] = blocks[start : start + step]) -> None:
-                query_codes, row_codes, numbers, *others = arrays
-                own = threading.local()  # a fresh buffer for each block would fault in its pages
+    Returns ranges of tiles, each with the queries that are `UNANSWERED` for it. Without `patience`
+    (see scan.h), those are only the invalid ones. `advance` is told how many more are done.
+    """
+    first, stop, _ = only.indices(tiles.tiles)
+    shape = cpu_plan.Shape((stop - first) * TILE_ROWS, tiles.width, tiles.row_bytes, goal.k)
+    work = cpu_plan.divide(shape, len(slots), thread_count(), memory)
+    lock, scanners, done = threading.Lock(), dict[int, Scanner](), list[int]()
+    left: dict[int, list[HostArray]] = {}
 
-                def scan_block(block: slice) -> None:
-                    if not hasattr(own, "buffer"):
-                        own.buffer = np.empty(len(query_codes) * size, np.float32)
-                    codes = row_codes[block]
-                    found = own.buffer[: len(query_codes) * len(codes)].reshape(-1, len(codes))
-                    task(np.matmul(query_codes, codes.T, out=found), numbers[block], *others)
+    def part_at(part: int) -> slice:
+        return slice(*(first + (stop - first) * edge // work.parts for edge in (part, part + 1)))
 
-                for_each_block(scan_block, part)
+    def report() -> None:
+        while advance and done:
+            advance(done.pop())
 
-            reads = [queries.codes, rows.codes, rows.terms, queries.limits, queries.slots]
-            run_on_cpu(self.stream, scan, reads=reads, writes=writes).wait()
+    def scan_block(block: tuple[int, int], thread: int) -> Iterator[None]:
+        if thread not in scanners:
+            scanners[thread] = Scanner(tiles, queries, goal, pair_filter, work.size, lock, patience)
+        scanner, batch, part = scanners[thread], slice(block[0], block[0] + work.size), block[1]
+        lowest = None if lowest_rows is None else lowest_rows[batch]
+        yield from scanner.steps(slots[batch], part_at(part), lowest)
+        if len(scanner.left):
+            left.setdefault(part, []).append(scanner.left.copy())
+        if not part:
+            done.append(len(slots[batch]))
+        if not thread:
+            report()
 
-    def scan(self, stage: Stage) -> None:
-        own, own_shift, appending = self.own, self.own_shift, threading.Lock()
-
-        def append(found: HostArray, *arrays: Any) -> None:
-            row_numbers, limits, slots, numbers, scores, counts = arrays
-            capacity = numbers.shape[1]
-            # A list that has overflowed will be made again, so nothing more is added to it.
-            least = np.where(counts > capacity, np.inf, -limits)[:, None]
-            if stage.sample:
-                least = np.maximum(least, _kth_highest(_priority(found), stage.sample))
-            hits = np.flatnonzero(found >= least)
-            query, column = np.divmod(hits, found.shape[1])
-            row = row_numbers[column]
-            wanted = row >= 0
-            if own is not OwnRows.KEEP_ALL:
-                allowed = np.not_equal if own is OwnRows.DROP_OWN else np.greater
-                slot = query if slots is None else slots[query]
-                wanted &= allowed(row - np.int64(own_shift), slot)
-            hits, query, row = hits[wanted], query[wanted], row[wanted]
-            added = np.bincount(query, minlength=len(limits))
-            with appending:
-                counts += added
-                ends = counts - added.cumsum()
-            place = np.arange(len(hits)) + ends[query]
-            fits = place < capacity
-            where = (query * capacity + place)[fits]
-            numbers.ravel()[where], scores.ravel()[where] = row[fits], found.ravel()[hits[fits]]
-
-        self.stream.copy(self.counts, np.zeros(self.queries.count, np.int64))
-        self._run(stage, append, self.numbers, self.scores, self.counts)
-
-    def mark(self, stage: Stage, marks: Array) -> None:
-        def mark(found: HostArray, *arrays: Any) -> None:
-            row_numbers, limits, _, marks = arrays
-            rows = row_numbers[(found >= -limits[:, None]).any(axis=0)]
-            marks[rows[rows >= 0]] = 1
-
-        self._run(stage, mark, marks)
-
-    def select(self, pairs: Pairs, best: int, most: int) -> None:
-        row_count = self.rows.count
-
-        def select(*arrays: HostArray) -> None:
-            limits, scores, counts, numbers, pair_queries, pair_rows, counters, deferred = arrays
-            capacity = numbers.shape[1]
-            depth = min(int(counts.max()), capacity)
-            numbers, scores = numbers[:, :depth], scores[:, :depth]
-            alive = np.arange(depth) < counts[:, None]
-            alive &= (numbers >= 0) & (scores >= -limits[:, None])
-            deferred[:] = 0
-            if best:
-                many = np.flatnonzero(np.count_nonzero(alive, axis=1) > best)
-                alive[many] = _best_of(
-                    np.where(alive[many], _priority(scores[many]), -np.inf), best
-                )
-            else:
-                sizes = np.where(counts > capacity, row_count, np.count_nonzero(alive, axis=1))
-                late = np.flatnonzero((counts > capacity) | (sizes > most))
-                deferred[late, 0] = numbers[late].min(axis=1, where=alive[late], initial=NO_CAP)
-                deferred[late, 1], alive[late] = sizes[late], False
-                counters[DEFERRED] += len(late)
-            query, place = np.divmod(np.flatnonzero(alive), max(depth, 1))
-            counters[PAIRS] = len(query)
-            counters[UNFINISHED] += int(not best and len(query) > len(pair_rows))
-            query, place = query[: len(pair_rows)], place[: len(pair_rows)]
-            pair_queries[: len(query)], pair_rows[: len(query)] = query, numbers[query, place]
-            numbers[query, place] = -1
-
-        reads = [self.queries.limits, self.scores, self.counts]
-        writes = [self.numbers, pairs.queries, pairs.rows, self.queries.counters, self.deferred]
-        run_on_cpu(self.stream, select, reads=reads, writes=writes)
+    starts = range(0, len(slots), work.size)
+    share_out(scan_block, [(at, part) for at in starts for part in range(work.parts)], work.threads)
+    report()
+    return [(part_at(part), np.concatenate(left[part]).view(UNANSWERED)[:, 0]) for part in left]

@@ -7,21 +7,21 @@ from ferrule.ops.common.kernels import ceil_div, padded_width
 from ferrule.ops.common.mainloop import TILE_QUERIES, TILE_ROWS
 from ferrule.ops.exact.batch import Pairs, Precision, code_bytes
 from ferrule.ops.exact.merge_topk.plan import scratch_bytes
+from ferrule.ops.exact.scan import cpu_plan
 
 # In the worst case a tile adds this many entries to each of a split's four segments.
 _ENTRIES_PER_TILE = 8
 # Above this many queries the scan is long enough to pay for more stages.
 _TWO_STAGE_QUERIES = 512
 
-# In bytes. The CPU's include NumPy's temporaries.
+# In bytes.
 _BATCH_PADDING = 8192  # by which a batch's arrays may be rounded up
 _QUERY_EXTRAS = 80  # its slot, terms, cost line, limit, span and counts
 _GPU_ENTRY = 13  # with its key, and its share of a count
-_CPU_ENTRY, _CPU_PAIR, _CPU_NEIGHBOR = 40, 6 * Pairs.BYTES, 96
 
 
 class Stage(NamedTuple):
-    """Every `stride`-th of the tiles from `first` to `stop`; on the CPU, of their rows.
+    """Every `stride`-th of the tiles from `first` to `stop`.
 
     With `skip`, every fourth of those is left out, because the stages before covered it, and the
     lists are continued. Otherwise they start afresh. With `sample`, only good rows are kept, at
@@ -66,10 +66,6 @@ def stages_for(shape: ScanShape, queries: int) -> tuple[Stage, ...]:
     A stage that multiplies the rows seen by g finds about g * k rows within the limit before it.
     """
     tiles, k = shape.tiles, shape.k
-    if not shape.blocks:
-        stride = min(max(1, tiles * TILE_ROWS // max(4 * k, 256)), max(8, min(64, 640 // k)))
-        sampled = tiles * TILE_ROWS > 2 * k
-        return (Stage(0, tiles, stride, sample=k + 1),) * sampled + (Stage(0, tiles),)
     enough = max(k // 2 + 1, min(24, tiles // 16))  # a sampled tile gives four rows
     if tiles < enough:
         return (Stage(0, tiles),)
@@ -108,21 +104,21 @@ class _Costs(NamedTuple):
 def _costs(shape: ScanShape) -> _Costs:
     codes = code_bytes(shape.width, shape.precision)
     query = 8 * padded_width(shape.width) + codes + _QUERY_EXTRAS
-    if shape.blocks:
-        batch = TILE_QUERIES * codes + _BATCH_PADDING
-        return _Costs(batch, query + scratch_bytes(shape.k), _GPU_ENTRY, Pairs.BYTES)
-    return _Costs(_BATCH_PADDING, query + _CPU_NEIGHBOR * shape.k, _CPU_ENTRY, _CPU_PAIR)
+    batch = TILE_QUERIES * codes + _BATCH_PADDING
+    return _Costs(batch, query + scratch_bytes(shape.k), _GPU_ENTRY, Pairs.BYTES)
 
 
 def _usual_sizes(shape: ScanShape) -> tuple[int, int, int]:
     """Per query: the most entries there can be, and the entries and pairs that usually suffice."""
-    worst = shape.tiles * (4 * _ENTRIES_PER_TILE if shape.blocks else TILE_ROWS)
-    usual = 3072 + 64 * shape.k if shape.blocks else 1280 + 16 * shape.k
+    worst = shape.tiles * 4 * _ENTRIES_PER_TILE
+    usual = 3072 + 64 * shape.k
     return worst, min(worst, usual), min(shape.tiles * TILE_ROWS, 256 + 10 * shape.k)
 
 
 def bytes_for(shape: ScanShape, queries: int) -> int:
     """The working memory in which this many queries make one batch."""
+    if not shape.blocks:
+        return cpu_plan.most_bytes_for(shape.width, shape.k, queries)
     costs, (_, entries, pairs) = _costs(shape), _usual_sizes(shape)
     return costs.batch + queries * (costs.query + entries * costs.entry + pairs * costs.pair)
 
@@ -130,7 +126,7 @@ def bytes_for(shape: ScanShape, queries: int) -> int:
 def batch_size(shape: ScanShape, memory: int) -> int:
     """The most queries to search at once."""
     fitting = (memory - bytes_for(shape, 0)) // (bytes_for(shape, 1) - bytes_for(shape, 0))
-    size = max(1, min(fitting, shape.blocks * TILE_QUERIES if shape.blocks else 2048))
+    size = max(1, min(fitting, shape.blocks * TILE_QUERIES))
     return size - size % TILE_QUERIES if size > TILE_QUERIES else size
 
 
@@ -143,9 +139,6 @@ def buffer_sizes(shape: ScanShape, queries: int, memory: int, exhaustive: bool) 
     more_pairs = min(every_row if exhaustive else 65536 // queries, spare // 4 // costs.pair)
     pairs = queries * min(every_row, pairs + more_pairs)
     most_entries = entries + spare * 3 // 4 // costs.entry
-    if not shape.blocks:
-        capacity = min(worst, most_entries) if exhaustive else entries
-        return BufferSizes(1, capacity, pairs, capacity // TILE_ROWS)
     # With many segments, each needs room to spare: rows do not spread evenly over them.
     splits = _splits_for(queries, shape.blocks, min(shape.tiles, most_entries // 256))
     wanted = worst if exhaustive else max(entries // (4 * splits), 64)

@@ -1,0 +1,22 @@
+"""`Search` on the CPU, where one pass of each thread scans, refines and merges."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ferrule.algorithms.exact.search import Search
+from ferrule.ops.common.arrays import RowIds
+from ferrule.ops.common.kernels import host_views
+from ferrule.ops.exact.batch import QuantizedRows
+from ferrule.ops.exact.scan.cpu_rescan import HostSearch
+
+
+class CpuSearch(Search):
+    def run(
+        self, rows: QuantizedRows, slots: RowIds | None, advance: Callable[[int], object]
+    ) -> RowIds:
+        tiles, queries = rows.on_host, host_views(self.stream, reads=[self.queries])[0]
+        slots = np.arange(len(queries), dtype=np.int32) if slots is None else slots
+        pair_filter = tiles.kernels.PairFilter(own=self.own, own_shift=self.own_shift)
+        goal = self.sink.cpu_goal(self.stream, self.first_row)
+        return HostSearch(queries, goal, pair_filter, self.memory).run(tiles, slots, advance)

@@ -1,0 +1,64 @@
+// The state of one thread's scan: a batch of queries against a range of tiles.
+#pragma once
+#include "exact/merge_topk/merge_topk.h"
+#include "exact/quantize/quantize.h"
+#include "pair_filter.h"
+
+// The queries `slots` of a matrix. With a k of 0 this is a radius search.
+typedef struct {
+  const QuantizedRows* rows;
+  const PairFilter* filter;
+  Matrix queries;
+  const i32* slots;
+  i64 count;
+  void* memory;  // scan_bytes of it
+
+  i64 k;
+  i64* best_rows;  // these two have k places for every query of the matrix
+  double* best_distances;
+  i64 first_row;  // added to the rows in best_rows
+
+  double radius;
+  i32* pair_queries;  // these three have room for pair_capacity, at least TILE_ROWS * count
+  i32* pair_rows;
+  double* pair_distances;
+  i64 pair_capacity;
+  i64 pairs;
+
+  // A query is deferred once it refines more than one row in this many to no purpose. 0 is never.
+  i64 patience;
+  i64 scanned;  // rows so far
+  i64 refined;  // pairs so far
+} Scan;
+
+// The lowest row of a query that is no longer searched.
+static const i64 NO_ROW = 1ll << 62;
+
+typedef struct Query {
+  alignas(CACHE_LINE) Terms terms;
+  float limit;
+  i64 lowest_row;
+  u64* candidates;  // the least cost in the high half, so that they sort by it, and the position
+  i64 candidate_count;
+  i64 slot;
+
+  const double* exact;
+  CostLine line;
+  TopK best;
+  i64 wasted;         // refinements that count against the patience
+  i64 last_refined;   // a row
+  i64 deferred_at;    // rows scanned by then, or 0
+  i64 next_row;       // of a deferred radius search
+  bool valid;
+} Query;
+
+INLINE i64 candidate_capacity(i64 k) { return k ? 4 * k + 60 : 0; }
+
+// Takes the rows from `position` whose `costs` are within the query's limit, a bit each in `rows`.
+void select_candidates(Scan* scan, Query* query, i64 position, const float* costs, u64 rows);
+
+// Refines the most promising candidates, or with `all`, every one that the limit leaves.
+void refine_candidates(Scan* scan, Query* query, bool all);
+
+// Gives a query up if the codes separate its rows too badly. `next_row` is the first not yet seen.
+void defer_if_costly(Scan* scan, Query* query, i64 next_row);

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from ferrule.core.filters import Filter
 from ferrule.tables import open_source, vectors
@@ -56,3 +57,16 @@ def saved(folder, content, name="data.csv"):
 
 def same(found, expected):
     np.testing.assert_array_equal(found, expected, strict=isinstance(expected, np.ndarray))
+
+
+def numbered(numbers):
+    """A row for each number, which is its `n` and the first value of its vector."""
+    values = pa.array([[float(n), 1.0] for n in numbers], pa.list_(pa.float32()))
+    return pa.table({"n": pa.array(numbers, pa.int64()), "e": values})
+
+
+def numbers_in(data, **options):
+    """The rows that were read of a `numbered` table. Their ids and vectors must agree."""
+    found = load(data, id="n", **options)
+    assert found.values.tolist() == [[n, 1] for n in found.ids]
+    return found.ids

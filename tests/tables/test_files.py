@@ -151,7 +151,7 @@ def test_paths_that_lead_to_no_data(tmp_path):
         (tmp_path / "no.parquet", "no such file"),
         (tmp_path / "*.parquet", "No file matches"),
         (tmp_path, "no data files"),
-        ("s3://bucket/key", "only local files"),
+        ("ftp://host/key", "must begin with s3://"),
     ]:
         with pytest.raises(InputError, match=message):
             open_source(path)
@@ -165,7 +165,7 @@ def test_rows_run_through_many_files(tmp_path):
         )
         pq.write_table(part, tmp_path / f"part-{number:02}.parquet", row_group_size=2)
     pq.write_table(pa.table({"e": pa.nulls(0)}), tmp_path / "empty.parquet")
-    for marker in ("_SUCCESS", ".part-00.parquet.crc", "notes.json", "README.md"):
+    for marker in ("_SUCCESS", ".part-00.parquet.crc", "README.md"):
         saved(tmp_path, "x", marker)
     for data in (tmp_path, f"{tmp_path}/*.parquet", sorted(tmp_path.glob("part*"))):
         found = load(data, id="id")

@@ -18,6 +18,7 @@ from ferrule.cli.terminal import counted
 from ferrule.core.results import table_of
 from ferrule.errors import InputError, SkippedRowsWarning
 from ferrule.tables import Source, open_source
+from ferrule.tables.stores import is_url
 
 _SIZES_SHOWN = 12
 
@@ -25,7 +26,7 @@ _SIZES_SHOWN = 12
 def open_start(job: Job, init: str) -> Any:
     if init in STARTS:
         return init
-    if not os.path.exists(os.path.expanduser(init)):
+    if not is_url(init) and not os.path.exists(os.path.expanduser(init)):
         raise InputError(f"--init is {init!r}: use k-means++, random, or a file of centroids.")
     source = job.resources.enter_context(open_source(init))
     job.inputs += source.files

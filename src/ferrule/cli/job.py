@@ -165,7 +165,9 @@ class Job:
             return
         self.stop_progress()
         if written := [path for path in paths if path]:
-            outcome += f"; wrote {' and '.join(written)}"
+            from ferrule.tables.wording import redacted
+
+            outcome += f"; wrote {' and '.join(map(redacted, written))}"
         place = self._place
         if self.device.fallback_reason:
             place += " (`ferrule doctor` says why)"

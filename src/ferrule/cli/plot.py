@@ -45,7 +45,7 @@ def open_plot(job: Job, path: str | None) -> Plot | None:
     file = locate(path, "write")
     if file.suffix not in _FORMATS:
         raise InputError(
-            f"Cannot draw {path}: the extension picks the format, and must be one of "
+            f"Cannot draw {file.name}: the extension picks the format, and must be one of "
             f"{', '.join(_FORMATS)}."
         )
     if importlib.util.find_spec("matplotlib") is None:

@@ -27,6 +27,7 @@ from ferrule.tables.limits import check_width, used_width
 
 NONE: RowIds = np.empty(0, np.int32)
 _BATCH_BYTES = 128 << 20
+_LEAST_BATCH_BYTES = 256 << 10
 _VIEW_BYTES = 512 << 20
 
 
@@ -194,7 +195,10 @@ class ChunkLoader:
         if (matrix := source.matrix) is not None:
             yield from (Batch(part.start, matrix[part]) for part in _views_of(matrix))
         else:
-            yield from (source.batches if in_order else source.unordered_batches)(_BATCH_BYTES)
+            size, limit = _BATCH_BYTES, self.call.limit
+            if source.remote and limit is not None:  # A source reads up to 64 batches ahead.
+                size = min(max(limit // 128, _LEAST_BATCH_BYTES), size)
+            yield from (source.batches if in_order else source.unordered_batches)(size)
 
     def account_for(self, chunk: Chunk, invalid: RowIds, mask: Mask | None = None) -> None:
         """Refuses or skips a chunk's `invalid` rows, and the unreadable ones that `mask` passes."""

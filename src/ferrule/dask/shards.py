@@ -38,7 +38,7 @@ class Shard(Source):
 
     def __init__(self, rows: Source, side: Side, start: int, where: Filter = NO_FILTER) -> None:
         self.name, self.width, self.dtype = rows.name, rows.width, rows.dtype
-        self.skip_invalid, self.side = rows.skip_invalid, side
+        self.skip_invalid, self.remote, self.side = rows.skip_invalid, rows.remote, side
         self.start, self.stop = start, start + rows.count_rows()
         self._rows, self.filter = rows, where
 

@@ -23,7 +23,7 @@ class _Window(Part):
     def __init__(self, whole: ParquetPart, start: int, stop: int) -> None:
         self.name, self.schema, self._location = whole.name, whole.schema, whole.location
         self.origin = whole.location
-        self._start, self._stamp = start, (whole.size, whole.groups()[-1])
+        self._start, self._stamp = start, whole.fingerprint
         edges = whole.groups()
         inner = edges[bisect_right(edges, start) : bisect_left(edges, stop)]
         self._groups = [edge - start for edge in (start, *inner, stop)]
@@ -37,7 +37,7 @@ class _Window(Part):
             )
         with reading(self.name):
             file = ParquetPart(self._location)
-        if (file.size, file.groups()[-1]) != self._stamp:
+        if file.fingerprint != self._stamp:
             raise InputError(
                 f"{self.name} on a worker is not the file that the client opened. "
                 "Is another program writing to it?"
@@ -57,6 +57,7 @@ class Excerpt(TableSource):
         self.name, self.width, self.dtype = whole.name, whole.width, whole.dtype
         self.skip_invalid, self.columns_used = whole.skip_invalid, whole.columns_used
         self._id, self._partitions, self._types = whole._id, whole._partitions, types
+        self.remote = whole.remote
         self._all_names = whole._names
         self._bare, self._spill, self._loaded = False, None, {}
         starts, originals = whole._starts, {}

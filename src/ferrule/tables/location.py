@@ -1,6 +1,7 @@
 """Where a file is: on this machine, or in one of pyarrow's file systems."""
 
 import contextlib
+import errno
 import os
 import posixpath
 from collections.abc import Iterator
@@ -21,13 +22,26 @@ class Location:
     """A file or folder. `path` is what its `filesystem` calls it, and `name` what messages do.
 
     A local one has no `filesystem`. A file is held to what it was when it was first opened.
+    `by_name` says that the name alone, as a URL, leads another library to the same place.
     """
 
-    def __init__(self, path: str, name: str | None = None, filesystem: Any = None) -> None:
-        self.name = printable(path if name is None else name)
-        self.filesystem = filesystem
-        self.path = path if filesystem is not None else os.path.join(os.getcwd(), path)
+    def __init__(
+        self, path: str, name: str | None = None, filesystem: Any = None, by_name: bool = False
+    ) -> None:
+        self.given = path if name is None else name
+        self.name = printable(self.given)
+        self.filesystem, self._by_name = filesystem, by_name
+        relative = filesystem is None and not os.path.isabs(path)
+        self.path = os.path.join(os.getcwd(), path) if relative else path
         self._stamp: tuple[Any, ...] | None = None  # It begins with the size.
+        self._shared: pa.NativeFile | None = None
+
+    def __eq__(self, other: object) -> bool:
+        same = isinstance(other, Location) and self.path == other.path
+        return same and self.filesystem is other.filesystem  # type: ignore[attr-defined]
+
+    def __hash__(self) -> int:
+        return hash(self.path)
 
     def __repr__(self) -> str:
         return f"<Location: {self.name}>"
@@ -35,11 +49,36 @@ class Location:
     def __reduce__(self) -> tuple[Any, ...]:
         """Another machine may hold its own copy of a local file, with another time and inode."""
         known = {} if self.is_local else {"_stamp": self._stamp}
-        return Location, (self.path, self.name, self.filesystem), known
+        return Location, (self.path, self.given, self.filesystem, self._by_name), known
 
     def __truediv__(self, inner: str) -> "Location":
-        path, name = (posixpath.join(outer, inner) for outer in (self.path, self.name))
-        return Location(path, name, self.filesystem)
+        path, name = (posixpath.join(outer, inner) for outer in (self.path, self.given))
+        return Location(path, name.removeprefix("./"), self.filesystem, self._by_name)
+
+    @property
+    def parent(self) -> "Location":
+        """The outermost folder is its own parent."""
+        path = posixpath.dirname(os.path.normpath(self.path) if self.is_local else self.path)
+        outer, own = posixpath.split(self.given.rstrip("/"))
+        name = path if own in ("", ".", "..") else outer or ("." if self.is_local else path)
+        return Location(path, name, self.filesystem, self._by_name)
+
+    def outwards(self) -> Iterator["Location"]:
+        """This folder, and those that it lies in. Links on the way are followed."""
+        folder = self
+        if self.is_local and (real := os.path.realpath(self.path)) != os.path.abspath(self.path):
+            folder = Location(real)
+        while folder.path.strip("/"):
+            yield folder
+            folder = folder.parent
+
+    def is_below(self, folder: "Location") -> bool:
+        return self != folder and self.path.startswith(folder.path.rstrip("/") + "/")
+
+    @property
+    def address(self) -> str | None:
+        """The path or URL by which another library finds it, if there is one."""
+        return self.path if self.is_local else self.given if self._by_name else None
 
     @property
     def is_local(self) -> bool:
@@ -62,10 +101,19 @@ class Location:
         return int(self._stamp[0])
 
     @contextlib.contextmanager
-    def open(self) -> Iterator[pa.NativeFile]:
-        """A seekable binary file. It is never mapped: a file cut short would kill the process."""
-        with self._handle() as file:
-            self._compare(file)
+    def open(self, shared: bool = False) -> Iterator[pa.NativeFile]:
+        """A seekable binary file. It is never mapped: a file cut short would kill the process.
+
+        A caller that only uses `read_at` may take a `shared` one, which spares a store a request.
+        """
+        with contextlib.ExitStack() as closing:
+            file = self._shared if shared else None
+            if file is None:
+                self._compare(file := self._handle())
+                if shared and not self.is_local and not hasattr(self.filesystem, "handler"):
+                    self._shared = file  # It holds no connection.
+                else:
+                    closing.enter_context(file)
             try:
                 yield file
             except ChangedError:
@@ -75,9 +123,15 @@ class Location:
                     self.verify()  # That would be the real cause.
                 raise
 
+    @contextlib.contextmanager
+    def stream(self) -> Iterator[pa.NativeFile]:
+        """For reading from start to end, where small reads must not each become a request."""
+        with self.open() as file:
+            yield file if self.is_local else pa.BufferedInputStream(file, 1 << 20)
+
     def read(self, count: int, offset: int = 0) -> bytes:
         """Fewer bytes than `count` at the end of the file."""
-        with self.open() as file:
+        with self.open(shared=True) as file:
             count = min(count, file.size() - offset)
             return bytes(file.read_at(count, offset)) if count > 0 else b""
 
@@ -93,7 +147,7 @@ class Location:
             return self.filesystem.open_input_file(self.path)
         except FileNotFoundError:
             if self._stamp is None:
-                raise
+                raise FileNotFoundError(errno.ENOENT, "there is no such file") from None
             raise self._changed("removed") from None
 
     def _compare(self, file: pa.NativeFile) -> None:
@@ -101,12 +155,11 @@ class Location:
         if self.filesystem is None:
             found = os.fstat(file.fileno())
             stamp = (found.st_size, found.st_mtime_ns, found.st_ino)
+        elif version := getattr(getattr(self.filesystem, "handler", None), "version", None):
+            stamp = (file.size(), version(self.path))
         else:
-            tags = {key.lower(): value for key, value in file.metadata().items()}
-            stamp = (
-                file.size(),
-                tags.get("etag") or self.filesystem.get_file_info(self.path).mtime,
-            )
+            tag = {key.lower(): value for key, value in file.metadata().items()}.get("etag")
+            stamp = (file.size(), tag or self.filesystem.get_file_info(self.path).mtime)
         if self._stamp is None:
             self._stamp = stamp
         elif stamp != self._stamp:

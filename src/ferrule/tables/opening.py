@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from ferrule.tables.spec import Vectors
 from ferrule.tables.table import TableSource
 from ferrule.tables.wording import printable, reading
 
+_DATASET_LIBRARIES = {"datasets", "deltalake", "hudi", "lance", "pyarrow", "pyiceberg"}
 _HOST_DEVICES = (1, 3)  # DLPack's and Arrow's codes for ordinary and for pinned host memory.
 
 # A reader can be consumed only once, so its rows are kept for as long as it lives.
@@ -77,6 +78,8 @@ def _open(data: Any, spec: Vectors) -> Source:
     if isinstance(data, list | tuple):
         if data and all(isinstance(item, str | os.PathLike) for item in data):
             return _from_files(data, spec)
+        if data and all(isinstance(item, pa.RecordBatch | pa.Table) for item in data):
+            return _from_iterator(iter(data), spec, "the list")
         if not data:
             raise NoRowsError("The list is empty: it holds neither paths nor vectors.")
         return _from_sequence(data, spec, "the list")
@@ -101,10 +104,15 @@ def _open(data: Any, spec: Vectors) -> Source:
             return _from_arrow(data, spec, name)
         if library == "polars" and hasattr(data, "__arrow_c_stream__"):
             return _from_arrow(pa.chunked_array(data), spec, name)
+        libraries = {kind.__module__.partition(".")[0] for kind in type(data).__mro__}
+        if libraries & _DATASET_LIBRARIES and (source := _from_dataset(data, spec, name)):
+            return source
         if hasattr(data, "__arrow_c_array__"):
             return _from_arrow(pa.array(data), spec, name)
         if hasattr(data, "__arrow_c_stream__"):
             return _from_stream(data, spec, name)
+    if isinstance(data, Iterator):
+        return _from_iterator(data, spec, name)
     if isinstance(data, Mapping):
         from ferrule.tables.frames import from_columns
 
@@ -162,8 +170,8 @@ def _host_array(data: Any, library: str) -> Values:
     if hasattr(data, "toarray"):
         raise InputError(f"The {kind} is sparse, and vectors must be dense: pass its .toarray().")
     raise InputError(
-        f"Cannot read vectors from {kind}. Pass a path, glob or folder, an Arrow table, a data "
-        "frame, or a NumPy, PyTorch, CuPy or JAX matrix."
+        f"Cannot read vectors from {kind}. Pass a path, glob or folder, an Arrow table or dataset, "
+        "a data frame, a generator of batches, or a NumPy, PyTorch, CuPy or JAX matrix."
     )
 
 
@@ -226,6 +234,35 @@ def _from_arrow(data: Any, spec: Vectors, name: str) -> Source:
 def _one_vector(numbers: pa.Array) -> Values:
     values = to_numpy(numbers)
     return np.ma.masked_array(values, nulls(numbers)) if numbers.null_count else values
+
+
+def _from_dataset(data: Any, spec: Vectors, name: str) -> Source | None:
+    from ferrule.tables import datasets
+
+    spill = Spill()
+    with datasets.calling(name):
+        if (batches := datasets.batches_of(data)) is not None:
+            return _from_iterator(batches, spec, name)
+        parts = datasets.parts_of(data, name, spill)
+    return None if parts is None else TableSource(parts, spec, name, spill=spill)
+
+
+def _from_iterator(items: Iterator[Any], spec: Vectors, name: str) -> Source:
+    from ferrule.tables.generators import stream_of
+
+    remembered = type(items).__weakrefoffset__ != 0
+    part = _consumed.get(items) if remembered else None
+    if part is None:
+        try:
+            part = stream_of(items, name)
+        except NoRowsError as error:
+            # An empty answer must not stand for one whose queries an earlier call used up.
+            raise error if remembered else InputError(*error.args) from None
+        if remembered:
+            _consumed[items] = part
+    source = TableSource([part], spec, name)
+    source.count_rows()
+    return source
 
 
 def _from_stream(data: Any, spec: Vectors, name: str) -> Source:

@@ -6,10 +6,14 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 Producer = Callable[[], Iterable[T]]
+
+REQUESTS = 16  # That wait for an object store at once.
 
 _alive: "weakref.WeakSet[_Lane[Any]]" = weakref.WeakSet()
 
@@ -100,6 +104,14 @@ def in_any_order(producers: Sequence[Producer[T]], threads: int) -> Iterator[T]:
         yield from lane
     finally:
         _stop([lane])
+
+
+def each(call: Callable[[Item], T], items: Sequence[Item], together: bool) -> list[T]:
+    """`map`, in threads if the calls wait for a store. The first error in order is raised."""
+    if not together or len(items) < 2:
+        return list(map(call, items))
+    with ThreadPoolExecutor(min(REQUESTS, len(items)), "ferrule-open") as threads:
+        return list(threads.map(call, items))
 
 
 def _stop(lanes: Sequence[_Lane[T]]) -> None:

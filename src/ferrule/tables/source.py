@@ -42,6 +42,7 @@ class Source(ABC):
     skip_invalid: bool = False
     columns_used: tuple[str, ...] = ()
     files: tuple[Location, ...] = ()
+    remote = False  # Whether rows are fetched from an object store.
     keep: tuple[str, ...] = ()  # The columns that travel into results.
     resident: Any = None  # What to give `stream.borrow`, if the vectors are on a device.
     dims: int | None = None  # How many of the `resident` values of each row are used.

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 from ferrule.errors import InputError
+from ferrule.tables.wording import redacted
 
 _DECODED = (
     "float16", "bfloat16", "float32", "float64",
@@ -33,7 +34,7 @@ class Vectors:
 
     def __repr__(self) -> str:
         named = isinstance(self.source, str | os.PathLike)
-        parts = [repr(os.fspath(self.source)) if named else type(self.source).__name__]
+        parts = [repr(redacted(os.fspath(self.source))) if named else type(self.source).__name__]
         for name, value in _given(self).items():
             if name == "filesystem":  # Its own repr may show a key.
                 parts.append(f"filesystem={type(value).__name__}")

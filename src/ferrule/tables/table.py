@@ -19,7 +19,7 @@ from ferrule.tables.limits import BATCH_BYTES, READ_AHEAD
 from ferrule.tables.location import Location
 from ferrule.tables.nested import paths
 from ferrule.tables.parts import Part, Spill, Typing, common_type
-from ferrule.tables.prefetch import in_any_order, in_order
+from ferrule.tables.prefetch import REQUESTS, in_any_order, in_order
 from ferrule.tables.selection import Selection, spellings
 from ferrule.tables.source import Batch, Source
 from ferrule.tables.spec import Vectors
@@ -42,7 +42,8 @@ class TableSource(Source):
     ) -> None:
         """`partitions` are columns with one value for each part."""
         self.name = name
-        self.files = tuple(files)
+        self.files = tuple(dict.fromkeys([*files, *(p.origin for p in parts if p.origin)]))
+        self.remote = any(not file.is_local for file in self.files)
         self._spill = spill
         self._positions = {part: index for index, part in enumerate(parts)}
         self._parts = [part for part in parts if has_rows(part)] or [parts[0]]
@@ -127,7 +128,7 @@ class TableSource(Source):
         # A lane helps only if it has room for its whole span while earlier ones are handed out.
         ahead = self._step(min(READ_AHEAD, 64 * max_bytes))
         longest = max(last - first for _, first, last in spans)
-        lanes = max(1, min(ahead // longest, max(2, usable_cores())))
+        lanes = max(1, min(ahead // longest, REQUESTS if self.remote else max(2, usable_cores())))
         depth = longest // step + 2 if lanes > 1 else 4
         return in_order(producers, lanes, depth)
 
@@ -137,7 +138,11 @@ class TableSource(Source):
             return self.batches(max_bytes)
         step = self._step(min(max_bytes, BATCH_BYTES // 2))
         producers = [partial(self._decode, *span, step) for span in spans]
-        return in_any_order(producers, min(usable_cores(), _MOST_THREADS))
+        threads = min(usable_cores(), _MOST_THREADS)
+        if self.remote:  # Threads mostly wait, each with up to 16 steps' worth of the file.
+            held = 16 * min(max_bytes, BATCH_BYTES // 4)
+            threads = max(1, min(REQUESTS, min(READ_AHEAD, 64 * max_bytes) // held))
+        return in_any_order(producers, threads)
 
     def _spans(self, start: int, stop: int, least: int) -> Iterator[tuple[int, int, int]]:
         """Runs of whole groups, `least` rows or more where possible: (part, from, to)."""

@@ -14,7 +14,6 @@ from ferrule.algorithms.kmeans.settings import Settings
 from ferrule.core.context import CallContext, DeviceSpec, Memory
 from ferrule.core.delivery import HostResults
 from ferrule.core.loader import NONE, Chunk, ChunkLoader
-from ferrule.core.notices import warn
 from ferrule.core.progress import Progress, silent
 from ferrule.errors import EmptyClustersWarning
 from ferrule.ops.common.arrays import Floats
@@ -27,6 +26,7 @@ from ferrule.ops.kmeans.assign import (
 )
 from ferrule.runtime import Array, Stream
 from ferrule.tables import Source
+from ferrule.tables.notices import warn
 
 
 def kmeans(

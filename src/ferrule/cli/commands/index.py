@@ -80,7 +80,7 @@ def build(
     open_target(path, job.inputs).discard()  # a bad path shows before the work begins
     if extension(path) in EXTENSIONS:
         raise InputError(
-            f"Cannot write {output}: an index has a format of its own, which is not "
+            f"Cannot write {path.name}: an index has a format of its own, which is not "
             f"{extension(path)}. Give it another extension, such as .ferrule."
         )
     with KINDS[kind].build(source, metric=metric, **settings, **job.computing) as index:
@@ -135,13 +135,11 @@ def search(
 
 def info(path: IndexPath) -> None:
     """Verify a saved index's checksums, and describe it."""
-    from pathlib import Path
-
     from ferrule.algorithms.index.storage.contents import Contents
     from ferrule.runtime import format_bytes
     from ferrule.tables.wording import printable
 
-    contents = Contents(Path(path).expanduser())
+    contents = Contents(path)
     rows = contents.host_rows
     skipped = rows.count - len(rows.valid_rows())
     facts: dict[str, object] = {

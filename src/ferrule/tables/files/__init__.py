@@ -2,41 +2,65 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 from ferrule.errors import InputError
 from ferrule.tables.files.detect import Format, detect
-from ferrule.tables.files.paths import expand, partitions
+from ferrule.tables.files.manifests import Managed
+from ferrule.tables.files.paths import Expansion, File, partitions
 from ferrule.tables.location import Location
 from ferrule.tables.parts import NoRowsError, Part, Spill
+from ferrule.tables.prefetch import each
 from ferrule.tables.source import Source
 from ferrule.tables.spec import Vectors
+from ferrule.tables.stores import locate
 from ferrule.tables.table import TableSource
-from ferrule.tables.wording import printable, reading
+from ferrule.tables.wording import reading
 
 
 def open_files(given: Sequence[str | os.PathLike[str]], spec: Vectors) -> Source:
-    patterns = [os.fspath(item) for item in given]
-    found = [file for pattern in patterns for file in expand(pattern)]
-    name = printable(patterns[0]) + (f" and {len(patterns) - 1} more" if patterns[1:] else "")
+    stores: dict[str, Any] = {}
+    patterns = [locate(item, "read", spec.filesystem, stores) for item in given]
+    name = patterns[0].name + (f" and {len(patterns) - 1} more" if patterns[1:] else "")
+    found = Expansion(patterns)
     spill = Spill()
     try:
-        parts, filled = [], []
-        for file in found:
-            try:
-                parts.append(_open_part(file.location, spec, spill))
-                filled.append(file)
-            except NoRowsError:
-                if file is found[-1] and not parts:
-                    raise
-        alone = len(found) == 1 and os.path.isfile(patterns[0])
-        name = parts[0].name if len(parts) == 1 else name
-        keys = None if alone else partitions(filled)
-        paths = [file.location for file in found]
+        remote = any(not pattern.is_local for pattern in patterns)
+        opened = each(partial(_open_item, spec=spec, spill=spill), found.items, together=remote)
+        parts: list[Part] = []
+        owners = []
+        for item, inside in zip(found.items, opened, strict=True):
+            if isinstance(inside, list):
+                parts += inside
+                owners += [item] * len(inside)
+        if not parts:
+            raise next((e for e in opened[::-1] if isinstance(e, NoRowsError)), _no_files(name))
+        name = parts[0].name if len(parts) == 1 and isinstance(owners[0], File) else name
+        keys = None if found.is_one_file else partitions(owners)
+        files = [item.location for item in found.items]
         with reading(name):
-            return TableSource(parts, spec, name, files=paths, partitions=keys, spill=spill)
+            source = TableSource(parts, spec, name, files=files, partitions=keys, spill=spill)
+        found.warn()
+        return source
     except BaseException:
         spill.close()
         raise
+
+
+def _no_files(name: str) -> NoRowsError:
+    return NoRowsError(f"{name} has no rows: its manifest lists no files.")
+
+
+def _open_item(item: File | Managed, spec: Vectors, spill: Spill) -> list[Part] | NoRowsError:
+    if isinstance(item, Managed):
+        from ferrule.tables.files.managed import open_managed
+
+        return open_managed(item, spill)
+    try:
+        return [_open_part(item.location, spec, spill)]
+    except NoRowsError as error:
+        return error
 
 
 def _open_part(file: Location, spec: Vectors, spill: Spill) -> Part:

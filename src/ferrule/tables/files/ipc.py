@@ -52,7 +52,7 @@ def _counted(batch: pa.RecordBatch) -> int:
 
 
 def _streamed(file: Location) -> Iterator[pa.RecordBatch]:
-    with file.open() as handle:
+    with file.stream() as handle:
         yield from map(_checked, pa.ipc.open_stream(handle))
     file.verify()
 

@@ -1,24 +1,34 @@
-"""Paths, globs and folders as a list of files, with their hive partitions."""
+"""Paths, globs and folders as a list of files and managed tables, with their hive partitions."""
 
-import glob
-import os
+import contextlib
+import posixpath
 import re
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import PurePath
 from typing import NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
-from ferrule.errors import InputError
+from ferrule.errors import InputError, SkippedRowsWarning
 from ferrule.tables.buffers import from_strings
-from ferrule.tables.files.detect import EXTENSIONS, extension
+from ferrule.tables.files.detect import EXTENSIONS, Format, detect, extension
+from ferrule.tables.files.manifests import Managed, Manifests
+from ferrule.tables.files.tree import Tree, has_wildcard
 from ferrule.tables.location import Location
-from ferrule.tables.wording import listing, printable
+from ferrule.tables.notices import warn
+from ferrule.tables.prefetch import each
+from ferrule.tables.wording import listing, reading
 
 _SIDECARS = (".json", ".txt")  # Notes that tools leave beside the data files.
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+# What Spark, Hadoop, Git and desktops leave in a folder. None of it holds rows.
+_BOOKKEEPING = re.compile(
+    r"_SUCCESS|_(common_)?metadata|_(started|committed)_.*|.*\.crc|.*_\$folder\$|\._.*|\.git.*"
+    r"|\.cache|\.DS_Store|Thumbs\.db|desktop\.ini|(README|LICENSE)(\.md|\.txt)?"
+).fullmatch
+_SPLIT = re.compile(r"(train|test|validation)-\d{5}-of-\d{5}").match
 
 
 class File(NamedTuple):
@@ -26,75 +36,159 @@ class File(NamedTuple):
     folders: tuple[str, ...]  # Those that may name partitions.
 
 
-def expand(pattern: str) -> list[File]:
-    """The files that a path, folder or glob stands for, in order of their names."""
-    shown = printable(pattern)
-    if re.match(r"[a-z][a-z0-9]+://", pattern):
-        raise InputError(f"Cannot read {shown}: only local files are read. Download it first.")
-    if not pattern or "\0" in pattern:
-        raise InputError(f"{pattern!r} is not a path. Pass the path of a file or folder.")
-    path = pattern if os.path.exists(pattern) else os.path.expanduser(pattern)
-    if os.path.isdir(path):
-        return [
-            File(Location(str(file)), file.relative_to(path).parts[:-1]) for file in _walk(path)
-        ]
-    if os.path.exists(path):
-        return [File(Location(str(Path(path))), Path(path).parts[:-1])]
-    if not re.search(r"[*?\[]", path):
-        raise InputError(f"Cannot read {shown}: there is no such file or folder. Check the path.")
-    files: set[Path] = set()
-    for match in glob.glob(path, recursive=True):
-        if os.path.isdir(match):
-            files.update(_walk(match, required=False))
-        elif not _is_marker(match):
-            files.add(Path(match))
-    if not files:
-        raise InputError(f"No file matches {shown}. Check the pattern.")
-    return [File(Location(str(file)), file.parts[:-1]) for file in sorted(files, key=str)]
+class Expansion:
+    """What some paths, folders and globs stand for, each in order of its files' names."""
 
+    def __init__(self, patterns: Sequence[Location]) -> None:
+        self._tree = Tree()
+        self._left_out: dict[str, dict[str, int]] = {}  # By reason, then name: how many files.
+        self._manifests = Manifests(self._tree, self._leave_out)
+        self._remarks: list[str] = []
+        self._tree.existing([place for place in patterns[1:] if not place.is_local])  # All at once.
+        found = [item for pattern in patterns for item in self._expand(pattern)]
+        files = [item.location for item in found if isinstance(item, File)]
+        verdicts = self._manifests.judge(files)
+        self.items: list[File | Managed] = []
+        for item in found:
+            verdict = verdicts.get(item.location, item) if isinstance(item, File) else item
+            if verdict is not None:
+                self.items.append(verdict)
+        self.is_one_file = len(patterns) == 1 and files == list(patterns)
 
-def _is_marker(path: str) -> bool:
-    """Such as the _SUCCESS and _metadata files that Spark writes."""
-    return os.path.basename(path).startswith("_") and extension(Path(path)) not in EXTENSIONS
+    def _leave_out(self, place: Location, reason: str, count: int = 1) -> None:
+        if count and not _BOOKKEEPING(place.basename):
+            self._left_out.setdefault(reason, {})[place.name] = count
 
+    def warn(self) -> None:
+        used = {item.location.name for item in self.items}
+        for reason, places in self._left_out.items():
+            if names := sorted(places.keys() - used):
+                count = sum(places[name] for name in names)
+                files = f"{count:,} file{'s' * (count > 1)}"
+                warn(f"left out {files} ({reason}): {listing(names, 4)}", SkippedRowsWarning)
+        for remark in self._remarks:
+            warn(remark, UserWarning)
 
-def _walk(folder: str, required: bool = True) -> list[Path]:
-    shown = printable(folder)
-
-    def refuse(error: OSError) -> None:
-        raise InputError(f"Cannot list {printable(str(error.filename))}: {error.strerror}.")
-
-    files: list[Path] = []
-    visited = set()
-    for parent, folders, entries in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        for log in {"_delta_log", ".hoodie"}.intersection(folders):
+    def _expand(self, pattern: Location) -> list[File | Managed]:
+        wild = has_wildcard(pattern.given) is not None
+        matches = self._tree.matches(pattern) if wild and not pattern.is_local else []
+        kind = None if matches else self._tree.kind(pattern)
+        if kind == "folder":
+            return self._folder(pattern, required=True)
+        if kind == "file":
+            return [self._manifests.named_by(pattern) or File(pattern, _folders(pattern))]
+        if not wild:
             raise InputError(
-                f"{shown} is a table with a transaction log ({log}), so its files may hold "
-                "deleted rows. Open it with its own library and pass the Arrow table."
+                f"Cannot read {pattern.name}: there is no such file or folder. Check the path."
             )
-        folders[:] = sorted(f for f in folders if f[0] != "." and (f[0] != "_" or "=" in f))
-        files += [Path(parent, entry) for entry in entries if entry[0] not in "._"]
-    known = [file for file in files if extension(file) in EXTENSIONS]
-    data = [file for file in known if extension(file) not in _SIDECARS]
-    data = data or known or [file for file in files if not file.suffix]
-    if required and not data:
-        raise InputError(f"The folder {shown} holds no data files, such as Parquet, CSV or .npy.")
-    if len({EXTENSIONS.get(extension(file)) for file in data}) > 1:
-        kinds = sorted({extension(file) for file in data})
-        raise InputError(
-            f"The folder {shown} holds files of several formats ({listing(kinds)}). "
-            f"Choose some with a glob, such as '{os.path.join(shown, '*' + kinds[0])}'."
-        )
-    return sorted(data, key=str)
+        found: dict[Location, File | Managed] = {}
+        for match in self._tree.matches(pattern) if pattern.is_local else matches:
+            name = match.basename
+            if self._tree.kind(match) == "folder":
+                for item in self._folder(match, required=False):
+                    plain = isinstance(item, File)
+                    found[item.location] = (
+                        File(item.location, _folders(item.location)) if plain else item
+                    )
+            elif (name.startswith("_") and extension(match) not in EXTENSIONS) or _BOOKKEEPING(
+                name
+            ):
+                self._leave_out(match, "named with a leading _")
+            else:
+                found[match] = File(match, _folders(match))
+        tables = [item.location for item in found.values() if isinstance(item, Managed)]
+        outside = [place for place in found if not any(map(place.is_below, tables))]
+        if not outside:
+            raise InputError(f"No file matches {pattern.name}. Check the pattern.")
+        return [found[place] for place in sorted(outside, key=lambda place: place.path)]
+
+    def _folder(self, top: Location, required: bool) -> list[File | Managed]:
+        files: list[File] = []
+        listed: list[File | Managed] = []  # By a manifest.
+        if (table := self._manifests.table_at(top)) is not None:
+            return [table]
+        for folder, below, entries in self._tree.walk(top):
+            if (table := self._manifests.table_at(folder)) is not None:
+                listed.append(table)
+                entries.folders.clear()
+                continue
+            if (saved := self._manifests.saved_in(folder, required)) is not None:
+                listed += [File(file, below) for file in saved]
+                entries.folders.clear()
+                continue
+            for name in sorted(entries.folders):
+                if name[0] == "." or (name[0] == "_" and "=" not in name):
+                    entries.folders.remove(name)
+                    count = 0 if _BOOKKEEPING(name) else self._tree.count_files(folder / name)
+                    self._leave_out(folder / name, "in a folder named with a leading . or _", count)
+            for name in entries.files:
+                if name[0] in "._" or _BOOKKEEPING(name):
+                    self._leave_out(folder / name, "named with a leading . or _")
+                else:
+                    files.append(File(folder / name, below))
+        data = self._data_files(files, top, beside_tables=bool(listed))
+        if required and not data and not listed:
+            # They may be in a format that only the library of a table around them reads.
+            if table := next(
+                filter(None, self._manifests.judge([f.location for f in files]).values()), None
+            ):
+                return [table]
+            raise InputError(
+                f"The folder {top.name} holds no data files, such as Parquet, CSV or .npy."
+            )
+        splits = sorted({found[1] for file in data if (found := _SPLIT(file.location.basename))})
+        if len(splits) > 1:
+            self._remarks.append(
+                f"{top.name} holds the splits {listing(splits)}, and all are read. Choose one "
+                f"with a glob, such as '{posixpath.join(top.name, '**', splits[-1])}-*'."
+            )
+        if not data:
+            return listed
+        return sorted([*listed, *data], key=lambda item: item.location.path)
+
+    def _data_files(self, files: list[File], top: Location, beside_tables: bool) -> list[File]:
+        suffixes = {file: extension(file.location) for file in files}
+        known = [file for file in files if suffixes[file] in EXTENSIONS]
+        bare = [file for file in files if not suffixes[file]]
+        data = [file for file in known if suffixes[file] not in _SIDECARS]
+        if known and bare:
+            sniffed = each(_format_of, [file.location for file in bare], not top.is_local)
+            formats = dict(zip(bare, sniffed, strict=True))
+            binary = [f for f in bare if formats[f] not in (None, Format.CSV, Format.JSON)]
+            lead = (data or binary or known)[0]
+            usual = formats[lead] if lead in formats else EXTENSIONS[suffixes[lead]]
+            bare = [file for file in bare if formats[file] is usual]
+            data = data or ([] if binary else known)
+        elif not beside_tables:
+            data = data or known
+        if len({EXTENSIONS[suffixes[file]] for file in data}) > 1:
+            kinds = sorted({suffixes[file] for file in data})
+            raise InputError(
+                f"The folder {top.name} holds files of several formats ({listing(kinds)}). "
+                f"Choose some with a glob, such as '{posixpath.join(top.name, '*' + kinds[0])}'."
+            )
+        for file in set(files).difference(data, bare):
+            self._leave_out(file.location, "not in the format of the folder's data")
+        return data + bare
 
 
-def partitions(files: Sequence[File]) -> dict[str, pa.Array]:
+def _format_of(file: Location) -> Format | None:
+    """Of a file without an extension. Any text passes for CSV, so it must be named as a part."""
+    with reading(file.name):
+        file.verify()
+        with contextlib.suppress(InputError):
+            kind = detect(file)
+            return kind if kind is not Format.CSV or re.search(r"\d", file.basename) else None
+    return None
+
+
+def _folders(file: Location) -> tuple[str, ...]:
+    return PurePath(file.given).parts[:-1]
+
+
+def partitions(items: Sequence[File | Managed]) -> dict[str, pa.Array]:
     """For each key of folders named key=value, its value for every file."""
-    splits = [[folder.partition("=") for folder in file.folders] for file in files]
+    splits = [[folder.partition("=") for folder in item.folders] for item in items]
     found = [{unquote(k): unquote(v) for k, sign, v in split if k and sign} for split in splits]
     columns = {}
     for key in dict.fromkeys(key for pairs in found for key in pairs):

@@ -13,7 +13,7 @@ import pyarrow as pa
 from ferrule.errors import FerruleError, InputError
 from ferrule.tables.location import Location
 from ferrule.tables.stores import locate
-from ferrule.tables.wording import printable
+from ferrule.tables.wording import printable, store_fault
 
 Inputs = Iterable[str | os.PathLike[str] | Location]
 
@@ -30,6 +30,8 @@ def writing(name: str) -> Iterator[None]:
     except (BrokenPipeError, FerruleError):
         raise
     except (OSError, pa.ArrowException) as error:
+        if fault := store_fault(error):
+            raise WriteError(f"Cannot write {name}: {fault}.") from None  # It may quote a secret.
         detail = getattr(error, "strerror", None) or printable(str(error))
         failure = WriteError(f"Cannot write {name}: {detail.rstrip('.')}.")
         failure.errno = getattr(error, "errno", None)
@@ -85,7 +87,11 @@ def publish(targets: Sequence[Target]) -> None:
 
 
 def open_target(location: Location, inputs: Inputs = ()) -> Target:
-    return _LocalTarget(location, [locate(item) for item in inputs])
+    if location.is_local:
+        return _LocalTarget(location, [locate(item) for item in inputs])
+    from ferrule.tables.writers.remote import RemoteTarget
+
+    return RemoteTarget(location, [locate(item) for item in inputs])
 
 
 class _LocalTarget(Target):
@@ -119,6 +125,9 @@ class _LocalTarget(Target):
     def _check_replaceable(self, existing: os.stat_result, inputs: Sequence[Location]) -> None:
         if stat.S_ISDIR(existing.st_mode):
             raise InputError(f"Cannot write {self.name}: it is a folder. Name a file.")
+        real = Location(str(self._path))
+        if any(i.is_local and real.is_below(Location(os.path.realpath(i.path))) for i in inputs):
+            raise InputError(f"Cannot write {self.name}: it is in an input. Choose another name.")
         paths = (item.path for item in inputs if item.is_local and os.path.exists(item.path))
         if any(os.path.samestat(existing, os.stat(path)) for path in paths):
             raise InputError(f"Cannot write {self.name}: it is also an input. Choose another name.")

@@ -111,7 +111,8 @@ class Writer:
             self._thread.shutdown()
             self._run(self._encoder.finish)
             if self._target is not None and not self._deferred:
-                publish([self._target])
+                with self._target:
+                    publish([self._target])
         except BaseException:
             self.abort()
             raise

@@ -21,7 +21,8 @@ from numpy.typing import NDArray
 from ferrule.driver.host import usable_cores
 from ferrule.errors import InputError
 from ferrule.runtime.layout import element_type
-from ferrule.tables.stores import locate
+from ferrule.tables.location import Location
+from ferrule.tables.stores import local_copy, locate
 from ferrule.tables.wording import printable
 from ferrule.tables.writers.target import Inputs, open_target, publish, writing
 
@@ -98,8 +99,9 @@ class IndexFile:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"load takes the path of a saved index, not a {type(path).__name__}.")
-        self.name = printable(os.fspath(path))
-        data = self._map(os.path.expanduser(path))
+        location = locate(path, "load")
+        self.name = location.name
+        data = self._map(location)
         self.size = len(data)
         end = self._read_table(data)
         self._verify(data[_HEADER_BYTES:end])
@@ -114,14 +116,14 @@ class IndexFile:
             "Copy it again, or build the index again."
         )
 
-    def _map(self, path: str) -> NDArray[np.uint8]:
+    def _map(self, location: Location) -> NDArray[np.uint8]:
         try:
-            found = os.stat(path)
-            if stat.S_ISREG(found.st_mode) and found.st_size:
-                with open(path, "rb") as file:
-                    mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-                if MAGIC.startswith(mapped[: len(MAGIC)]):
-                    return np.frombuffer(mapped, np.uint8)
+            with local_copy(location) as file:
+                found = os.fstat(file)
+                if stat.S_ISREG(found.st_mode) and found.st_size:
+                    mapped = mmap.mmap(file, 0, access=mmap.ACCESS_READ)
+                    if MAGIC.startswith(mapped[: len(MAGIC)]):
+                        return np.frombuffer(mapped, np.uint8)
         except OSError as error:
             raise InputError(
                 f"Cannot load {self.name}: {error.strerror}. Check the path."

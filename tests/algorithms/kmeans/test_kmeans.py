@@ -15,6 +15,7 @@ from ferrule.algorithms.kmeans import fit
 from ferrule.errors import EmptyClustersWarning, SkippedRowsWarning
 from ferrule.ops.kmeans.assign import cpu as cpu_assign
 from ferrule.ops.kmeans.update import cpu as cpu_update
+from ferrule.ops.native import cpu_kernels
 from tests.algorithms.kmeans.reference import blobs, gaussian, lloyd, nearest, same_partition
 
 
@@ -275,8 +276,10 @@ def test_a_start_is_matched_to_the_columns_by_name(device):
 
 def test_an_interrupt_does_not_wait_for_the_ambiguous_rows(monkeypatch):
     data = gaussian(4000, 64)
-    data[::2] += 1e6  # leaves each row about 200 candidates: some 800 calls in one task
-    calls, measure = [], cpu_assign.paired_distances
+    data[::2] += 1e6  # leaves each row about 200 candidates
+    calls, measure = [], cpu_kernels().nearest
+    monkeypatch.setenv("FERRULE_THREADS", "2")
+    monkeypatch.setattr(cpu_assign, "_BLOCK_PRODUCTS", 1)  # some 40 blocks
 
     def interrupting(*arguments):
         calls.append(None)
@@ -285,19 +288,22 @@ def test_an_interrupt_does_not_wait_for_the_ambiguous_rows(monkeypatch):
         time.sleep(0.01)
         return measure(*arguments)
 
-    monkeypatch.setattr(cpu_assign, "paired_distances", interrupting)
+    monkeypatch.setattr(cpu_kernels(), "nearest", interrupting)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             ferrule.kmeans(data, 400, init=data[:400], iterations=0, device="cpu")
     finally:
         signal.signal(signal.SIGINT, previous)
-    assert len(calls) < 400
+    assert 0 < len(calls) < 20
 
 
 def test_no_bit_depends_on_the_length_of_the_cpus_tasks(monkeypatch):
     data = gaussian(1500, 6)
     whole = ferrule.kmeans(data, 7, device="cpu")
-    monkeypatch.setattr(cpu_assign, "ELEMENTS_PER_TASK", 3100)
+    monkeypatch.setenv("FERRULE_THREADS", "3")
+    monkeypatch.setattr(cpu_assign, "_BLOCK_ELEMENTS", 3100)
+    monkeypatch.setattr(cpu_assign, "_BLOCK_PRODUCTS", 1)
+    monkeypatch.setattr(cpu_update, "_THREAD_ELEMENTS", 10)
     monkeypatch.setattr(cpu_update, "ELEMENTS_PER_TASK", 3100)
     assert bits(ferrule.kmeans(data, 7, device="cpu")) == bits(whole)

@@ -1,35 +1,63 @@
-"""The last step of an approximate search on the CPU. refine.cuh does the same on a GPU."""
+"""What the approximate searches share on the CPU. Each ends in refine.c."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrule.ops.common.arrays import Floats, HostArray
-from ferrule.ops.common.kernels import row_blocks
-from ferrule.ops.common.metrics import Metric, paired_distances, widened
-from ferrule.ops.common.threads import for_each_block
+from ferrule.ops.common.arrays import HostArray
+from ferrule.ops.common.best import Best
+from ferrule.ops.common.identical.groups import Groups
+from ferrule.ops.common.kernels import host_views
+from ferrule.ops.common.metrics import Metric
+from ferrule.ops.common.threads import even_blocks, for_each_block
+from ferrule.ops.native import cpu_kernels
+from ferrule.runtime import Array, Stream
+
+_FEWEST_SHARED_QUERIES = 4  # fewer are answered before another thread wakes
+_MOST_UNFILTERED_QUERIES = 16
 
 
-def refine_and_rank(
-    metric: Metric, values: HostArray, spans: HostArray | None, members: HostArray,
-    queries: Floats, owners: HostArray, finalists: HostArray, k: int,
-) -> tuple[HostArray, Floats]:  # fmt: skip
-    """Each widened query's best k rows, by exact distance and then by row, and their distances.
+class PreparedSearch(NamedTuple):
+    """A C search with every argument but the queries. It only reads, so threads may share it."""
 
-    `finalists` are groups of identical rows, and the rising `owners` name the query of each.
-    """
-    starts, counts = (finalists, 1) if spans is None else spans[finalists].T
-    distances = np.empty(len(owners))
+    metric: Metric
+    k: int
+    arguments: Any  # the C struct
+    run: Callable[..., bool]
+    scratch_bytes: Callable[..., int]
+    block_queries: int  # the most for one call of C
+    arrays: object  # keeps alive what the struct points to
 
-    def refine(block: slice) -> None:
-        rows = widened(values.take(members[starts[block]], axis=0), metric)[0]
-        distances[block] = paired_distances(queries[owners[block]], rows, metric)
+    def fill(self, queries: HostArray, rows: HostArray, distances: HostArray) -> bool:
+        """Returns whether every query found k rows. An invalid one finds none."""
 
-    for_each_block(refine, row_blocks(len(owners), values.shape[1], 1 << 17))
-    each = np.repeat(np.arange(len(owners)), np.minimum(counts, k))
-    rows = members[starts[each] + np.arange(len(each)) - each.searchsorted(each)]
-    owners, distances = owners[each], distances[each]
-    ranks = np.arange(len(owners)) - owners.searchsorted(owners)
-    order = np.lexsort((rows, metric.sign * distances, owners))[ranks < k]
-    best_rows, best = np.full((len(queries), k), -1), np.full((len(queries), k), metric.worst)
-    places = owners[order], ranks[ranks < k]
-    best_rows[places], best[places] = rows[order], distances[order]
-    return best_rows, best
+        def answer(first: int, stop: int) -> bool:
+            scratch = np.empty(self.scratch_bytes(self.arguments, stop - first), np.uint8)
+            return self.run(self.arguments, queries, first, stop, scratch, rows, distances)
+
+        if len(queries) <= _FEWEST_SHARED_QUERIES:
+            return answer(0, len(queries))
+        complete: list[bool] = []
+        blocks = even_blocks(len(queries), self.block_queries, _FEWEST_SHARED_QUERIES)
+        for_each_block(lambda block: complete.append(answer(block.start, block.stop)), blocks)
+        return all(complete)
+
+    def best_of(self, stream: Stream, queries: Array) -> Best:
+        best = Best.unwritten(stream, self.metric, len(queries), self.k, pinned=False)
+        self.fill(*host_views(stream, reads=[queries], writes=[best.rows, best.distances]))
+        return best
+
+
+def stored_rows(
+    stream: Stream, metric: Metric, values: Array | HostArray, groups: Groups, allowed: Array | None
+) -> Any:
+    """The StoredRows of refine.h. The caller keeps the arrays alive."""
+    kernels, on_device = cpu_kernels(), values if isinstance(values, Array) else None
+    view, *parts = host_views(stream, reads=[on_device, *groups, allowed])
+    return kernels.StoredRows(metric, values if view is None else view, kernels.Groups(*parts))
+
+
+def groups_to_search(stream: Stream, groups: Groups, allowed: Array | None, queries: int) -> Groups:
+    """C skips a group's excluded rows one by one. For many queries, they are removed first."""
+    return groups.passing(stream, allowed) if queries > _MOST_UNFILTERED_QUERIES else groups

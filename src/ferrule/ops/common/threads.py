@@ -131,3 +131,11 @@ def share_out(work: Callable[[T, int], object], blocks: Sequence[T], threads: in
 def for_each_block(work: Callable[[T], object], blocks: Sequence[T]) -> None:
     """Calls `work` on every block, on all threads, with floating-point warnings off."""
     share_out(lambda block, _: work(block), blocks, thread_count())
+
+
+def even_blocks(count: int, most: int, least: int = 1) -> list[slice]:
+    """Slices of up to `most` items. Down to `least` items each, every thread gets as many."""
+    threads = thread_count()
+    blocks = -(-count // (max(most, 1) * threads)) * threads
+    size = max(-(-count // max(blocks, 1)), min(least, most), 1)
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]

@@ -4,22 +4,25 @@ The nodes are divided into cells around centres. A cell's nodes are compared wit
 the nodes that have its centre among their nearest few.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ferrule.ops.common.arrays import HostArray
-from ferrule.ops.common.kernels import ceil_div, row_blocks, run_on_cpu
+from ferrule.ops.common.kernels import ceil_div, host_views, row_blocks
+from ferrule.ops.common.metrics import Metric
 from ferrule.ops.common.threads import for_each_block
+from ferrule.ops.graph.cpu import node_codes, quantize_into
 from ferrule.ops.graph.structure import NodeCodes
+from ferrule.ops.native import cpu_kernels
 from ferrule.runtime import Array, Stream
 
-CELLS_PER_TASK = 32  # few enough that an interrupt is felt quickly
+CELLS_PER_TASK = 32  # between two reports of progress
 
 _CELL_NODES = 256
 _CELLS_VISITED = 24
 _LLOYD_STEPS = 3
-_COSTS_PER_BLOCK = 1 << 21
+_BLOCK_PRODUCTS = 1 << 30
 
 
 class Cell(NamedTuple):
@@ -41,68 +44,71 @@ def _grouped(cells: HostArray, count: int) -> list[HostArray]:
     return np.split(order, np.bincount(cells.ravel(), minlength=count).cumsum()[:-1])
 
 
+def _nearest(owners: Any, guests: Any, k: int, places: HostArray | None = None) -> HostArray:
+    """See nearest_nodes.c."""
+    kernels, nearest = cpu_kernels(), np.zeros((owners.count, k), np.int32)
+    scratch = np.empty(kernels.nearest_nodes_bytes(k), np.uint8)
+    kernels.nearest_nodes(owners, guests, places, k, scratch, nearest)
+    return nearest
+
+
 def _nearest_centres(
     codes: HostArray, terms: HostArray, centres: HostArray, count: int
 ) -> HostArray:
-    """For each node, `count` centres: the nearest, then the next in any order."""
-    biases = np.einsum("ij,ij->i", centres, centres) / 2
+    """For each node, its `count` nearest centres, the nearest first."""
+    coded = np.empty(centres.shape, np.int8), np.empty((len(centres), 2), np.float32)
+    quantize_into(*coded, Metric.SQEUCLIDEAN, centres, np.arange(len(centres), dtype=np.int32))
     nearest = np.empty((len(codes), count), np.int32)
-    for block in row_blocks(len(codes), max(centres.shape), _COSTS_PER_BLOCK):
-        costs = biases - _decoded(codes, terms, block) @ centres.T
-        first = costs.argmin(axis=1)
-        nearest[block, 0] = first
-        if count > 1:
-            costs[np.arange(len(costs)), first] = np.inf
-            nearest[block, 1:] = np.argpartition(costs, count - 2, axis=1)[:, : count - 1]
+
+    def find(block: slice) -> None:
+        nearest[block] = _nearest(node_codes(codes[block], terms[block]), node_codes(*coded), count)
+
+    for_each_block(find, row_blocks(len(codes), centres.size, _BLOCK_PRODUCTS // 8))
     return nearest
 
 
 def divide(stream: Stream, nodes: NodeCodes, k: int, seed: int) -> list[Cell]:
     """Cells that hold each node once, and have more than `k` guests each."""
-    count, cells = len(nodes.codes), []
-    random, wanted = np.random.default_rng(seed), ceil_div(count, _CELL_NODES)
+    count, random = len(nodes.codes), np.random.default_rng(seed)
+    wanted, everyone = ceil_div(count, _CELL_NODES), np.arange(count)
     if wanted <= _CELLS_VISITED:
-        return [Cell(np.arange(count), np.arange(count))]
-
-    def divide(codes: HostArray, terms: HostArray) -> None:
-        centres = _decoded(codes, terms, random.choice(count, wanted, replace=False))
-        sample = random.choice(count, count // 4, replace=False)
-        some = codes[sample], terms[sample]
-        for _ in range(_LLOYD_STEPS):
-            owners = _grouped(_nearest_centres(*some, centres, 1), wanted)
-            for centre, own in zip(centres, owners, strict=True):
-                if len(own):
-                    centre[:] = _decoded(*some, own).mean(axis=0)
-        nearest = _nearest_centres(codes, terms, centres, _CELLS_VISITED)
+        return [Cell(own, everyone) for own in np.array_split(everyone, wanted)]
+    codes, terms = host_views(stream, reads=nodes)
+    centres = _decoded(codes, terms, random.choice(count, wanted, replace=False))
+    sample = random.choice(count, count // 4, replace=False)
+    some = codes[sample], terms[sample]
+    for _ in range(_LLOYD_STEPS):
+        owners = _grouped(_nearest_centres(*some, centres, 1), wanted)
+        for centre, own in zip(centres, owners, strict=True):
+            if len(own):
+                centre[:] = _decoded(*some, own).mean(axis=0)
+    nearest = _nearest_centres(codes, terms, centres, _CELLS_VISITED)
+    return [
+        Cell(own, guests if len(guests) > 4 * k else everyone)
         for own, guests in zip(
             *(_grouped(n, wanted) for n in (nearest[:, :1], nearest)), strict=True
-        ):
-            if len(own):
-                cells.append(Cell(own, guests if len(guests) > 4 * k else np.arange(count)))
-
-    run_on_cpu(stream, divide, reads=nodes).wait()
-    return cells
-
-
-def _search_cell(codes: HostArray, terms: HostArray, cell: Cell, near: HostArray) -> None:
-    guests, biases, k = _decoded(codes, terms, cell.guests), terms[cell.guests, 1], near.shape[1]
-    for block in row_blocks(len(cell.own), len(guests), _COSTS_PER_BLOCK):
-        places = cell.guests.searchsorted(cell.own[block])
-        costs = guests[places] @ guests.T
-        np.subtract(biases, costs, out=costs)
-        costs[np.arange(len(places)), places] = np.inf
-        best = np.argpartition(costs, k - 1, axis=1)[:, :k]
-        order = np.take_along_axis(costs, best, axis=1).argsort(axis=1)
-        near[cell.own[block]] = cell.guests[np.take_along_axis(best, order, axis=1)]
+        )
+        if len(own)
+    ]
 
 
 def search_cells(stream: Stream, nodes: NodeCodes, cells: list[Cell], near: Array) -> None:
     """Fills the lines of `near` that belong to the cells' own nodes."""
+    codes, terms, lines = host_views(stream, reads=nodes, writes=[near])
 
-    def search_cells(codes: HostArray, terms: HostArray, near: HostArray) -> None:
-        def search(block: slice) -> None:
-            _search_cell(codes, terms, cells[block.start], near)
+    def gathered(numbers: HostArray) -> Any:
+        if len(numbers) == len(codes):
+            return node_codes(codes, terms)
+        return node_codes(codes.take(numbers, axis=0), terms.take(numbers, axis=0))
 
-        for_each_block(search, row_blocks(len(cells), 1, 1))
+    def search(cell: Cell) -> None:
+        places = cell.guests.searchsorted(cell.own).astype(np.int32)
+        found = _nearest(gathered(cell.own), gathered(cell.guests), lines.shape[1], places)
+        lines[cell.own] = cell.guests[found]
 
-    run_on_cpu(stream, search_cells, reads=nodes, writes=[near]).wait()
+    parts = [
+        Cell(own[block], guests)
+        for own, guests in cells
+        for block in row_blocks(len(own), len(guests) * codes.shape[1], 4 * _BLOCK_PRODUCTS)
+    ]
+    for_each_block(search, parts)

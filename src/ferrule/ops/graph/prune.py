@@ -10,7 +10,9 @@ import numpy as np
 
 from ferrule.ops.common.arrays import HostArray, RowIds
 from ferrule.ops.common.dispatch import dispatch
-from ferrule.ops.common.kernels import ceil_div, gpu_kernel, row_blocks, run_on_cpu
+from ferrule.ops.common.kernels import ceil_div, gpu_kernel, host_views, row_blocks, run_on_cpu
+from ferrule.ops.common.threads import share_out, thread_count
+from ferrule.ops.native import cpu_kernels
 from ferrule.runtime import Array, Stream
 
 
@@ -73,23 +75,14 @@ def _spread_on_gpu(stream: Stream, edges: Array, depths: Array) -> None:
 
 
 def _prune_on_cpu(stream: Stream, near: Array, forward: Array) -> None:
-    nodes, k = near.shape
+    (nodes, k), kept, threads = near.shape, forward.shape[1], thread_count()
+    lines, out = host_views(stream, reads=[near], writes=[forward])
+    rank_of = np.zeros((threads, nodes), np.uint8)
 
-    def prune(near: HostArray, own: HostArray, forward: HostArray) -> None:
-        """Fills `forward` for the nodes whose lines of `near` are `own`."""
-        ranks, rank_of = np.arange(k, dtype=np.uint8), np.zeros(len(near), np.uint8)
-        longer_hop = np.maximum.outer(ranks, ranks)
-        detours = np.empty(own.shape, np.int32)
-        for line, neighbours in zip(detours, own.astype(np.intp), strict=True):
-            rank_of[neighbours] = ranks
-            direct = rank_of.take(near.take(neighbours, axis=0))
-            line[:] = np.bincount(direct[direct > longer_hop], minlength=k)
-            rank_of[neighbours] = 0
-        order = np.argsort(detours, axis=1, kind="stable")[:, : forward.shape[1]]
-        forward[:] = np.take_along_axis(own, order, axis=1)
+    def prune_block(block: slice, thread: int) -> None:
+        cpu_kernels().prune(lines, k, block.start, block.stop, kept, rank_of[thread], out)
 
-    for part in row_blocks(nodes, k * k, 1 << 25):  # short enough that an interrupt is felt quickly
-        run_on_cpu(stream, prune, reads=[near, near[part]], writes=[forward[part]]).wait()
+    share_out(prune_block, row_blocks(nodes, k * k, 1 << 21), threads)
 
 
 def _join_on_cpu(stream: Stream, forward: Array, fixed: int, edges: Array) -> None:

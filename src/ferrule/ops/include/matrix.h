@@ -21,6 +21,8 @@ enum { STEP = 16 };
 typedef VECTOR(double, STEP) Doubles;
 typedef VECTOR(float, STEP) Singles;
 typedef VECTOR(u32, STEP) SingleBits;
+typedef VECTOR(i64, STEP) Longs;
+typedef VECTOR(i8, STEP) StepCodes;
 typedef VECTOR(u16, STEP) HalfBits;
 
 // Float64 vectors of our own are padded with zeros to this length, so they need no edge checks.

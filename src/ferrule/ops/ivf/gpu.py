@@ -17,7 +17,7 @@ from ferrule.ops.ivf.lists import Codebook, InvertedLists, ListCodes
 from ferrule.ops.ivf.space import Space
 from ferrule.runtime import Array, Device, Stream
 
-SIZES = plan.DeviceSizes(64, "int8", training_rows_per_list=256, flat_scan_cost=10)
+SIZES = plan.DeviceSizes(64, training_rows_per_list=256, flat_scan_cost=10)
 CENTROIDS, FLAT, PRODUCT_WORDS, PRODUCT_BYTES = range(4)  # as in list_scan.cu
 
 _THREADS = 128

@@ -18,7 +18,7 @@ class Codebook(NamedTuple):
 
 
 class ListCodes(NamedTuple):
-    """Residuals in list order: directions as int8, float32 (CPU) or product codes, and terms."""
+    """Residuals in list order: directions as int8 or product codes, and terms."""
 
     codes: Array
     terms: Array  # float32 bias and gain: see probes.cuh

@@ -22,7 +22,6 @@ _MOST_CANDIDATES = 3072  # a block ranks them in shared memory
 
 class DeviceSizes(NamedTuple):
     alignment: int  # vectors are padded to a multiple of this
-    code_type: str  # of flat codes
     training_rows_per_list: int
     flat_scan_cost: int  # of a row in a list, in rows of an exact search
 

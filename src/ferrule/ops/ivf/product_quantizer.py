@@ -1,4 +1,4 @@
-"""Product quantization: trains a codebook, and turns directions into its codes and back."""
+"""Product quantization: trains a codebook, and turns directions into its codes."""
 
 from typing import NamedTuple
 
@@ -6,11 +6,12 @@ import numpy as np
 
 from ferrule.ops.common.arrays import HostArray
 from ferrule.ops.common.dispatch import dispatch
-from ferrule.ops.common.kernels import ceil_div, gpu_kernel, row_blocks, run_on_cpu
+from ferrule.ops.common.kernels import ceil_div, gpu_kernel, host_views, row_blocks
 from ferrule.ops.common.threads import for_each_block
 from ferrule.ops.ivf import plan
 from ferrule.ops.ivf.lists import Codebook
 from ferrule.ops.ivf.space import Space
+from ferrule.ops.native import cpu_kernels
 from ferrule.runtime import Array, Stream
 
 TRAINING_ROWS = 64 * plan.ENTRIES
@@ -50,21 +51,14 @@ def train_codebook(
 
 
 def _nearest_on_cpu(stream: Stream, directions: Array, entries: Array, codes: Array) -> None:
-    (count, parts), width = codes.shape, len(entries)
+    rows, table, chosen = host_views(stream, reads=[directions, entries], writes=[codes])
 
-    def choose_entries(directions: HostArray, entries: HostArray, codes: HostArray) -> None:
-        edges = np.searchsorted(plan.part_of(width, parts), np.arange(parts + 1))
-        halves = np.add.reduceat(entries**2, edges[:-1]) / 2
+    def choose(block: slice) -> None:
+        (count, padded), parts = rows[block].shape, chosen.shape[1]
+        kernel = cpu_kernels().nearest_entries
+        kernel(rows[block], padded, count, table, len(table), parts, chosen[block])
 
-        def choose(block: slice) -> None:
-            for part, run in enumerate(map(slice, edges, edges[1:])):
-                scores = directions[block, run] @ entries[run]
-                scores -= halves[part]
-                codes[block, part] = scores.argmax(axis=1)
-
-        for_each_block(choose, row_blocks(count, plan.ENTRIES, 1 << 18))
-
-    run_on_cpu(stream, choose_entries, reads=[directions, entries], writes=[codes])
+    for_each_block(choose, row_blocks(len(rows), rows.shape[1]))
 
 
 def _nearest_on_gpu(stream: Stream, directions: Array, entries: Array, codes: Array) -> None:
@@ -74,25 +68,3 @@ def _nearest_on_gpu(stream: Stream, directions: Array, entries: Array, codes: Ar
 
 
 nearest_entries = dispatch(cpu=_nearest_on_cpu, gpu=_nearest_on_gpu)
-
-
-class Decoder:
-    """Decodes product codes on the CPU. Parts are padded to one length, so each is one copy."""
-
-    def __init__(self, codebook: HostArray, parts: int) -> None:
-        width = codebook.shape[1]
-        edges = -(-np.arange(parts + 1) * width // parts)
-        columns = edges[:-1, None] + np.arange(ceil_div(width, parts))
-        real = columns < edges[1:, None]
-        self._columns = np.where(real, columns, 0).ravel()
-        table = self.spread(codebook).reshape(plan.ENTRIES, parts, -1) * real
-        self._table = table.swapaxes(0, 1).astype(np.float32, order="C").reshape(-1, real.shape[1])
-        self._firsts = np.arange(parts) * plan.ENTRIES
-
-    def decode(self, codes: HostArray) -> HostArray:
-        parts: HostArray = self._table.take(codes + self._firsts, axis=0)
-        return parts.reshape(len(codes), -1)
-
-    def spread(self, vectors: HostArray) -> HostArray:
-        """Vectors in the layout of decoded ones."""
-        return vectors if vectors.shape[1] == len(self._columns) else vectors[:, self._columns]

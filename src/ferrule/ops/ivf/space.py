@@ -43,8 +43,3 @@ class Space(NamedTuple):
 
     def pad(self, vectors: HostArray) -> HostArray:
         return np.pad(vectors, [(0, 0), (0, self.padded - vectors.shape[1])])
-
-    def moved(self, wide: Floats, centre: Floats) -> Floats:
-        with np.errstate(over="ignore", under="ignore"):
-            moved: Floats = (wide - centre[: self.width]) * 2.0**self.exponent
-        return np.clip(moved, -LARGEST, LARGEST, out=moved)

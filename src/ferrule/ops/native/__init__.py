@@ -12,6 +12,7 @@ from ferrule.ops.native import build
 from ferrule.ops.native.binding import Library
 
 STEP = 16  # as in matrix.h
+CODE_ALIGNMENT = 64  # as in codes.h
 
 _CACHE_LINE = 64
 _AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
@@ -27,6 +28,11 @@ def aligned_bytes(nbytes: int) -> NDArray[np.uint8]:
     memory = np.empty(nbytes + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
     return memory[start : start + nbytes]
+
+
+def padded_codes(width: int) -> int:
+    """The length of the int8 vectors of the approximate indexes."""
+    return width + -width % CODE_ALIGNMENT
 
 
 def cpu_kernels() -> Library:

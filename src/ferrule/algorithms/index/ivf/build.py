@@ -44,7 +44,7 @@ _CENTROID_BYTES, _CODEBOOK_BYTES, _CENTRE_BYTES = 6, 8 * plan.ENTRIES, 32  # for
 def held_bytes(call: CallContext, rows: int, width: int, lists: int, parts: int) -> int:
     """The most that finished lists hold on the device."""
     sizes = ivf.sizes(call.stream)
-    codes = parts or sizes.padded(width) * np.dtype(sizes.code_type).itemsize
+    codes = parts or sizes.padded(width)
     tables = _CENTROID_BYTES * lists + _CODEBOOK_BYTES * bool(parts) + _CENTRE_BYTES
     return rows * (codes + _ROW_BYTES + _SPAN_BYTES * (not parts)) + tables * (width + _PADDING)
 
@@ -210,7 +210,7 @@ class Builder:
         quantizer: ProductQuantizer | None,
     ) -> ListCodes:  # fmt: skip
         stream, codebook = self.stream, None if quantizer is None else quantizer.codebook
-        dtype = "uint8" if codebook else ivf.sizes(stream).code_type
+        dtype = "uint8" if codebook else "int8"
         codes = stream.empty((len(members), codebook.parts if codebook else space.padded), dtype)
         terms = stream.empty((len(members), 2), np.float32)
         on_device = stream.upload(space.pad(centroids))

@@ -1,0 +1,32 @@
+// Chooses a node's edges from its nearest neighbours. See prune.py.
+#include "base.h"
+
+enum { MOST_NEAR = 256 };
+
+// `rank_of` has a zero for each node, and is left so.
+static void count_detours(const i32* near, int k, const i32* own, u8* rank_of, int* detours) {
+  for (int rank = 0; rank < k; ++rank) {
+    rank_of[own[rank]] = rank, detours[rank] = 0;
+    prefetch(near + (i64)own[rank] * k, k * sizeof(i32));
+  }
+  for (int first_hop = 0; first_hop < k; ++first_hop)
+    for (int second_hop = 0; second_hop < k; ++second_hop) {
+      int direct = rank_of[near[(i64)own[first_hop] * k + second_hop]];
+      // Detours that do not count go to spare places, which is quicker than a branch.
+      ++detours[direct > MAX(first_hop, second_hop) ? direct : MOST_NEAR + second_hop];
+    }
+  for (int rank = 0; rank < k; ++rank) rank_of[own[rank]] = 0;
+}
+
+// For the nodes from `first` to `stop`, keeps the neighbours with the fewest detours, in that order.
+EXPORT void prune(const i32* near, int k, i64 first, i64 stop, int kept, u8* rank_of, i32* forward) {
+  int detours[2 * MOST_NEAR] = {};
+  for (i64 node = first; node < stop; ++node) {
+    count_detours(near, k, near + node * k, rank_of, detours);
+    for (int i = 0; i < k; ++i) {
+      int place = 0;
+      for (int other = 0; other < k; ++other) place += detours[other] < detours[i] + (other < i);
+      if (place < kept) forward[node * kept + place] = near[node * k + i];
+    }
+  }
+}

@@ -1,0 +1,29 @@
+// What the kernels of a graph share, as in walker.cuh.
+#pragma once
+#include "codes.h"
+#include "distance.h"
+
+// Each node's codes, and its step and bias. The bias is half its squared norm, or 0 under inner
+// product.
+typedef struct {
+  const i8* codes;
+  const float* terms;
+  i64 count;
+  i64 padded;
+} NodeCodes;
+
+// The costs of up to LANES nodes: `items`, or else those from `first`. A node gets the same bits
+// wherever it is scored, which is how lists recognise it.
+INLINE Floats costs_of(struct Quantized query, const NodeCodes* nodes, i64 first, const i32* items,
+                       int count) {
+  Ints products = multiply(query, nodes->codes + first * nodes->padded, nodes->padded, items, count);
+  TermPairs terms = load_terms(nodes->terms + 2 * first, items, count);
+  return terms.odd - CONVERT(products, Floats) * terms.even * query.step;
+}
+
+// Quantizes a widened vector minus `centre`, which may be null. The step is multiplied by `scale`.
+struct Quantized quantize_vector(const double* wide, i64 width, const double* centre, double scale,
+                                 float* singles, i8* codes);
+
+// Offers every node to the lists of `count` queries.
+void scan_nodes(const NodeCodes* nodes, const struct Quantized* queries, Shortlist* lists, int count);

@@ -81,19 +81,19 @@ INLINE void scan_panel(Scan* scan, i64 position, Query* queries, const i32* quer
 
   // Nothing is called until all sums have left their registers, or they would be spilled first.
   const TileTerms* tile = scan->rows->terms + position / TILE_ROWS;
+  i64 at = position % TILE_ROWS;
   Floats costs[BLOCK_QUERIES][BLOCK_VECTORS];
-  u64 passed[BLOCK_QUERIES], any = 0;
+  u32 passed = 0;
   UNROLL for (int q = 0; q < count; ++q) {
-    passed[q] = 0;
+    Floats least = INFINITY;
     UNROLL for (int v = 0; v < BLOCK_VECTORS; ++v) {
-      costs[q][v] = least_costs(scores[q][v], &queries[q].terms, tile, position % TILE_ROWS + v * LANES);
-      passed[q] |= (u64)lane_mask(costs[q][v] <= queries[q].limit) << v * LANES;
+      costs[q][v] = least_costs(scores[q][v], &queries[q].terms, tile, at + v * LANES);
+      least = v ? lesser(least, costs[q][v]) : costs[q][v];
     }
-    any |= passed[q];
+    passed |= (u32)(lane_mask(least <= queries[q].limit) != 0) << q;
   }
-  if (UNLIKELY(any))
-    for (int q = 0; q < count; ++q)
-      if (passed[q]) select_candidates(scan, queries + q, position, (float*)costs[q], passed[q]);
+  for (; UNLIKELY(passed); passed &= passed - 1)
+    select_candidates(scan, queries + __builtin_ctz(passed), position, costs[__builtin_ctz(passed)]);
 }
 
 INLINE bool needs_tile(const Query* queries, const TileTerms* tile) {

@@ -54,8 +54,8 @@ typedef struct Query {
 
 INLINE i64 candidate_capacity(i64 k) { return k ? 4 * k + 60 : 0; }
 
-// Takes the rows from `position` whose `costs` are within the query's limit, a bit each in `rows`.
-void select_candidates(Scan* scan, Query* query, i64 position, const float* costs, u64 rows);
+// Takes those rows of the panel at `position` whose least `costs` are within the query's limit.
+void select_candidates(Scan* scan, Query* query, i64 position, const Floats* costs);
 
 // Refines the most promising candidates, or with `all`, every one that the limit leaves.
 void refine_candidates(Scan* scan, Query* query, bool all);

@@ -76,7 +76,11 @@ void refine_candidates(Scan* scan, Query* query, bool all) {
     refine_lowest(scan, query, query->candidate_count);
 }
 
-void select_candidates(Scan* scan, Query* query, i64 position, const float* costs, u64 rows) {
+void select_candidates(Scan* scan, Query* query, i64 position, const Floats* panel_costs) {
+  const float* costs = (const float*)panel_costs;
+  u64 rows = 0;
+  UNROLL for (int v = 0; v < BLOCK_VECTORS; ++v)
+    rows |= (u64)lane_mask(panel_costs[v] <= query->limit) << v * LANES;
   for (; rows; rows &= rows - 1) {
     int at = __builtin_ctzll(rows);
     i64 row = row_of(scan, (u32)(position + at));

@@ -28,7 +28,8 @@ def test_searches_have_no_race_and_no_leak(memory):
             assert on_stream == ferrule.knn(DATA, QUERIES, k=3, device="cpu").to_arrow()
 
 
-def test_each_allocation_may_fail_in_turn():
+def test_each_allocation_may_fail_in_turn(monkeypatch):
+    monkeypatch.setattr("ferrule.ops.exact.direct.cpu.MOST_ELEMENTS", 0)
     scattered = np.asfortranarray(DATA[:400])
     for failing in itertools.count():
         with Simulator() as simulator, ferrule.Device(simulator) as device:

@@ -17,7 +17,6 @@ from ferrule.core.notices import warn, warn_of_skipped
 from ferrule.errors import InputError, OutOfMemoryError
 from ferrule.ops.common.arrays import HostArray, Mask, RowIds
 from ferrule.ops.common.columns import matrix_of
-from ferrule.ops.common.dispatch import for_device
 from ferrule.ops.common.kernels import row_blocks
 from ferrule.ops.common.metrics import why_invalid
 from ferrule.runtime import Array, Stream
@@ -73,28 +72,37 @@ class ChunkLoader:
         *,
         any_width: bool = False,
     ) -> None:
-        self.call, self.source, self.whole = call, source, whole
+        self.call, self.source, self._whole = call, source, whole
         # Where a search visits only the first of identical rows: that row, for each row.
         self.first_of: NDArray[np.int64] | None = None
         self._skipped: list[NDArray[np.int64]] = []
         self._warned = False
+        # On the CPU a matrix is used where it lies. It is borrowed only once a stream needs it.
+        self.on_host = source.matrix if whole is None and call.device.kind == "cpu" else None
         if whole is None and source.on_card and call.device.kind == "cuda":
-            self.whole = self._from_card()
-        elif whole is None and (values := self._borrow()) is not None:
-            call.on_close(values.close)
-            self.whole = Chunk(0, values)
-        if self.whole is None:
+            self._whole = self._from_card()
+        elif whole is None and source.resident is not None:
+            self._hold(resident_matrix(source, call.stream))
+        known = self.on_host if self._whole is None else self._whole.values
+        if known is None:
             self.rows, self.width, self.dtype = source.count_rows(), source.width, source.dtype
         else:
-            (self.rows, self.width), self.dtype = self.whole.values.shape, self.whole.values.dtype
+            (self.rows, self.width), self.dtype = known.shape, known.dtype
             check_width(min(self.width, 1) if any_width else self.width, source.name)
 
-    def _borrow(self) -> Array | None:
-        stream, source = self.call.stream, self.source
-        if source.resident is not None:
-            return resident_matrix(source, stream)
-        matrix = source.matrix if for_device(stream, cpu=True, gpu=False) else None
-        return None if matrix is None else stream.borrow(matrix)
+    @property
+    def whole(self) -> Chunk | None:
+        if self._whole is None and self.on_host is not None:
+            self._hold(self.call.stream.borrow(self.on_host))
+        return self._whole
+
+    @whole.setter
+    def whole(self, chunk: Chunk | None) -> None:
+        self._whole = chunk
+
+    def _hold(self, lease: Array) -> None:
+        self.call.on_close(lease.close)
+        self._whole = Chunk(0, lease)
 
     def _from_card(self) -> Chunk | None:
         """The vectors of a table in device memory, unless they must pass through the host."""

@@ -91,7 +91,7 @@ def nearest(
     """The whole answer, on the host or on the caller's stream."""
     call, count, found = rows.call, queries.rows, max(1, min(k, rows.rows))
     stream = call.stream
-    if small := search_directly(rows, queries, metric, mask, k, quantized is not None):
+    if small := search_directly(rows, queries, metric, mask, k, quantized):
         return Neighbors(*small, metric, ids)
     if call.blocking or found < k:
         what = f"{k:,} neighbours for each of {count:,} queries"

@@ -4,7 +4,6 @@ import numpy as np
 
 from ferrule.ops.common.arrays import Mask
 from ferrule.ops.common.best import Best
-from ferrule.ops.common.dispatch import for_device
 from ferrule.ops.common.kernels import ceil_div, element_name, padded_width, subwarp_kernel
 from ferrule.ops.common.metrics import Metric
 from ferrule.runtime import Array, Stream
@@ -24,7 +23,7 @@ def suits(stream: Stream, rows: int, width: int, queries: int, k: int, quantized
     reads = queries - (0 if quantized else _READS_TO_QUANTIZE)
     small = 0 < queries * k <= _MOST_PLACES and k <= _MOST_K and width <= _MOST_WIDTH
     quick = rows > 0 and max(reads, 0) * rows * padded_width(width) < MOST_ELEMENTS
-    return small and quick and for_device(stream, cpu=False, gpu=True)
+    return small and quick
 
 
 def search(

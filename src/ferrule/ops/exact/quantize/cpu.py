@@ -137,8 +137,9 @@ def widest_params(
 def quantize_rows(
     stream: Stream, values: Array, metric: Metric, chosen: RowIds | None = None, *, k: int = 10
 ) -> QuantizedRows:
-    """Always to int8: a search finds out by itself which queries need more."""
-    return quantize_rows_to("int8", stream, values, metric, chosen)
+    """To int8, unless told otherwise: a search finds out by itself which queries need more."""
+    precision = WIDEST if plan.forced_precision() == "float16" else "int8"
+    return quantize_rows_to(precision, stream, values, metric, chosen)
 
 
 def quantize_rows_to(

@@ -28,13 +28,18 @@ def scale_for(squared_norms: Sequence[float]) -> float:
     return math.ldexp(1.0, min(-exponent, 400))
 
 
+def forced_precision() -> str | None:
+    """On the CPU, int16 stands in for float16."""
+    forced = os.environ.get("FERRULE_SCAN_PRECISION")
+    if forced and forced not in ("int8", "float16"):
+        raise InputError(f"FERRULE_SCAN_PRECISION is {forced!r}: use int8 or float16, or unset it")
+    return forced
+
+
 def settled_precision(count: int, width: int) -> Precision | None:
     """The precision, where it needs no look at the data."""
-    forced = os.environ.get("FERRULE_SCAN_PRECISION")
-    if forced == "int8":
+    if (forced := forced_precision()) == "int8":
         return "int8"
-    if forced and forced != "float16":
-        raise InputError(f"FERRULE_SCAN_PRECISION is {forced!r}: use int8 or float16, or unset it")
     same_size = code_bytes(width, "int8") == code_bytes(width, "float16")
     return "float16" if forced or same_size or count < _FEWEST_INT8_ROWS else None
 

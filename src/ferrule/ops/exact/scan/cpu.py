@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ferrule.ops.common.arrays import Floats, HostArray, RowIds
+from ferrule.ops.common.metrics import Metric
 from ferrule.ops.common.threads import share_out, thread_count
 from ferrule.ops.exact.quantize.cpu import TILE_ROWS, Tiles
 from ferrule.ops.exact.scan import cpu_plan
@@ -26,6 +27,13 @@ class Nearest(NamedTuple):
     rows: NDArray[np.int64]
     distances: Floats
     first_row: int = 0
+
+    @classmethod
+    def cleared(cls, metric: Metric, count: int, k: int) -> "Nearest":
+        rows, distances = np.empty((count, k), np.int64), np.empty((count, k))
+        rows.fill(-1)
+        distances.fill(metric.worst)
+        return cls(rows, distances)
 
     @property
     def k(self) -> int:

@@ -2,8 +2,6 @@
 
 import functools
 import statistics
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +9,7 @@ import pyarrow.parquet as pq
 
 import ferrule
 from benchmarks.harness import Case, Skipped, repeat
+from benchmarks.make_lines import lines_path
 
 try:
     import torch
@@ -80,16 +79,6 @@ def gaussian(rows: int, width: int):
 
 def some_of(rows, count: int):
     return rows[torch.randperm(len(rows), device=KIND)[:count]]
-
-
-def lines_path(case: Case) -> Path:
-    path = case.options.lines
-    if case.options.smoke and not path.exists():
-        path = path.with_stem(f"{path.stem}-smoke")
-    if not path.exists():
-        rows = f"--rows={case.size(1_000_000)}"
-        subprocess.run([sys.executable, "-m", "benchmarks.make_lines", path, rows], check=True)
-    return path
 
 
 @functools.cache

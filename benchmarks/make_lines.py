@@ -9,6 +9,8 @@ import functools
 import multiprocessing
 import os
 import re
+import subprocess
+import sys
 import sysconfig
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +27,17 @@ SUFFIXES = (".py", ".h", ".hpp", ".cuh", ".pyi")
 FOUR_WORDS = re.compile(r"[A-Za-z][,.]? (?:[A-Za-z]++[,.]? ){3}")
 MOST_CHARACTERS = 160
 MOST_TOKENS = 32
+
+
+def lines_path(case) -> Path:
+    """The file that a benchmark's `Case` names, which is made if it is missing."""
+    path = case.options.lines
+    if case.options.smoke and not path.exists():
+        path = path.with_stem(f"{path.stem}-smoke")
+    if not path.exists():
+        rows = f"--rows={case.size(1_000_000)}"
+        subprocess.run([sys.executable, "-m", "benchmarks.make_lines", path, rows], check=True)
+    return path
 
 
 def source_files() -> list[list[str]]:

@@ -1,5 +1,6 @@
 """Read a source as the algorithms do."""
 
+import json
 from typing import NamedTuple
 
 import numpy as np
@@ -70,3 +71,16 @@ def numbers_in(data, **options):
     found = load(data, id="n", **options)
     assert found.values.tolist() == [[n, 1] for n in found.ids]
     return found.ids
+
+
+def safetensors(**arrays):
+    """The bytes of such a file, as its specification lays them out."""
+    header, data = {"__metadata__": {"format": "pt"}}, b""
+    for name, array in arrays.items():
+        kind = "BF" if array.dtype.name == "bfloat16" else array.dtype.kind.upper()
+        span = [len(data), len(data) + array.nbytes]
+        dtype = f"{kind}{8 * array.itemsize}"
+        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": span}
+        data += array.tobytes()
+    text = json.dumps(header).encode()
+    return len(text).to_bytes(8, "little") + text + data

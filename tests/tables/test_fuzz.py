@@ -11,13 +11,20 @@ import pytest
 
 from ferrule.errors import InputError
 from ferrule.tables import open_source, vectors
-from tests.tables.support import ROWS, saved
+from tests.tables.support import ROWS, safetensors, saved
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 ROUNDS = int(os.environ.get("FERRULE_FUZZ_ROUNDS", "150"))
 
 
 def npy():
     np.save(out := io.BytesIO(), ROWS)
+    return out.getvalue()
+
+
+def npz(save):
+    save(out := io.BytesIO(), e=ROWS, id=np.array(list("abcdefg")))
     return out.getvalue()
 
 
@@ -32,6 +39,11 @@ SEEDS = {
     "lines.jsonl": b'{"id":"a","e":[1,2.5],"m":{"k":[1]}}\n{"id":"b","e":[3,null]}\n{"e":[5,6]}\n',
     "array.json": b'[\n{"id":1,"x":1.5,"y":2},\n{"id":2,"x":3,"y":4e1}\n]',
     "columns.json": b'{"id":{"0":"a","1":"b"},"e":{"0":[1,2],"1":[3,4]}}',
+    "nested.jsonl": b'{"id":1,"r":{"d":[{"e":[1,"2.5"]}]}}\n{"id":2,"r":{"d":[{"e":[3,4]}]}}\n',
+    "quotes.tsv": b'id\te\n"a\t[1,2]\nb"\t[3,4]\n"c" d\t[5,6]\n',
+    "stored.npz": npz(np.savez),
+    "packed.npz": npz(np.savez_compressed),
+    "matrix.safetensors": safetensors(e=ROWS),
     "matrix.npy": npy(),
     "matrix.fvecs": b"".join(b"\5\0\0\0" + row.tobytes() for row in ROWS),
     "matrix.fbin": b"\7\0\0\0\5\0\0\0" + ROWS.tobytes(),

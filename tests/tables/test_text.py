@@ -18,6 +18,8 @@ from ferrule.tables.files import text
 from ferrule.tables.files.splitting import Splitter
 from tests.tables.support import load, mask_of, same, saved
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*(Windows-1252|left out line)")
+
 VALUES = [[1.5, -0.25], [2.125, 4.5], [-3.5, 0.75]]
 IDS = ["007", "café", "c"]
 WIDE = "id,x,y\n007,1.5,-0.25\ncafé,2.125,4.5\nc,-3.5,0.75\n"
@@ -161,8 +163,8 @@ def test_a_row_called_total_stays_unless_it_is_the_sum(tmp_path):
         ("x,y\n1.5,2\n1.5,2\n1,2,3\n1.5,2\n", "line 4 has 3 cells"),
         ("id,e\na,[1, 2, 3]\nb,[4, 5, 6]\n", "Put it in quotes"),
         ('id,e\na,"[1, 2]"\nb,"[3, ', "line 3 opens a quote"),
-        ('t\te\na\t[1 2]\n"b\t[3 4]\nc "d\t[5 6]\n', "line 3 opens a quote"),
-        ("id,x,y\n", "no rows"),
+        ('t;e\na;[1 2]\n"b;[3 4]\nc "d;[5 6]\n', "line 3 opens a quote"),
+        ("", "0 bytes"),
         (LINES[:-9], "line 3 is not valid JSON"),
         (json.dumps(RECORDS)[:-1], "cut off"),
         ('{"e": ' + "[" * 100_000, "nested too deeply"),

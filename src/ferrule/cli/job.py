@@ -87,6 +87,8 @@ class Job:
         self, path: str, column: list[str] | None = None, id: str | None = None
     ) -> "Source":
         """Without names of their own, queries use --column and --id if they have those columns."""
+        from ferrule.tables.parts import NoRowsError
+
         shared = self.options
         columns = [column] if column or not shared.column else [shared.column, None]
         ids = [id] if id or not shared.id else [shared.id, None]
@@ -94,6 +96,8 @@ class Job:
         for names, identifier in ((names, one) for names in columns for one in ids):
             try:
                 source = self._open(path, names, identifier)
+            except NoRowsError:  # A file of no bytes, which is no queries.
+                return self._open({}, None, identifier)
             except InputError as error:
                 failures.append(error)
                 continue

@@ -25,6 +25,10 @@ _AROUND_ITEM = " \t\r\n\"'"
 # As Spark and pgvector print sparse vectors.
 _SPARSE = r"(?:Sparse\w*)?\(\s*[0-9]+\s*,\s*[\[{]|\{[0-9:,.eE+-]*\}/[0-9]+"
 _is_number = re.compile(NUMBER).fullmatch
+has_decimal_comma = re.compile(r"\s*[+\-\u2212]?[0-9]*,[0-9]+(?:[eE][+-]?[0-9]+)?\s*").fullmatch
+_is_formatted = re.compile(
+    r"[+-]?[0-9]{1,3}(?:[.,'\s][0-9]{3})+(?:[.,][0-9]+)?|\([0-9.,]+\)|[0-9.,]+-"
+).fullmatch
 _opens_vector = re.compile(r"(?:(?:np\.)?[aA]rray\(|tensor\()?[\[{(]").match
 
 
@@ -32,6 +36,15 @@ def is_number(cell: str, decimal: str = ".") -> bool:
     if decimal == ",":
         cell = cell.replace(".", "_").replace(",", ".")
     return _is_number(cell.strip().replace("\N{MINUS SIGN}", "-")) is not None
+
+
+def is_any_number(cell: str) -> bool:
+    """Also one that is not read, such as 1,234.5, so that a message can name the cell."""
+    return is_number(cell) or bool(has_decimal_comma(cell) or _is_formatted(cell.strip()))
+
+
+def is_value(cell: str) -> bool:
+    return is_any_number(cell) or is_vector(cell)
 
 
 def is_missing(cell: str | None) -> bool:
@@ -60,7 +73,7 @@ def mostly_vectors(cells: Iterable[str | None]) -> bool:
 
 
 def mostly_numbers(cells: Iterable[str | None]) -> bool:
-    votes = [is_number(cell) for cell in cells if cell and not is_missing(cell)]
+    votes = [is_any_number(cell) for cell in cells if cell and not is_missing(cell)]
     return any(votes) and 2 * sum(votes) >= len(votes)
 
 

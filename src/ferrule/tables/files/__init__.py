@@ -66,7 +66,7 @@ def _open_item(item: File | Managed, spec: Vectors, spill: Spill) -> list[Part] 
 def _open_part(file: Location, spec: Vectors, spill: Spill) -> Part:
     name = file.name
     with reading(name):
-        kind = detect(file)
+        kind = detect(file, spec.encoding)
         if kind is Format.PARQUET:
             from ferrule.tables.files.parquet import ParquetPart
 
@@ -79,14 +79,18 @@ def _open_part(file: Location, spec: Vectors, spill: Spill) -> Part:
             from ferrule.tables.files.hdf5 import Hdf5Part
 
             return Hdf5Part(file, spec.column)
+        if kind in (Format.NPZ, Format.SAFETENSORS):
+            from ferrule.tables.files.arrays import open_npz, open_safetensors
+
+            return (open_npz if kind is Format.NPZ else open_safetensors)(file, spec.column)
         if kind is Format.CSV:
             from ferrule.tables.files.delimited import DelimitedPart
 
-            return DelimitedPart(file, spill)
+            return DelimitedPart(file, spec, spill)
         if kind is Format.JSON:
             from ferrule.tables.files.records import JsonPart
 
-            return JsonPart(file, spill)
+            return JsonPart(file, spec, spill)
         if spec.column is not None:
             raise InputError(f"{name} is a bare matrix and has no columns. Leave out `column`.")
         from ferrule.tables.files.binary import open_bin, open_npy, open_vecs

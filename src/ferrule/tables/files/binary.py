@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -47,12 +47,15 @@ class MatrixPart(Part):
         *,
         prefix: int = 0,
         by_column: bool = False,
+        sequential: bool = False,
     ) -> None:
         self.name = name = file.name
         self.origin = self._file = file
         self._shape, self._stored = shape, stored
         self._offset, self._prefix, self._by_column = offset, prefix, by_column
-        self._dtype = element_type(stored, name)
+        # Arrow has no bfloat16; float32 holds every one of its values.
+        self._dtype = np.dtype("f4") if stored.name == "bfloat16" else element_type(stored, name)
+        self._at_once = sequential and by_column
         rows, width = shape
         check_width(width, name)
         self._row_bytes = prefix + width * stored.itemsize
@@ -62,7 +65,7 @@ class MatrixPart(Part):
                 f"{name} is cut off or damaged: its header promises {rows:,} rows of {width:,} "
                 f"values, but the file holds {held:,}. Copy or write it again."
             )
-        self._groups = even_groups(rows, self._row_bytes)
+        self._groups = sorted({0, rows}) if sequential else even_groups(rows, self._row_bytes)
         kind = pa.list_(pa.from_numpy_dtype(self._dtype), width)
         self.schema = pa.schema([(MATRIX_COLUMN, kind)])
 
@@ -71,8 +74,10 @@ class MatrixPart(Part):
     ) -> Iterator[pa.RecordBatch]:
         fetch = self._columns if self._by_column else self._rows
         with self._file.open() as handle:
+            whole = fetch(handle, 0, self._shape[0]) if self._at_once and start < stop else None
             for first in range(start, stop, step):
-                rows = fetch(handle, first, min(step, stop - first))
+                count = min(step, stop - first)
+                rows = fetch(handle, first, count) if whole is None else whole[first:][:count]
                 values = from_numpy(np.require(rows, self._dtype, ["C", "A"]))
                 yield pa.RecordBatch.from_arrays([values], schema=self.schema)
 
@@ -109,7 +114,14 @@ class MatrixPart(Part):
         return data[:, self._prefix :].view(self._stored)
 
 
-def open_npy(file: Location) -> Part:
+class NpyHeader(NamedTuple):
+    shape: tuple[int, ...]
+    by_column: bool
+    dtype: np.dtype[Any]
+    offset: int
+
+
+def npy_header(file: Location) -> NpyHeader:
     name = file.name
     npy = np.lib.format
     # A damaged length must not make NumPy allocate gigabytes for the header.
@@ -125,14 +137,22 @@ def open_npy(file: Location) -> Part:
                 f"{name} has no readable .npy header. If it is damaged or cut off, copy or write "
                 "it again."
             ) from error
+    return NpyHeader(shape, by_column, stored, head.tell())
+
+
+def open_npy(file: Location, sequential: bool = False) -> Part:
+    """A `sequential` file is slow to enter anywhere but at its start."""
+    name = file.name
+    shape, by_column, stored, offset = npy_header(file)
     if stored.hasobject:
         raise InputError(
             f"{name} holds pickled Python objects, which could run code when read. "
             "Save numpy.stack(rows) instead."
         )
     rows, width = matrix_shape(shape, name)
-    offset = head.tell()
-    return MatrixPart(file, (int(rows), int(width)), stored, offset, by_column=by_column)
+    return MatrixPart(
+        file, (int(rows), int(width)), stored, offset, by_column=by_column, sequential=sequential
+    )
 
 
 def _header(file: Location, count: int) -> list[int]:

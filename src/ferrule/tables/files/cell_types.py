@@ -26,6 +26,12 @@ _WHOLE = r"^(?:0|-?[1-9][0-9]{0,18})$"
 _CODE = r"^[+-]?(?:0[0-9]+|[0-9]{16,})$|^\+[0-9]+$"  # A float would lose zeros, digits or the sign.
 
 
+def number_type(sample: pa.Array) -> pa.DataType:
+    """What the first cells of a column of numbers suggest."""
+    whole = pc.match_substring_regex(sample, r"^\s*-?[0-9]{1,18}\s*$")
+    return INTEGER if flags(whole).all() else FLOAT
+
+
 def fitting(
     cells: pa.Array, kinds: Sequence[pa.DataType], typing: Typing, decimal: str
 ) -> list[pa.DataType]:

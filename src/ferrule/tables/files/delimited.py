@@ -1,8 +1,8 @@
 """CSV, TSV and their kin. Cells stay text until all rows have had their say about a type."""
 
-import re
+from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import islice, starmap
+from itertools import chain, islice, starmap
 
 import numpy as np
 import pyarrow as pa
@@ -11,14 +11,17 @@ import pyarrow.csv
 
 from ferrule.errors import InputError
 from ferrule.tables.buffers import Flags, Values, from_numpy, from_strings, view
-from ferrule.tables.files.cell_types import CANDIDATES, FLOAT, INTEGER, TEXT, converted, fitting
+from ferrule.tables.cells import is_number
+from ferrule.tables.files.cell_types import CANDIDATES, TEXT, converted, fitting, number_type
 from ferrule.tables.files.dialect import sniff
-from ferrule.tables.files.splitting import count_lines
-from ferrule.tables.files.text import pieces
-from ferrule.tables.files.totals import without_total
+from ferrule.tables.files.omissions import Omissions, without_total
+from ferrule.tables.files.splitting import Splitter, count_lines
+from ferrule.tables.files.text import Text
 from ferrule.tables.limits import MAX_CELL, MAX_RECORD, SAMPLE_ROWS, long_cell, long_record
 from ferrule.tables.location import Location
 from ferrule.tables.parts import Spill, StreamPart, Typing
+from ferrule.tables.spec import Vectors
+from ferrule.tables.wording import warn
 
 _SAMPLE_CELLS = 1 << 15
 _MANY_COLUMNS = 4096  # From here on Arrow's cost for each column outweighs its speed.
@@ -27,11 +30,15 @@ _MANY_COLUMNS = 4096  # From here on Arrow's cost for each column outweighs its 
 class DelimitedPart(StreamPart):
     textual = True
 
-    def __init__(self, file: Location, spill: Spill) -> None:
+    def __init__(self, file: Location, spec: Vectors, spill: Spill) -> None:
         self.name = name = file.name
-        self._file = file
+        self._text = Text(file, spec.encoding)
         head = self._head()
-        self._dialect = dialect = sniff(head, name)
+        self._dialect = dialect = sniff(head, name, spec)
+        self._splitter, self._omitted = dialect.splitter, Omissions()
+        self._last_line = 0  # Of the latest row.
+        self._gaps: deque[int] = deque()  # Blank lines since then.
+        self._joined = 0  # The first line whose quotes swallow what looks like a row.
         self._lines_before = count_lines(head[: dialect.start])
         self.decimal = dialect.decimal
         self._types: dict[tuple[str, Typing], pa.DataType] = {}
@@ -41,16 +48,22 @@ class DelimitedPart(StreamPart):
         ends = [end for end, _ in islice(dialect.splitter.records(rest), rows)]
         self._sample = self._parse(self._lines_before + 1, rest[: ends[-1] if ends else 0])
         fields = [
-            (label, self._guess(self._sample.column(label), numeric))
+            (label, number_type(self._sample.column(label)) if numeric else TEXT)
             for label, numeric in zip(dialect.names, dialect.numeric, strict=True)
             if label is not None
         ]
+        self.label = fields[0][0] if dialect.words else None
+        self._omitted, self._gaps = Omissions(), deque()  # The sample is read again.
+        for start in dialect.titles:
+            self._omitted.add(count_lines(head[:start]) + 1, "taken for a title")
         super().__init__(self._batches(), pa.schema(fields), name, spill)
+        if not self._sample.num_rows:
+            self.groups()  # It may have none, and then has no say in what the columns hold.
 
     def _head(self) -> str:
         """Enough text for some rows, even if each spans many lines."""
         text = ""
-        for piece in pieces(self._file):
+        for piece in self._text.pieces():
             text += piece
             lines = count_lines(text)
             if lines > 16 and not 0 < text.count('"') < 8 + (len(text) < 1 << 20) * 24:
@@ -61,26 +74,64 @@ class DelimitedPart(StreamPart):
                 raise long_record(f"{self.name}: line {lines + 1}")
         return text + "\n"
 
-    def _guess(self, cells: pa.Array, numeric: bool) -> pa.DataType:
-        if not numeric:
-            return TEXT
-        texts = [cell.strip() for cell in cells.to_pylist()]
-        return INTEGER if all(re.fullmatch(r"-?[0-9]{1,18}", t) for t in texts) else FLOAT
+    def _blocks(self) -> Iterator[tuple[int, str]]:
+        """Runs of whole records, each with the number of its first line."""
+        skip, line, rest = self._dialect.start, self._lines_before + 1, ""
+        for piece in chain(self._text.pieces(), [None]):
+            text = rest + ("\n" if piece is None else piece[skip:])
+            skip = max(0, skip - len(piece or ""))
+            # A carriage return may be half of a line break.
+            end = self._whole(text.removesuffix("\r"), line, final=piece is None)
+            block, rest = text[:end], text[end:]
+            if block:
+                yield line, block
+                line += count_lines(block)
+            if len(rest) > MAX_CELL and self._splitter.separator not in rest[-MAX_CELL:]:
+                raise long_cell(f"{self.name}: line {line}")
+            if len(rest) > MAX_RECORD:
+                raise long_record(f"{self.name}: line {line}")
+        if rest:
+            raise InputError(
+                f"{self.name}: the row on line {line} opens a quote that is never closed. If the "
+                'file was cut off, write it again; within a quoted cell, a quote is written "".'
+            )
 
-    def _body(self) -> Iterator[str]:
-        skip = self._dialect.start
-        for piece in pieces(self._file):
-            yield piece[skip:]
-            skip = max(0, skip - len(piece))
+    def _whole(self, text: str, line: int, final: bool) -> int:
+        """Where the text's last whole record ends."""
+        splitter = self._splitter
+        if splitter.quoting and '"' in text:
+            end, strays = self._dialect.quotes.scan(text, final)
+            if not strays or splitter.separator != "\t":
+                # Only TSV is commonly written without quoting, so elsewhere the quotes count.
+                for at in (at for at in strays if at < end):
+                    self._joined = self._joined or line + count_lines(text[:at])
+                return end
+            self._splitter = Splitter("\t", quoting=False, padded=splitter.padded)
+        return max(text.rfind("\n"), text.rfind("\r")) + 1
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
-        splitter = self._dialect.splitter
-        blocks = splitter.blocks(self._body(), self.name, self._lines_before + 1)
+        def total() -> None:
+            self._omitted.add(self._last_line, "it holds the sums of the rows above")
+
         numeric = [field.name for field in self.schema if field.type != TEXT]
-        yield from without_total(starmap(self._parse, blocks), numeric[-3:], self.decimal)
+        batches = starmap(self._parse, self._blocks())
+        yield from without_total(batches, numeric[-3:], self.decimal, total)
+        self._omitted.warn(self.name)
+        if self._joined:
+            warn(
+                f"{self.name}: a quote on line {self._joined} makes one cell of several lines that "
+                "look like rows. If they are rows, put that cell in quotes and double its own.",
+                UserWarning,
+            )
+        if (promised := self._dialect.promised) not in (None, rows := self._groups[-1]):
+            warn(
+                f"{self.name} holds {rows:,} rows, but its first line promises {promised:,}. "
+                "If it was cut off, copy or write it again.",
+                UserWarning,
+            )
 
     def _parse(self, line: int, block: str) -> pa.RecordBatch:
-        columns = self._parse_regular(block) or self._parse_any(line, block)
+        columns = self._parse_regular(line, block) or self._parse_any(line, block)
         kept = {}
         for index, (label, cells) in enumerate(zip(self._dialect.names, columns, strict=True)):
             if label is not None:
@@ -94,15 +145,17 @@ class DelimitedPart(StreamPart):
                 raise long_cell(f"{self.name}: a row from line {line} on")
         return pa.RecordBatch.from_arrays(list(kept.values()), list(kept))
 
-    def _parse_regular(self, block: str) -> list[pa.Array] | None:
-        """Arrow's parser, for a block that needs no lenience. None for any other."""
-        splitter, count = self._dialect.splitter, len(self._dialect.names)
+    def _parse_regular(self, line: int, block: str) -> list[pa.Array] | None:
+        """Arrow's parser, for a block in which each line is a row. None for any other."""
+        splitter, count = self._splitter, len(self._dialect.names)
         separator = splitter.separator
+        if separator == " " and not splitter.quoting:
+            block = block.replace(" \n", "\n")  # As fastText ends its lines.
         loose = (
-            self._dialect.spaced
+            splitter.padded
             or not (1 < count < _MANY_COLUMNS and separator.isascii())
             or (separator == " " and any(gap in block for gap in ("  ", "\t", "\n ", " \n", " \r")))
-            or ('"' in block and (' "' in block or '" ' in block))
+            or (splitter.quoting and '"' in block and (' "' in block or '" ' in block))
             or block.startswith(("\ufeff", " "))
             or "\0" in block
         )
@@ -130,31 +183,41 @@ class DelimitedPart(StreamPart):
         for cells in columns:
             blank &= _blank(cells)
             if not blank.any():
+                self._last_line = line + count_lines(block.rstrip()) if table else self._last_line
                 return columns
-        return [cells.filter(from_numpy(~blank)) for cells in columns]
+        return None
 
     def _parse_any(self, line: int, block: str) -> list[pa.Array]:
         """A short row is filled with empty cells, which makes it invalid where they are needed."""
-        splitter, count = self._dialect.splitter, len(self._dialect.names)
-        rows, begin = [], 0
+        splitter, count = self._splitter, len(self._dialect.names)
+        rows, begin, first = [], 0, line
         for end, record in splitter.records(block):
+            here, line, begin = line, line + count_lines(block[begin:end]), end
             cells = splitter.cells(record)
-            comment = record.startswith(("#", "```")) and len(cells) != count
-            null = count == 1 and record == '""'
-            if null or (any(map(str.strip, cells)) and not comment):
-                if any(map(str.strip, cells[count:])):
-                    raise InputError(
-                        f"{self.name}: line {line + count_lines(block[:begin])} has "
-                        f"{len(cells):,} cells, where the other rows have {count:,}. Put quotes "
-                        f"around a cell that holds {splitter.separator!r}."
-                    )
-                cells = [c.removeprefix(" ") for c in cells] if self._dialect.spaced else cells
+            if self._dialect.words and not any(map(is_number, cells[1 : 1 - count])):
+                surplus = max(len(cells) - count, 0) + 1  # GloVe has words such as ". . .".
+                cells[:surplus] = [" ".join(cells[:surplus])]
+            if not any(map(str.strip, cells)) and not (count == 1 and record == '""'):
+                if len(cells) > 1 or record.strip():
+                    self._omitted.add(here, "all its cells are empty")
+                elif count == 1:
+                    self._gaps.append(here)
+            elif record.startswith(("#", "```")) and len(cells) != count:
+                self._omitted.add(here, "taken for a comment")
+            elif any(map(str.strip, cells[count:])):
+                raise InputError(
+                    f"{self.name}: line {here} has {len(cells):,} cells, where the other rows "
+                    f"have {count:,}. Put quotes around a cell that holds {splitter.separator!r}."
+                )
+            else:
+                while self._gaps:  # Between rows of one cell, a blank line may be a missing value.
+                    self._omitted.add(self._gaps.popleft(), "it is blank")
                 rows.append(cells[:count])
-            begin = end
+                self._last_line = here
         # Filling many short rows of a wide file would take far more memory than the file.
         if len(rows) * count > 16 * len(block) + (1 << 20):
             raise InputError(
-                f"{self.name}: most rows from line {line} on have far fewer than the {count:,} "
+                f"{self.name}: most rows from line {first} on have far fewer than the {count:,} "
                 "cells of the first rows. Give every row the same columns."
             )
         return _transposed(rows, count)

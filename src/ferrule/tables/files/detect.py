@@ -1,6 +1,7 @@
 """A file's format: by its content, or by its extension where the content has no signature."""
 
 import os
+import re
 import stat
 from enum import Enum, auto
 from pathlib import PurePath
@@ -14,6 +15,8 @@ class Format(Enum):
     PARQUET = auto()
     ARROW = auto()
     NPY = auto()
+    NPZ = auto()
+    SAFETENSORS = auto()
     HDF5 = auto()
     VECS = auto()
     BIN = auto()
@@ -27,6 +30,8 @@ EXTENSIONS = {
         Format.PARQUET: ".parquet .parq .pq",
         Format.ARROW: ".arrow .arrows .feather .ipc",
         Format.NPY: ".npy",
+        Format.NPZ: ".npz",
+        Format.SAFETENSORS: ".safetensors",
         Format.HDF5: ".h5 .hdf5 .hdf",
         Format.VECS: ".fvecs .ivecs .bvecs",
         Format.BIN: ".fbin .ibin .u8bin .i8bin .f16bin",
@@ -46,7 +51,7 @@ _SIGNATURES = {
 }
 
 _REFUSED = {
-    b"PK\x03\x04": "a zip archive, such as .npz, .xlsx or .pt. Save it as Parquet, .npy or CSV",
+    b"PK\x03\x04": "a zip archive, such as .xlsx or .pt. Save it as Parquet, .npy or CSV",
     b"\xd0\xcf\x11\xe0": "an old Excel workbook. Save it as CSV",
     b"SQLite format 3": "an SQLite database. Pass the result of a query instead",
     b"\x80\x04\x95": "a pickle, which could run code when read. Save it as Parquet or .npy",
@@ -54,6 +59,11 @@ _REFUSED = {
     b"\x89FERRULE": "a saved index. Open it with `ferrule index search` or ferrule.load",
     b"version https://git-lfs": "a Git LFS pointer, not the data. Fetch it with `git lfs pull`",
 }
+
+COMMENTS = r"(?:\s++|(?://|#|```)[^\r\n]*+)*+"
+_JSON_START = r'(?:\[\s*)?(?:\{\s*"|\[\s*(?:-?[0-9][0-9.eE+-]*|null|NaN)\s*[,\]](?![^\n]*\],\w))'
+_NAMED_JSON_START = r"(?:[\[{]|null\b)"
+_CONTROL = r"[\x00-\x08\x0e-\x19\x1c-\x1f]"
 
 
 def extension(file: PurePath | Location) -> str:
@@ -63,11 +73,11 @@ def extension(file: PurePath | Location) -> str:
     return PurePath(path.stem).suffix.lower() if suffix in (".gz", ".bz2", ".xz") else suffix
 
 
-def detect(file: Location) -> Format:
+def detect(file: Location, encoding: str | None = None) -> Format:
     name = file.name
     if file.is_local and not stat.S_ISREG(os.stat(file.path).st_mode):
         raise InputError(f"{name} is a pipe or a device. Save its content to a file first.")
-    head = file.read(32)
+    head = file.read(512)
     if not head:
         # Spark writes empty text files for empty partitions, but no empty file of another format.
         textual = EXTENSIONS.get(extension(file)) in (Format.CSV, Format.JSON)
@@ -80,19 +90,32 @@ def detect(file: Location) -> Format:
     # These begin with small binary numbers, which can pass for any short signature.
     if claimed in (Format.VECS, Format.BIN) and (b"\0" in head[:8] or len(head) < 8):
         return claimed
+    if head[4:9] == b"\0\0\0\0{":  # The length of a JSON header, and then that.
+        return Format.SAFETENSORS
+    if head.startswith(b"PK") and (claimed is Format.NPZ or b".npy" in head[30:]):
+        return Format.NPZ
     for signature, what in _REFUSED.items():
         if head.startswith(signature):
             raise InputError(f"{name} is {what}.")
-    from ferrule.tables.files.text import looks_like_json, peek
-
-    text = peek(file)
-    if text is not None:
+    if (text := _peek(file, encoding)) is not None:
         named_json = EXTENSIONS.get(extension(file)) is Format.JSON
-        return Format.JSON if looks_like_json(text, named_json) else Format.CSV
+        start = _NAMED_JSON_START if named_json else _JSON_START
+        return Format.JSON if re.match(COMMENTS + start, text) else Format.CSV
     if claimed is not None and claimed not in (Format.CSV, Format.JSON):
         return claimed  # Its reader says best what is wrong with it.
     raise InputError(
-        f"{name} is not in a format that ferrule reads: Parquet, Arrow, .npy, HDF5, .fvecs, .fbin "
-        "and their kin (all uncompressed), or CSV and JSON. Unpack or convert it, or give it the "
-        "extension of its format."
+        f"{name} is not in a format that ferrule reads: Parquet, Arrow, .npy, .npz, .safetensors, "
+        "HDF5, .fvecs, .fbin and their kin (all uncompressed), or CSV and JSON. Unpack or convert "
+        "it, or give it the extension of its format."
     )
+
+
+def _peek(file: Location, encoding: str | None) -> str | None:
+    """The beginning of a text file; None if the file is not text."""
+    from ferrule.tables.files.text import Text
+
+    try:
+        text = next(Text(file, encoding, quiet=True).pieces(), "")[:4096]
+    except UnicodeError:
+        return None
+    return None if len(re.findall(_CONTROL, text)) > len(text) // 50 + 1 else text

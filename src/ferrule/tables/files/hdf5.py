@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from ferrule.errors import FerruleError, InputError, UnavailableError
 from ferrule.tables.buffers import from_numpy, from_strings
-from ferrule.tables.columns import find
+from ferrule.tables.files.arrays import choose_matrix
 from ferrule.tables.files.binary import even_groups
 from ferrule.tables.location import Location
 from ferrule.tables.matrices import element_type, matrix_shape
 from ferrule.tables.parts import Part
-from ferrule.tables.wording import listing, printable, quoted
+from ferrule.tables.wording import printable, quoted
 
 
 class Hdf5Part(Part):
@@ -25,7 +25,8 @@ class Hdf5Part(Part):
         with self._open() as file:
             sets: dict[str, Any] = {}
             file.visititems(lambda key, item: sets.update({key: item} if _has_shape(item) else {}))
-            self._vectors = self._choose(sets, wanted)
+            shapes = {key: item.shape for key, item in sets.items()}
+            self._vectors = choose_matrix(shapes, wanted, name, "data set")
             chosen = sets[self._vectors]
             place = f"{name}: data set {quoted(self._vectors)}"
             rows, width = matrix_shape(chosen.shape, place)
@@ -59,17 +60,6 @@ class Hdf5Part(Part):
         except (KeyError, RuntimeError, TypeError, ValueError) as error:
             raise OSError(printable(str(error))) from error
 
-    def _choose(self, sets: dict[str, Any], wanted: Sequence[str] | None) -> str:
-        if wanted is not None and len(wanted) == 1:
-            return find(wanted[0].lstrip("/"), list(sets), self.name)
-        matrices = [key for key, item in sets.items() if item.ndim == 2]
-        if wanted is None and len(matrices) == 1:
-            return matrices[0]
-        shapes = listing(f"{quoted(key)} {item.shape}" for key, item in sets.items())
-        raise InputError(
-            f"{self.name}: name one 2-D data set with `column` (--column). Its data sets: {shapes}."
-        )
-
     def read(
         self, columns: Sequence[str], start: int, stop: int, step: int
     ) -> Iterator[pa.RecordBatch]:
@@ -83,7 +73,10 @@ class Hdf5Part(Part):
         if name != self._label:
             return _array(file[name], rows)
         item = file[self._vectors]
-        values = item[rows] if item.ndim == 2 else item[:][None]
+        count, width = matrix_shape(item.shape, self.name)
+        # Axes of length one may come before that of the rows.
+        where = (*[0] * item.shape.index(count), rows) if count > 1 else ()
+        values = item[where].reshape(-1, width)
         return from_numpy(np.asarray(values, element_type(values.dtype, self.name)))
 
 

@@ -9,8 +9,12 @@ import pyarrow as pa
 
 from ferrule.errors import InputError
 from ferrule.tables.buffers import is_text, number_dtype
+from ferrule.tables.cells import is_number, is_vector, mostly_numbers
 from ferrule.tables.columns import list_dtype
-from ferrule.tables.files.text import COMMENTS, pieces
+from ferrule.tables.encoded import looks_encoded
+from ferrule.tables.files.cell_types import converted, number_type
+from ferrule.tables.files.detect import COMMENTS, extension
+from ferrule.tables.files.text import Text
 from ferrule.tables.frames import from_json
 from ferrule.tables.limits import (
     MAX_CELL,
@@ -21,8 +25,9 @@ from ferrule.tables.limits import (
     long_record,
 )
 from ferrule.tables.location import Location
-from ferrule.tables.parts import KeptBatch, NoRowsError, Spill, StreamPart, Typing, common_type
+from ferrule.tables.parts import KeptBatch, Spill, StreamPart, Typing, common_type
 from ferrule.tables.source import MATRIX_COLUMN
+from ferrule.tables.spec import Vectors
 from ferrule.tables.spelling import as_text
 from ferrule.tables.wording import quoted
 
@@ -36,8 +41,8 @@ _decode = json.JSONDecoder().raw_decode
 class _Scanner:
     """JSON values from text that arrives in pieces."""
 
-    def __init__(self, file: Location) -> None:
-        self._pieces = pieces(file)
+    def __init__(self, file: Text) -> None:
+        self._pieces = file.pieces()
         self._name = file.name
         self._lines = 1
         self.text = ""
@@ -97,7 +102,7 @@ class _Scanner:
             return value, size
 
 
-def _values(scanner: _Scanner) -> Iterator[tuple[Any, int]]:
+def _values(scanner: _Scanner, by_line: bool) -> Iterator[tuple[Any, int]]:
     """The rows: the items of an array, the values that follow one another, or a whole table's."""
     first = True
     while scanner.peek():
@@ -119,14 +124,26 @@ def _values(scanner: _Scanner) -> Iterator[tuple[Any, int]]:
                 )
         else:
             value, size = scanner.value()
-            rows = _unwrapped(value) if first and not scanner.peek() else [value]
+            rows = _unwrapped(value, by_line) if first and not scanner.peek() else [value]
             yield from ((row, size // len(rows)) for row in rows)
             scanner.skip_comma()
         first = False
 
 
-def _unwrapped(document: Any) -> list[Any]:
-    """The rows of a file that is one object: as pandas and web services lay tables out."""
+def _holds_vector(value: Any) -> bool:
+    """Outside of any list of objects."""
+    if isinstance(value, dict):
+        return any(map(_holds_vector, value.values()))
+    if isinstance(value, list):
+        return bool(value) and all(is_number(str(item)) for item in value[:8])
+    return isinstance(value, str) and is_vector(value)
+
+
+def _unwrapped(document: Any, by_line: bool) -> list[Any]:
+    """The rows of a file that is one object: as pandas and web services lay tables out.
+
+    In a file that is named as JSON Lines, that takes better evidence than the object's shape.
+    """
     if not isinstance(document, dict) or not document:
         return [document]
     lists = {key: item for key, item in document.items() if isinstance(item, list) and item}
@@ -135,12 +152,22 @@ def _unwrapped(document: Any) -> list[Any]:
         return [dict(zip(map(str, labels), row, strict=True)) for row in data]
     tables = [item for item in lists.values() if all(isinstance(row, dict) for row in item)]
     if len(tables) == 1 and all(isinstance(item[0], dict | str) for item in lists.values()):
-        return tables[0]
+        encoded = any(isinstance(item, str) and looks_encoded(item) for item in document.values())
+        wraps = not by_line or "data" in lists or len(document) == 1
+        wraps = wraps or (_holds_vector(tables[0][0]) and not encoded)
+        return tables[0] if wraps and not _holds_vector(document) else [document]
     columns = list(document.values())
-    if all(isinstance(item, dict) and item.keys() == columns[0].keys() for item in columns):
+    alike = all(isinstance(item, dict) and item.keys() == columns[0].keys() for item in columns)
+    if alike and (not by_line or all(map(str.isdecimal, columns[0]))):
         return [{name: cells[key] for name, cells in document.items()} for key in columns[0]]
     nested = any(isinstance(item[0], list) for item in lists.values())
-    if nested and len(lists) == len(document) and len(set(map(len, columns))) == 1:
+    fractions = by_line and any(isinstance(item[0], float) for item in lists.values())
+    if (
+        nested
+        and not fractions
+        and len(lists) == len(document)
+        and len(set(map(len, columns))) == 1
+    ):
         return [dict(zip(document, row, strict=True)) for row in zip(*columns, strict=True)]
     return [document]
 
@@ -150,24 +177,24 @@ class JsonPart(StreamPart):
 
     textual = True
 
-    def __init__(self, file: Location, spill: Spill) -> None:
-        self._file = file
-        self.name = name = file.name
-        # The file is read from its start again later, so that many can be open at little cost.
-        self._sample = next(self._batches(), None)
-        if self._sample is None:
-            raise NoRowsError(f"{name} has no rows.")
-        if not self._sample.num_columns:
-            raise InputError(f"{name} has no values: every row is null or an empty object.")
+    def __init__(self, file: Location, spec: Vectors, spill: Spill) -> None:
+        self._text, self.name = Text(file, spec.encoding), file.name
         self._kinds: dict[str, pa.DataType] = {}
-        super().__init__(self._batches(), self._sample.schema, name, spill)
+        # The file is read from its start again later, so that many can be open at little cost.
+        self._sample = sample = next(self._batches(), None)
+        if sample is not None and not sample.num_columns:
+            raise InputError(f"{self.name} has no values: every row is null or an empty object.")
+        fields = [(n, _suggested(sample[n])) for n in sample.schema.names] if sample else []
+        super().__init__(self._batches(), pa.schema(fields), self.name, spill)
+        if sample is None:
+            self.groups()
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
-        scanner = _Scanner(self._file)
+        by_line = extension(self._text.location) in (".jsonl", ".ndjson")
         rows: list[dict[str, Any]] = []
         keys: dict[str, Any] = {}
         characters, most = 0, SAMPLE_ROWS
-        for number, (value, size) in enumerate(_values(scanner)):
+        for number, (value, size) in enumerate(_values(_Scanner(self._text), by_line)):
             if value is not None and not isinstance(value, dict | list):
                 raise InputError(
                     f"{self.name}: row {number} holds {quoted(str(value))}, but each row must be "
@@ -198,7 +225,10 @@ class JsonPart(StreamPart):
             known = self._kinds.get(field.name, pa.null())
             common = common_type(known, field.type)
             self._kinds[field.name] = pa.large_string() if common is None else common
-        self.schema = pa.schema([*self.schema, *list(batch.schema)[len(self.schema) :]])
+        fields = [*self.schema, *list(batch.schema)[len(self.schema) :]]
+        # Objects gain the fields that later rows have, for dotted paths to find.
+        grown = {name: kind for name, kind in self._kinds.items() if _sort(kind) == "other"}
+        self.schema = pa.schema(f.with_type(grown.get(f.name, f.type)) for f in fields)
         return super()._keep(batch)
 
     def _select(self, index: int, columns: Sequence[str]) -> pa.RecordBatch:
@@ -217,7 +247,15 @@ class JsonPart(StreamPart):
         return [self._kinds[name] for name in columns]
 
     def convert(self, array: pa.Array, kind: pa.DataType) -> pa.Array:
+        if is_text(array.type) and number_dtype(kind) is not None:
+            return converted(array, kind, ".")
         return super().convert(as_text(array) if is_text(kind) else array, kind)
+
+
+def _suggested(sample: pa.Array) -> pa.DataType:
+    """Numbers that were written as strings are numbers, as in CSV."""
+    numbers = is_text(sample.type) and mostly_numbers(sample.to_pylist())
+    return number_type(sample) if numbers else sample.type
 
 
 def _sort(kind: pa.DataType) -> str | None:

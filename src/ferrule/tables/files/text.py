@@ -1,8 +1,9 @@
-"""A text file's characters, whatever its compression and encoding."""
+"""A text file's characters."""
 
 import bz2
-import codecs
 import gzip
+import io
+import json
 import lzma
 import re
 import zlib
@@ -11,76 +12,68 @@ from typing import Any
 
 from ferrule.errors import InputError
 from ferrule.tables.location import Location
+from ferrule.tables.wording import warn
 
-_COMPRESSIONS: dict[bytes, Callable[[Any, str], Any]] = {
+_PACKED: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
-    b"\xfd7zXZ\0": lzma.open,
-    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
+    b"\xfd7zXZ": lzma.open,
+    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
 }
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
-COMMENTS = r"(?:\s++|(?://|#|```)[^\r\n]*+)*+"
-_JSON_START = re.compile(
-    COMMENTS + r'(?:\[\s*)?(?:\{\s*"|\[\s*(?:-?[0-9][0-9.eE+-]*|null|NaN)\s*[,\]](?![^\n]*\],\w))'
-)
+_UNDECODED = re.compile("[\udc80-\udcff]+")  # What "surrogateescape" makes of bytes.
+_WINDOWS = {0xDC00 + b: bytes([b]).decode("cp1252", "ignore") or chr(b) for b in range(128, 256)}
 _FIRST_PIECE, _LARGEST_PIECE = 1 << 16, 8 << 20
 
 
-def _as_windows(error: UnicodeError) -> tuple[str, int]:
-    """Bytes that are not UTF-8 are Windows-1252, even if the first of them comes late."""
-    assert isinstance(error, UnicodeDecodeError)
-    byte = error.object[error.start : error.start + 1]
-    return byte.decode("cp1252", "ignore") or byte.decode("latin-1"), error.start + 1
+class Text:
+    """Without an `encoding` it is Unicode, in which a byte that is not UTF-8 is Windows-1252."""
+
+    def __init__(self, location: Location, encoding: str | None, quiet: bool = False) -> None:
+        self.location, self.name = location, location.name
+        self._encoding, self._quiet = encoding, quiet
+
+    def pieces(self) -> Generator[str, None, None]:
+        """They start small, so that a look at the beginning is quick."""
+        try:
+            with self.location.open() as raw, self._decoded(io.BufferedReader(raw)) as file:
+                size = _FIRST_PIECE
+                piece = file.read(size).removeprefix("\ufeff")
+                while piece:
+                    yield piece if piece.isascii() else _UNDECODED.sub(self._as_windows, piece)
+                    size = min(4 * size, _LARGEST_PIECE)
+                    piece = file.read(size)
+            self.location.verify()
+        except (zlib.error, lzma.LZMAError) as error:
+            message = f"Cannot unpack {self.name}: {error}. Copy or write it again."
+            raise InputError(message) from error
+        except UnicodeError as error:
+            if self._encoding is None:
+                raise
+            raise InputError(
+                f"{self.name} is not in the encoding {self._encoding}: {error}. "
+                "Name the right one with `encoding` (--encoding)."
+            ) from error
+
+    def _decoded(self, file: Any) -> io.TextIOWrapper:
+        file = next((how(file) for m, how in _PACKED.items() if file.peek().startswith(m)), file)
+        encoding = self._encoding or _unicode_form(file.peek(512)[:512])
+        lenient = self._encoding is None and encoding.startswith("utf-8")
+        return io.TextIOWrapper(file, encoding, "surrogateescape" if lenient else "strict", "")
+
+    def _as_windows(self, found: re.Match[str]) -> str:
+        text = found[0].translate(_WINDOWS)
+        if not self._quiet:
+            self._quiet = True
+            warn(
+                f"{self.name} is not UTF-8, and was read as Windows-1252, which gives {text[:20]!r}"
+                ". Say what it is with `encoding` (--encoding), such as cp1252 or cp1251.",
+                UserWarning,
+            )
+        return text
 
 
-codecs.register_error("ferrule.windows", _as_windows)
-
-
-def _decoder(head: bytes) -> codecs.IncrementalDecoder:
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return codecs.getincrementaldecoder(encoding)()
-    even, odd = head[0:512:2], head[1:512:2]
-    for zeros, letters, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if 2 * zeros.count(0) > len(zeros) and 50 * letters.count(0) < len(letters):
-            return codecs.getincrementaldecoder(encoding)()
-    return codecs.getincrementaldecoder("utf-8-sig")("ferrule.windows")
-
-
-def pieces(location: Location) -> Generator[str, None, None]:
-    """The text in pieces that start small, so that a look at the beginning is quick."""
-    head, name = location.read(16), location.name
-    opener = next((how for mark, how in _COMPRESSIONS.items() if head.startswith(mark)), None)
-    try:
-        with location.open() as raw, opener(raw, "rb") if opener else raw as file:
-            size = _FIRST_PIECE
-            data = file.read(size)
-            decoder = _decoder(data)
-            while data:
-                yield decoder.decode(data)
-                size = min(4 * size, _LARGEST_PIECE)
-                data = file.read(size)
-            location.verify()
-            yield decoder.decode(b"", final=True)
-    except (zlib.error, lzma.LZMAError) as error:
-        raise InputError(f"Cannot unpack {name}: {error}. Copy or write it again.") from error
-
-
-def peek(file: Location) -> str | None:
-    """The beginning of a text file; None if the file is not text."""
-    try:
-        text = next(pieces(file))[:4096]
-    except UnicodeError:
-        return None
-    return None if len(_CONTROL.findall(text)) > len(text) // 50 + 1 else text
-
-
-def looks_like_json(text: str, named_json: bool) -> bool:
-    if named_json and re.match(COMMENTS + r"(?:[\[{]|null\b)", text):
-        return True
-    return _JSON_START.match(text) is not None
+def _unicode_form(head: bytes) -> str:
+    """By a byte-order mark, or else by the zeros that UTF-16 has in an ASCII letter."""
+    form = json.detect_encoding(head)
+    if form == "utf-8" and 4 * head.count(0) > len(head):  # The first letter is not ASCII.
+        return json.detect_encoding(head[head.index(0) // 2 * 2 :])
+    return form

@@ -1,19 +1,46 @@
-"""A spreadsheet's last row of sums, which is not a vector."""
+"""Lines of a text file that get no row number."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
+from ferrule.errors import SkippedRowsWarning
 from ferrule.tables.buffers import nulls, to_numpy
 from ferrule.tables.cells import parse_numbers
+from ferrule.tables.wording import warn
 
 _LABEL = re.compile(r"\s*(grand )?(totals?|sum|summe|gesamt):?\s*", re.IGNORECASE).fullmatch
+_MOST_NAMED = 10
+
+
+class Omissions:
+    """Counts the lines for each reason, to warn of them once."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._lines: dict[str, list[int]] = defaultdict(list)
+
+    def add(self, line: int, reason: str) -> None:
+        self._counts[reason] += 1
+        if self._counts[reason] <= _MOST_NAMED:
+            self._lines[reason].append(line)
+
+    def warn(self, name: str) -> None:
+        for reason, count in self._counts.items():
+            lines = ", ".join(f"line {line}" for line in self._lines[reason])
+            lines += f" and {count - _MOST_NAMED:,} more" * (count > _MOST_NAMED)
+            message = f"{name}: left out {lines} ({reason}); such a line gets no row number"
+            warn(message, SkippedRowsWarning)
 
 
 def without_total(
-    batches: Iterable[pa.RecordBatch], numeric: Sequence[str], decimal: str
+    batches: Iterable[pa.RecordBatch],
+    numeric: Sequence[str],
+    decimal: str,
+    left_out: Callable[[], None],
 ) -> Iterator[pa.RecordBatch]:
     """Leave out a last row that is labelled as a total, if its `numeric` cells prove it to be."""
     sums, sizes = np.zeros(len(numeric)), np.zeros(len(numeric))
@@ -33,4 +60,6 @@ def without_total(
             yield batch
     if held is not None:
         proven = last.any() and (np.abs(sums - 2 * last) <= 1e-6 * sizes).all()
+        if proven:
+            left_out()
         yield held.slice(0, held.num_rows - 1) if proven else held

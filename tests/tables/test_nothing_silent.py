@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 def numbered(count):
-    return [[row + 0.5, -1.25] for row in range(count)]
+    return [[2 * row + 0.5, -1.25] for row in range(count)]
 
 
 @pytest.mark.parametrize("before", [0, 300])

@@ -14,6 +14,7 @@ import pytest
 
 import ferrule
 from ferrule.errors import InputError
+from ferrule.runtime.interop import device_matrix
 from ferrule.tables import open_source, vectors
 from tests.tables.support import ROWS, load, mask_of, safetensors, same, saved
 
@@ -308,3 +309,24 @@ def test_a_wrong_name_is_an_error_even_without_rows(tmp_path):
     for options in ({"column": "nope"}, {"id": "nope"}):
         with pytest.raises(InputError, match="no column 'nope'"):
             load(without_rows(tmp_path)[0], **options)
+
+
+def test_parquet_reads_only_the_fields_of_a_path(tmp_path):
+    records = [{"doc": {"text": "x" * 99, "e": row, "in": {"n": 1}}} for row in LISTS]
+    path = held(records, "parquet", tmp_path)
+    text = pq.read_metadata(path).row_group(0).column(0)
+    with path.open("r+b") as file:
+        file.seek(text.data_page_offset)
+        file.write(b"\xff" * 16)
+    found = load(path, column="doc.e", id="doc.in.n")
+    assert (found.values.tolist(), found.ids) == (LISTS, [1] * 7)
+    with pytest.raises(InputError, match="Cannot read"):
+        load(path, column="doc.e", id="doc.text")
+
+
+def test_a_path_into_a_table_on_the_device():
+    table = pa.RecordBatch.from_pylist([{"a": {"n": 1, "b": {"e": row}}} for row in LISTS])
+    with ferrule.Device("cpu") as device:
+        stream = device.streams[0]
+        with device_matrix(table.slice(2), stream=stream, column="a.b.e") as matrix:
+            assert stream.download(matrix).tolist() == LISTS[2:]

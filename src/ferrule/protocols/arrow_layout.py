@@ -119,6 +119,22 @@ def choose_columns(table: Node, column: str | Sequence[str] | None) -> list[int]
     return chosen
 
 
+def steps_to(table: Node, name: str) -> list[int]:
+    """The children that lead to the field of a dotted path through structs; none if it is not."""
+    for index, node in enumerate(table.children):
+        if node.name == name:
+            return [index]
+    for index, node in enumerate(table.children):
+        if node.format == "+s" and name.startswith(f"{node.name}."):
+            inner = name.removeprefix(f"{node.name}.")
+            indices = [c for c in node.children if c.name == "indices" and inner == "values"]
+            if any(c.null_count != c.length for c in indices):
+                raise InputError(f"found sparse vectors in {node.name!r}, expected dense ones")
+            if rest := steps_to(node, inner):
+                return [index, *rest]
+    return []
+
+
 def guess_columns(table: Node) -> str | None:
     """The only list column of a struct; None for all columns, if none of them looks like an id."""
     lists = [node.name for node in table.children if is_list(node)]

@@ -151,6 +151,6 @@ def vector_fault(cell: str) -> str | None:
         return f"holds {quoted(cell)}, which is not a vector"
     for word in words:
         if not is_number(word.strip(_AROUND_ITEM)):
-            found = f"{quoted(word.strip())}, which is not a number"
+            found = f"{quoted(word.strip(_AROUND_ITEM))}, which is not a number"
             return f"holds {'a null' if is_missing(word) else found}"
     return None

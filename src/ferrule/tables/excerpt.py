@@ -20,6 +20,8 @@ from ferrule.tables.wording import reading
 class _Window(Part):
     """Rows `start` to `stop` of a file. It pickles without the file's footer."""
 
+    reads_fields = True
+
     def __init__(self, whole: ParquetPart, start: int, stop: int) -> None:
         self.name, self.schema, self._location = whole.name, whole.schema, whole.location
         self.origin = whole.location

@@ -37,6 +37,7 @@ class Part(ABC):
     bare = False  # A matrix file, shown as a table with one column.
     counted = True  # Whether `groups` is known without a full pass.
     borrowed = False  # Whether `read` gives views of a table in memory, at no cost.
+    reads_fields = False  # Whether `read` takes "a.b", and gives the struct `a` with that field.
     textual = False  # Whether types are guessed from text, so that numbers are read as float64.
     decimal = "."
     label: str | None = None  # The column that identifies rows, if the format says so.

@@ -42,7 +42,19 @@ class Selection:
         self._names = self.stored = list(names)
         if not self._flat:
             self._paths = self._resolved()
-            self.stored = list(dict.fromkeys(path.column for path in self._paths))
+            needed = dict.fromkeys(map(self._needed, self._paths))
+            outermost = (n for n in needed if not any(n[:i] in needed for i in range(len(n))))
+            self.stored = [".".join(steps) for steps in outermost]
+
+    def _needed(self, path: Path) -> tuple[str, ...]:
+        """As far as the part can follow a path itself, and so leave other fields unread."""
+        kind, steps = self._part.schema.field(path.column).type, [path.column]
+        for step in path.steps if self._part.reads_fields else ():
+            # A sparse vector shows in the field beside its `values`.
+            if not pa.types.is_struct(kind) or kind.get_field_index(step) < 0 or step == "values":
+                break
+            kind, steps = kind.field(step).type, [*steps, step]
+        return tuple(steps)
 
     def _resolved(self) -> list[Path]:
         schema = self._part.schema

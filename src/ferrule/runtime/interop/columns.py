@@ -113,14 +113,20 @@ class ChunkReader:
         window = arrow_layout.whole(self.root)
         if self.root.format != "+s":
             return [self._piece(window, None)]
-        chosen = arrow_layout.choose_columns(self.root, column)
+        names = [column] if isinstance(column, str) else column or []
+        routes = [arrow_layout.steps_to(self.root, name) for name in names]
+        if not all(routes) or all(len(route) == 1 for route in routes):
+            routes = [[index] for index in arrow_layout.choose_columns(self.root, column)]
         self._refuse_nulls(window, 1, "")
-        return [
-            self._piece(part, part.node.name)
-            for part in (
-                arrow_layout.child(self.root, window.first, window.length, i) for i in chosen
-            )
-        ]
+        pieces = []
+        for route in routes:
+            part = window
+            for index in route:
+                if part is not window:
+                    self._refuse_nulls(part, 1, f" in column {part.node.name!r}")
+                part = arrow_layout.child(part.node, part.first, part.length, index)
+            pieces.append(self._piece(part, part.node.name))
+        return pieces
 
     def let_go(self, holder: object = None) -> None:
         self._holders.discard(holder or self)

@@ -19,9 +19,9 @@ from ferrule.tables.files.splitting import Splitter, count_lines
 from ferrule.tables.files.text import Text
 from ferrule.tables.limits import MAX_CELL, MAX_RECORD, SAMPLE_ROWS, long_cell, long_record
 from ferrule.tables.location import Location
+from ferrule.tables.notices import warn
 from ferrule.tables.parts import Spill, StreamPart, Typing
 from ferrule.tables.spec import Vectors
-from ferrule.tables.wording import warn
 
 _SAMPLE_CELLS = 1 << 15
 _MANY_COLUMNS = 4096  # From here on Arrow's cost for each column outweighs its speed.

@@ -10,7 +10,7 @@ import pyarrow as pa
 from ferrule.errors import SkippedRowsWarning
 from ferrule.tables.buffers import nulls, to_numpy
 from ferrule.tables.cells import parse_numbers
-from ferrule.tables.wording import warn
+from ferrule.tables.notices import warn
 
 _LABEL = re.compile(r"\s*(grand )?(totals?|sum|summe|gesamt):?\s*", re.IGNORECASE).fullmatch
 _MOST_NAMED = 10

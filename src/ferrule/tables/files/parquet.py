@@ -19,6 +19,8 @@ _LEAST_FETCH, _MOST_FETCH = 256 << 10, 32 << 20
 
 
 class ParquetPart(Part):
+    reads_fields = True
+
     def __init__(self, location: Location) -> None:
         self.name = location.name
         self.origin = self.location = location
@@ -79,12 +81,14 @@ class ParquetPart(Part):
         groups, wanted = overlapping(self._groups, start, stop), list(dict.fromkeys(columns))
         if not groups:
             return
-        row = self._groups[groups[0]]
+        row, flat = self._groups[groups[0]], set(wanted) <= set(self.schema.names)
         with self.location.open(shared=True) as handle:
             for run, fetching in self._runs(groups, wanted, step):
                 file = pq.ParquetFile(handle, metadata=metadata, **fetching)
                 for batch in file.iter_batches(step, run, wanted, use_threads=False):
-                    yield from window(batch.select(columns), row, start, stop, step)
+                    yield from window(
+                        batch.select(columns) if flat else batch, row, start, stop, step
+                    )
                     row += batch.num_rows
                     if row >= stop:
                         return

@@ -12,7 +12,7 @@ from typing import Any
 
 from ferrule.errors import InputError
 from ferrule.tables.location import Location
-from ferrule.tables.wording import warn
+from ferrule.tables.notices import warn
 
 _PACKED: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -34,7 +34,7 @@ class Text:
     def pieces(self) -> Generator[str, None, None]:
         """They start small, so that a look at the beginning is quick."""
         try:
-            with self.location.open() as raw, self._decoded(io.BufferedReader(raw)) as file:
+            with self.location.stream() as raw, self._decoded(io.BufferedReader(raw)) as file:
                 size = _FIRST_PIECE
                 piece = file.read(size).removeprefix("\ufeff")
                 while piece:

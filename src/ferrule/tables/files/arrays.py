@@ -109,7 +109,7 @@ class _Member(Location):
         return self._entry.file_size
 
     @contextlib.contextmanager
-    def open(self) -> Iterator[pa.NativeFile]:
+    def open(self, shared: bool = False) -> Iterator[pa.NativeFile]:
         with _archive(self._archive) as archive, archive.open(self._entry) as member:
             yield pa.PythonFile(member, "r")
 

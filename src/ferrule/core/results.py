@@ -79,20 +79,37 @@ def _pair_table(
     return ids.kept.add_to(table)
 
 
-class Tuning(NamedTuple):
-    """How a search was answered: with `setting` ("probes" or "beam") at `value`, or exactly.
-
-    `recall` is what calibration measured on its sample, and None if the caller gave the value.
-    """
-
+class _Effort(NamedTuple):
     setting: str = "exact"
     value: int | None = None
     recall: float | None = 1.0
 
+
+class Tuning(_Effort):
+    """How a search was answered: with `setting` ("probes" or "beam") at `value`, or exactly.
+
+    `recall` is what was measured on a sample, and None if the caller gave the value. `measured_on`
+    is "queries" for a sample of real ones, and "rows" if the index's rows stood in for them. It is
+    no part of the tuple, which unpacks as three values.
+    """
+
+    measured_on: str | None = None
+
+    @classmethod
+    def measured(cls, setting: str, value: int, recall: float, on: str) -> "Tuning":
+        tuning = cls(setting, value, recall)
+        tuning.measured_on = on
+        return tuning
+
+    def __repr__(self) -> str:
+        sample = f", measured_on={self.measured_on!r}" if self.measured_on else ""
+        return f"{super().__repr__()[:-1]}{sample})"
+
     def __str__(self) -> str:
         if self.value is None:
             return "exact search"
-        measured = "" if self.recall is None else f" (recall {self.recall:.3f} on a sample)"
+        sample = f"a sample of {self.measured_on}" if self.measured_on else "a sample"
+        measured = "" if self.recall is None else f" (recall {self.recall:.3f} on {sample})"
         return f"{self.setting}={self.value}{measured}"
 
 

@@ -153,7 +153,18 @@ def take(column: Any, rows: Any) -> Any:
     """`column.take(rows)` that accepts string views too, and keeps the column's type."""
     if isinstance(rows, np.ndarray):
         rows = from_numpy(rows)
+    if getattr(column, "num_chunks", 1) > 1 and 0 < 8 * len(rows) < len(column):
+        return _take_by_chunk(column, rows)
     kind = without_views(column.type)
     if kind == column.type or pa.types.is_dictionary(kind):
         return column.take(rows)
     return column.cast(kind).take(rows).cast(column.type)
+
+
+def _take_by_chunk(column: pa.ChunkedArray, rows: Any) -> pa.ChunkedArray:
+    """Arrow would join all chunks first, however few rows are taken."""
+    numbers = to_numpy(rows.combine_chunks() if isinstance(rows, pa.ChunkedArray) else rows)
+    order, starts = np.argsort(numbers), np.cumsum([0, *map(len, column.chunks)])
+    parts = np.split(numbers[order].astype(np.int64), numbers[order].searchsorted(starts[1:-1]))
+    found = [take(column.chunk(n), own - starts[n]) for n, own in enumerate(parts) if len(own)]
+    return take(pa.chunked_array(found, column.type), np.argsort(order))

@@ -44,6 +44,7 @@ class Source(ABC):
     files: tuple[Location, ...] = ()
     remote = False  # Whether rows are fetched from an object store.
     keep: tuple[str, ...] = ()  # The columns that travel into results.
+    id_name: str | None = None
     resident: Any = None  # What to give `stream.borrow`, if the vectors are on a device.
     dims: int | None = None  # How many of the `resident` values of each row are used.
     any_width = False  # There are no rows to tell the width, so `width` is a stand-in.

@@ -52,7 +52,7 @@ class TableSource(Source):
         self._partitions = {k: v for k, v in (partitions or {}).items() if k not in stored}
         labels = {None if spec.column else part.label for part in self._parts}
         id = labels.pop() if spec.id is None and len(labels) == 1 else spec.id
-        self._id = None if id is None else self._find(id)
+        self.id_name = self._id = None if id is None else self._find(id)
         if self._id is not None and self._id not in self._partitions and self._names:
             for part in self._parts:
                 find(self._id, spellings(self._id, part) or part.schema.names, part.name)

@@ -141,8 +141,8 @@ def test_any_cut_or_flipped_bit_is_refused(name, tmp_path):
 
 def test_a_newer_version_or_kind_is_refused_as_such(tmp_path):
     whole, path = fixture("ivf").read_bytes(), tmp_path / "newer.ferrule"
-    path.write_bytes(whole[:8] + struct.pack("<I", 2) + whole[12:])
-    assert "format version is 2, newer" in refusal(path)
+    path.write_bytes(whole[:8] + struct.pack("<I", 3) + whole[12:])
+    assert "format version is 3, newer" in refusal(path)
     rewrite(fixture("ivf"), path, lambda table, _: table.update(kind="tree"))
     assert "no index of kind tree" in refusal(path)
     rewrite(fixture("ivf"), path, lambda table, _: table.update(metric="hamming"))
@@ -207,13 +207,13 @@ def test_sections_that_contradict_each_other_are_refused(edit, tmp_path):
 
 KILLED_WHILE_SAVING = """
 import os, signal, sys, ferrule
-from ferrule.algorithms.index.storage import contents
+from ferrule.algorithms.index.storage import saving
 
 def pieces(stream, array):
     yield stream.download(array[:1000])
     os.kill(os.getpid(), signal.SIGKILL)
 
-contents._pieces = pieces
+saving._pieces = pieces
 ferrule.ExactIndex.build([[1.0] * 64] * 2000, device="cpu").save(sys.argv[1])
 """
 

@@ -116,7 +116,8 @@ def test_a_gpu_walks_as_the_cpu_does(gpu, tmp_path):
 def test_calibration_can_hide_a_row_unless_another_is_identical(device):
     data, _ = embeddings(300, 0)
     data[299] = data[1]
-    (rows, graph), stream = build(data, device)._open("search"), device.streams[0]
+    main, stream = build(data, device)._open("search").main, device.streams[0]
+    rows, graph = main.rows, main.structure
     queries, hidden = stream.upload(data[:2]), stream.upload(np.int32([0, 1]))
     best = beam_search(stream, graph, rows.on_device, rows.lengths, queries, 2, 32, None, hidden)
     found = stream.download(best.rows).tolist()

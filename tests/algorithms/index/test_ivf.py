@@ -122,7 +122,7 @@ def test_a_quantized_index_keeps_its_rows_off_the_device(device):
 
 
 def test_a_quantized_index_builds_in_less_memory_than_its_rows_take(device, monkeypatch):
-    monkeypatch.setattr("ferrule.algorithms.index.ivf.build._SHARE_OF_HOST_MEMORY", 0)  # to a file
+    monkeypatch.setattr("ferrule.algorithms.index.rows._SHARE_OF_HOST_MEMORY", 0)  # to a file
     data, queries = embeddings(12000, 20, 64)
     data = data.astype(np.float64)
     limit = data.nbytes * 2 // 3

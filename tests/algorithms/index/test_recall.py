@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import ferrule
-from ferrule.algorithms.index import approximate
 from ferrule.algorithms.index import recall_tuning as tuning
+from ferrule.algorithms.index import tuner
 from tests.algorithms.index.kinds import KINDS, approximate_kinds, embeddings
 from tests.algorithms.reference import assert_exact, gaussian
 
@@ -46,8 +46,8 @@ def test_a_filter_gets_a_calibration_of_its_own(device):
 
 def test_a_calibration_is_made_once(monkeypatch):
     data, queries = embeddings(5000, 1, hidden=2)
-    index, real, calls = ferrule.IVFIndex.build(data, device="cpu"), approximate._exactly, []
-    monkeypatch.setattr(approximate, "_exactly", lambda *given: calls.append(1) or real(*given))
+    index, real, calls = ferrule.IVFIndex.build(data, device="cpu"), tuner.exactly, []
+    monkeypatch.setattr(tuner, "exactly", lambda *given: calls.append(1) or real(*given))
     first, second = index.search(queries), index.search(queries, recall=0.95)
     assert len(calls) == 1 and first.tuning == second.tuning
     assert str(first.tuning).startswith(f"probes={first.tuning.value} (recall 0.9")

@@ -1,9 +1,8 @@
 """What approximate indexes share: choosing an effort, or exact search where that is cheaper."""
 
-import hashlib
-import threading
+import os
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
@@ -12,28 +11,29 @@ import numpy as np
 
 from ferrule.algorithms.exact.knn import nearest
 from ferrule.algorithms.index import recall_tuning
-from ferrule.algorithms.index.base import Index, Pending, Scope, Structure
-from ferrule.algorithms.index.recall_tuning import Answer
+from ferrule.algorithms.index.base import Index
+from ferrule.algorithms.index.recall_tuning import Answer, checked_recall
 from ferrule.algorithms.index.rows import StoredRows
-from ferrule.core.arguments import finite_number, whole_number
-from ferrule.core.context import CallContext, on_host
+from ferrule.algorithms.index.segment import Pending, Segment, Structure
+from ferrule.algorithms.index.tuner import Tuner, exactly, loader_of, quietly
+from ferrule.algorithms.index.tunings import (
+    BATCH,
+    EXACT,
+)
+from ferrule.core.arguments import whole_number
+from ferrule.core.context import CallContext
 from ferrule.core.loader import Chunk, ChunkLoader
 from ferrule.core.results import Ids, Neighbors, Tuning
 from ferrule.core.sizing import check_result_fits, rows_that_fit
 from ferrule.errors import InputError
-from ferrule.ops.common.arrays import HostArray, Mask, RowIds
+from ferrule.ops.common.arrays import Mask
 from ferrule.ops.common.best import Best
-from ferrule.ops.common.gather import gather_rows
 from ferrule.ops.common.validate import validate
 from ferrule.runtime import Array, Stream
-from ferrule.tables.matrices import ResidentSource
 
 DEFAULT_RECALL = 0.95
-EXACT = Tuning()
 
-_FEWEST_ROWS = 4096  # below this, exact search is at least as quick
 _WORKING_SHARE = 16  # a batch of queries takes at most a sixteenth of the device's memory
-_REMEMBERED_TUNINGS = 256
 _MOST_PINNED_PLACES = 256  # queries x k
 _SLACK = 64 << 10  # bytes, for the small arrays of a batch
 
@@ -53,12 +53,6 @@ class ApproximateIndex(Index[Structure]):
     """`_KNOB` names the argument that sets the effort."""
 
     _KNOB: ClassVar[str]
-
-    def __init__(self, call: CallContext, rows: StoredRows, structure: Structure) -> None:
-        super().__init__(call, rows, structure)
-        self._tunings: dict[tuple[float, int, bytes], Tuning] = {}
-        self._most_working_bytes = call.device.limits.total_memory // _WORKING_SHARE
-        self._calibrating = threading.Lock()
 
     @abstractmethod
     def _find(
@@ -92,7 +86,7 @@ class ApproximateIndex(Index[Structure]):
         if effort is not None and recall is not None:
             raise InputError(f"search: give {self._KNOB} or recall, not both")
         effort = None if effort is None else whole_number(effort, self._KNOB)
-        recall = DEFAULT_RECALL if recall is None else _checked_recall(recall)
+        recall = DEFAULT_RECALL if recall is None else checked_recall(recall)
         return self._run_search(
             partial(self._answer, effort, recall), queries, k, where, **computing
         )
@@ -102,29 +96,31 @@ class ApproximateIndex(Index[Structure]):
         effort: int | None,
         recall: float,
         asked: ChunkLoader,
-        scope: Scope[Structure],
+        segment: Segment[Structure],
         k: int,
         ids: Ids,
         fast: bool,
     ) -> Neighbors | Pending:
-        call, rows, due = asked.call, scope.rows, min(k, scope.passing)
-        if not due or not asked.rows or due > self._largest_k(scope.structure):
+        call, rows, due = asked.call, segment.rows, min(k, segment.passing)
+        if not due or not asked.rows or due > self._largest_k(segment.structure):
             tuned = EXACT
         elif effort is not None:
             tuned = Tuning(self._KNOB, effort, None)
-        elif scope.filtered and asked.rows < recall_tuning.SAMPLE_QUERIES:
+        elif segment.filtered and asked.rows < recall_tuning.SAMPLE_QUERIES:
             tuned = EXACT  # calibrating for this filter would cost more than the exact answer
+        elif asked.rows >= BATCH:
+            answer = partial(self._answer_all, asked, segment, k, ids)
+            return self._tuner(call, segment, due, recall).answer_batch(asked, answer)
         else:
-            tuned = self._tuned(call, scope, due, recall)
-        if tuned.value is None:
-            return nearest(rows.loader(call), asked, rows.metric, scope.mask, k, ids)
+            watch = segment.tunings.watches.get((recall, due, b""))
+            if watch is None or (known := watch.unwatched(asked.rows)) is None:
+                known = self._tuner(call, segment, due, recall).for_a_few(asked)
+            tuned = known
         small_batch = fast and due == k and asked.rows * k <= _MOST_PINNED_PLACES
-        if not small_batch or len((chunk := asked.load()).unreadable):
-            result = Neighbors(*self._find_all(asked, scope, k, tuned.value), rows.metric, ids)
-            result.tuning = tuned
-            return result
-        request = Request(chunk.values, k, tuned.value, pinned=call.blocking)
-        best = self._find(call, rows, scope.structure, request)
+        if tuned.value is None or not small_batch or len((chunk := asked.load()).unreadable):
+            return self._answer_all(asked, segment, k, ids, tuned)
+        request = Request(chunk.values, k, tuned.value, segment.allowed, pinned=call.blocking)
+        best = self._find(call, rows, segment.structure, request)
 
         def collect() -> Neighbors | None:
             fetch = Array.read if best.pinned else call.stream.download
@@ -139,22 +135,55 @@ class ApproximateIndex(Index[Structure]):
 
         return collect
 
-    def _find_all(
+    def _answer_all(
         self,
         asked: ChunkLoader,
-        scope: Scope[Structure],
+        segment: Segment[Structure],
+        k: int,
+        ids: Ids,
+        tuned: Tuning,
+        queued: Callable[[Array], object] | None = None,
+    ) -> Neighbors:
+        rows = segment.rows
+        if tuned.value is None:
+            return nearest(rows.loader(asked.call), asked, rows.metric, segment.mask, k, ids)
+        found = self._find_all(segment, asked, k, tuned.value, None, queued)
+        result = Neighbors(*found, rows.metric, ids)
+        result.tuning = tuned
+        return result
+
+    def _find_all(
+        self,
+        segment: Segment[Structure],
+        asked: ChunkLoader,
         k: int,
         effort: int,
         hidden: Array | None = None,
+        queued: Callable[[Array], object] | None = None,
     ) -> tuple[Any, Any]:
-        """The indices and distances for all queries, found in batches that fit."""
-        rows, structure, mask, passing, filtered = scope
-        call, stream, count, due = asked.call, asked.call.stream, asked.rows, min(k, passing)
-        fixed = rows.count * filtered + self._fixed_bytes(structure, filtered) + _SLACK
+        """The indices and distances for all queries, found in batches that fit.
+
+        `queued` is called with distances that may stay on the device, while it still works on them.
+        """
+        rows, structure, mask, allowed = (
+            segment.rows,
+            segment.structure,
+            segment.mask,
+            segment.allowed,
+        )
+        call, stream, count, due = (
+            asked.call,
+            asked.call.stream,
+            asked.rows,
+            min(k, segment.passing),
+        )
+        fixed = self._fixed_bytes(structure, segment.filtered or segment.stale) + _SLACK
         each = self._bytes_per_query(structure, due, effort) + 2 * asked.bytes_per_row
-        most = min(count, self._most_working_bytes // each)
+        most = min(count, call.device.limits.total_memory // _WORKING_SHARE // each)
+        fixed += rows.count * segment.filtered
         size = rows_that_fit(call, fixed, each, most, "search this index")
-        allowed = stream.upload(mask.view(np.uint8)) if filtered and mask is not None else None
+        if segment.filtered and mask is not None:
+            allowed = stream.upload(mask.view(np.uint8))
 
         check_result_fits(count * k * Best.BYTES, f"{count:,} x {k:,} neighbours", "Lower k.")
         answers, pinned = [], call.blocking and count * k <= _MOST_PINNED_PLACES
@@ -166,6 +195,8 @@ class ApproximateIndex(Index[Structure]):
                 request = Request(group.values, due, effort, allowed, own, pinned)
                 best = self._find(call, rows, structure, request)
                 call.report("Searching", stop, count)
+                if may_stay and queued is not None:
+                    queued(best.distances)
                 if may_stay and not len(group.unreadable) and not best.has_padding(stream):
                     return best.rows, best.distances
                 fetch = Array.read if best.pinned else stream.download
@@ -182,66 +213,38 @@ class ApproximateIndex(Index[Structure]):
             distances = np.pad(distances, [(0, 0), (0, k - due)], constant_values=rows.metric.worst)
         return call.deliver(indices), call.deliver(distances)
 
-    def _tuned(self, call: CallContext, scope: Scope[Structure], k: int, recall: float) -> Tuning:
-        digest = b""
-        if scope.filtered and scope.mask is not None:
-            digest = hashlib.blake2b(np.packbits(scope.mask).data).digest()
-        key = recall, k, digest
-        if (tuned := self._tunings.get(key)) is None:
-            with self._calibrating:
-                if (tuned := self._tunings.get(key)) is None:
-                    tuned = self._calibrate(call, scope, k, recall)
-                    if len(self._tunings) >= _REMEMBERED_TUNINGS:
-                        self._tunings.clear()
-                    self._tunings[key] = tuned
-        return tuned
+    def _tuner(
+        self, call: CallContext, segment: Segment[Structure], k: int, recall: float
+    ) -> Tuner:
+        def efforts() -> Sequence[int]:
+            if k >= self._largest_k(segment.structure):
+                return []
+            return self._efforts(call.stream, segment.structure, k, segment.passing)
 
-    def _calibrate(
-        self, call: CallContext, scope: Scope[Structure], k: int, recall: float
+        find = partial(self._find_all, segment)
+        return Tuner(call, segment, k, recall, self._KNOB, efforts, find)
+
+    def _calibrate_on(
+        self, asked: ChunkLoader, main: Segment[Structure], k: int, recall: float
     ) -> Tuning:
-        """Searches for sample rows as if the index did not hold them."""
-        rows, structure, mask, passing, _ = scope
-        if recall == 1 or passing < max(_FEWEST_ROWS, 2 * k) or k >= self._largest_k(structure):
-            return EXACT
-        if not (efforts := self._efforts(call.stream, structure, k, passing)):
-            return EXACT
-        call.report("Calibrating", 0, 1)
-        sample = recall_tuning.sample_of(rows.valid_rows(), k)
-        with _quietly(call) as inner:
-            hidden = inner.stream.upload(sample)
-            asked = _loader_of(inner, rows.values, sample)
-            trial = recall_tuning.Trial(rows.metric, sample, _exactly(asked, rows, mask, k + 1))
+        return self._tuner(asked.call, main, min(k, main.passing), recall).calibrate(asked)
 
-            def recall_at(effort: int) -> tuple[float, float]:
-                found = self._find_all(asked, scope, k + 1, effort, hidden)
-                return trial.recall((on_host(found[0]), on_host(found[1])))
+    def _without(
+        self, call: CallContext, main: Segment[Structure], removed: Mask
+    ) -> Segment[Structure]:
+        left = main.without(removed)
+        assert left.mask is not None
+        left.allowed = call.stream.upload(left.mask.view(np.uint8))
+        left.tunings = main.tunings.after((main.passing - left.passing) / max(main.passing, 1))
+        return left
 
-            reached = recall_tuning.least_effort(efforts, recall_at, recall)
-        call.report("Calibrating", 1, 1)
-        return EXACT if reached is None else Tuning(self._KNOB, *reached)
-
-
-def _checked_recall(recall: Any) -> float:
-    if not 0 < (share := finite_number(recall, "recall")) <= 1:
-        raise InputError(f"recall is {recall!r}, but must be above 0 and at most 1, such as 0.95")
-    return share
-
-
-def _quietly(call: CallContext) -> CallContext:
-    """The same stream and memory, for a step that blocks and reports no progress."""
-    inner = CallContext(memory=call.limit, stream=call.stream)
-    inner.blocking = True
-    return inner
-
-
-def _loader_of(call: CallContext, matrix: Array | HostArray, rows: RowIds) -> ChunkLoader:
-    values = gather_rows(call.stream, matrix, rows)
-    return ChunkLoader(call, ResidentSource(values, "the queries"), Chunk(0, values))
-
-
-def _exactly(asked: ChunkLoader, rows: StoredRows, mask: Mask | None, k: int) -> Answer:
-    result = nearest(rows.loader(asked.call), asked, rows.metric, mask, k, Ids())
-    return result.indices, result.distances
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a file, whole or not at all, that `ferrule.load` reads on any device."""
+        main = self._open("save").main
+        for recall, k in main.tunings.asked:  # what `calibrate` found may have lapsed since
+            with self._call() as call:
+                self._tuner(call, main, min(k, main.passing), recall).watch()
+        super().save(path)
 
 
 def _complete(
@@ -255,6 +258,6 @@ def _complete(
     for own in (invalid, group.unreadable):
         found[own], distances[own], short[own] = -1, rows.metric.worst, False
     if short.any():
-        with _quietly(asked.call) as inner:
-            again = _loader_of(inner, group.values, np.flatnonzero(short).astype(np.int32))
-            found[short], distances[short] = _exactly(again, rows, mask, found.shape[1])
+        with quietly(asked.call) as inner:
+            again = loader_of(inner, group.values, np.flatnonzero(short).astype(np.int32))
+            found[short], distances[short] = exactly(again, rows, mask, found.shape[1])

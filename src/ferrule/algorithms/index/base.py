@@ -1,117 +1,193 @@
-"""What every index is: rows, a structure over them, and a device. It never changes once built."""
+"""What every index is: a device, and a snapshot of its rows that a change replaces."""
 
 import os
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from collections.abc import Mapping
+from dataclasses import replace as replaced
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ferrule.algorithms.index.rows import NAME, StoredRows
-from ferrule.algorithms.index.storage.contents import Contents, write_index
+from ferrule.algorithms.index import changes, columns
+from ferrule.algorithms.index.catalog import Catalog
+from ferrule.algorithms.index.recall_tuning import checked_recall
+from ferrule.algorithms.index.segment import Segment, Structure
+from ferrule.algorithms.index.snapshot import Answerer, Outline, Snapshot
+from ferrule.algorithms.index.storage.contents import Contents
+from ferrule.algorithms.index.storage.saving import Sections, write_index
+from ferrule.algorithms.index.tunings import EXACT
+from ferrule.core.arguments import whole_number
 from ferrule.core.context import CallContext, Memory
-from ferrule.core.filters import Filter
 from ferrule.core.loader import ChunkLoader
-from ferrule.core.results import Ids, Neighbors
+from ferrule.core.progress import Progress
+from ferrule.core.results import Neighbors, Tuning
 from ferrule.errors import ClosedError, InputError
-from ferrule.ops.common.arrays import HostArray, Mask
-from ferrule.runtime import Array, Device, Stream
-from ferrule.tables.matrices import MatrixSource
-
-Structure = TypeVar("Structure")
-Sections = dict[str, Array | HostArray]
-# An answer that the device is still working on. Called, it waits; None means "search again".
-Pending = Callable[[], Neighbors | None]
+from ferrule.ops.common.arrays import Mask
+from ferrule.runtime import Device, Stream
+from ferrule.tables import Location, Source, Vectors, open_source, vectors
 
 
-class Scope(NamedTuple, Generic[Structure]):
-    """What one search looks at."""
-
-    rows: StoredRows
-    structure: Structure
-    mask: Mask | None  # the valid rows that pass the filter; None is all
-    passing: int
-    filtered: bool
-
-
-class _Outline(MatrixSource):
-    """An index as queries and filters see it: it orders named dimensions and gives `[]` a width."""
-
-    def __init__(self, rows: StoredRows) -> None:
-        super().__init__(np.empty((0, rows.width), rows.values.dtype), NAME)
-        self.columns_used = rows.columns
-
-    def filter_columns(self) -> list[str]:
-        raise InputError(
-            "where: an index keeps no columns for an expression to test. "
-            "Pass a boolean mask with one entry for each of its rows."
-        )
-
-
-class Index(ABC, Generic[Structure]):
-    """A search takes its own reference to `_held`, so threads may search and close at once."""
+class Index(ABC, changes.Upkeep[Structure]):
+    """A search takes its own reference to `_held`, so threads may search, change and close."""
 
     _KIND: ClassVar[str]
 
-    def __init__(self, call: CallContext, rows: StoredRows, structure: Structure) -> None:
-        call.stream.synchronize()
-        self._held: tuple[StoredRows, Structure] | None = rows, structure
+    def __init__(self, call: CallContext, held: Snapshot[Structure]) -> None:
         self._device: Device = call.device
-        self._shape, self._metric = (rows.count, rows.width), rows.metric
-        self._outline = _Outline(rows)
-        self._valid_rows = rows.count if rows.valid is None else int(np.count_nonzero(rows.valid))
-        self._row_bytes = rows.width * rows.values.dtype.itemsize
-        self._spare_memory = None if call.limit is None else call.limit - self.device_bytes
+        self._metric, self._limit = held.main.rows.metric, call.limit
+        self._changing = threading.RLock()
+        self._inputs: tuple[Location, ...] = ()  # the files that `save` must not replace
+        self._held: Snapshot[Structure] | None = None
+        self._publish(call, held)
+
+    @classmethod
+    def _built(cls, call: CallContext, main: Segment[Structure], **settings: int) -> Self:
+        source, count = call.sources[0], main.rows.count
+        catalog = Catalog.of(source, count, source.id_name, source.keep)
+        return cls(call, Snapshot(main, catalog, settings, count))
+
+    @classmethod
+    def _loaded(cls, call: CallContext, contents: Contents) -> Self:
+        main, catalog = cls._restore(call, contents), contents.catalog
+        tails = () if contents.added is None else (changes.tail_over(call, contents.tail(call)),)
+        held = Snapshot(main, catalog, contents.build_settings, contents.built, tails)
+        held = replaced(held, numbers=changes.numbers(call, catalog))
+        index = cls(call, held)
+        if contents.removed is not None:
+            held = index._removed(call, held, contents.removed)
+        held.main.tunings = contents.tunings(call.device.kind)
+        index._publish(call, held)
+        return index
 
     @abstractmethod
-    def _structure_bytes(self, structure: Structure) -> int:
-        """The device memory that the structure holds."""
-
-    @abstractmethod
-    def _export(self, stream: Stream, structure: Structure) -> tuple[dict[str, int], Sections]:
+    def _export(self, stream: Stream, main: Segment[Structure]) -> tuple[dict[str, int], Sections]:
         """The settings and arrays to save beside the rows, in a form that suits any device."""
 
     @classmethod
     @abstractmethod
-    def _restore(cls, call: CallContext, contents: Contents) -> Self:
-        """The index in a file. Whatever a kernel uses as an offset must be checked here."""
+    def _restore(cls, call: CallContext, contents: Contents) -> Segment[Structure]:
+        """The main segment in a file. Whatever a kernel uses as an offset must be checked here."""
 
-    def _open(self, operation: str) -> tuple[StoredRows, Structure]:
+    def _publish(self, call: CallContext, held: Snapshot[Structure]) -> None:
+        call.stream.synchronize()  # so that a failure shows while the index is as it was
+        self._outline, self._length = Outline(held.main.rows), held.catalog.count - held.removed
+        self._spare_memory = (
+            None if self._limit is None else max(self._limit - held.device_bytes, 1)
+        )
+        self._inputs = (*self._inputs, *(file for one in call.sources for file in one.files))
+        self._held = held
+
+    def _open(self, operation: str) -> Snapshot[Structure]:
         held = self._held
         if held is None:
             raise ClosedError(f"{operation}: this index is closed. Build or load it again.")
         return held
 
+    def _call(self, *inputs: Any, progress: Progress = False) -> CallContext:
+        home, memory = self._device, self._spare_memory
+        return CallContext(*inputs, home=home, like=self._outline, memory=memory, progress=progress)
+
     def _run_search(
         self,
-        answer: Callable[[ChunkLoader, Scope[Structure], int, Ids, bool], Neighbors | Pending],
+        answer: Answerer[Structure],
         queries: Any,
         k: int,
         where: Any,
         memory: Memory,
         **computing: Any,
     ) -> Neighbors:
-        """Calls `answer(queries, scope, k, ids, fast)`, and again without `fast` if that fails.
+        """Calls `answer(queries, segment, k, ids, fast)`, and again without `fast` if that fails.
 
         The fast path only queues work, so that the call is cleaned up while the device is busy.
         It cannot deal with an invalid query, very many ties or too few rows found.
         """
-        rows, structure = self._open("search")
+        held = self._open("search")
         computing["memory"] = memory = self._spare_memory if memory is None else memory
         fast = where is None and memory is None
         while True:
             with CallContext(queries, home=self._device, like=self._outline, **computing) as call:
-                asked, mask, passing = rows.queries(call), rows.valid, self._valid_rows
-                ids = Ids(asked.source.ids(), rows.ids)
-                own = None if where is None else Filter.of(where).passing(self._outline, rows.count)
-                if own is not None:
-                    mask = own if mask is None else own & mask
-                    passing = int(np.count_nonzero(mask))
-                scope = Scope(rows, structure, mask, passing, own is not None)
-                found = answer(asked, scope, k, ids, fast and call.stream.budget is None)
+                asked = held.main.rows.queries(call)
+                found = held.answer(answer, asked, k, where, fast and call.stream.budget is None)
             if (result := found() if callable(found) else found) is not None:
                 return result
             fast = False
+
+    def add(self, data: Any, *, replace: bool = False, progress: Progress = False) -> range:
+        """Appends rows, with their ids and kept columns, and returns their row numbers.
+
+        `replace` first removes the rows that have the same ids. If it fails, nothing has changed.
+        """
+        with self._changing:
+            before = self._open("add")
+            if replace:
+                columns.with_ids(before.catalog, [], "add(replace=True)")
+            with (
+                self._open_new(data, before) as source,
+                self._call(source, progress=progress) as call,
+            ):
+                held, first = self._added(call, before), before.catalog.count
+                if replace and held is not before and held.catalog.ids is not None:
+                    older = columns.with_ids(held.catalog, held.catalog.ids[first:], "add")
+                    older[first:] = False
+                    held = self._removed(call, held, older)
+                self._publish(call, self._tidied(call, held))
+        return range(before.catalog.given, held.catalog.given)
+
+    def _open_new(self, data: Any, held: Snapshot[Structure]) -> Source:
+        """What the caller does not name is looked for under the names that the index knows."""
+        known: Mapping[str, Any] = {"column": held.main.rows.columns, "id": held.catalog.id_name}
+        spec = data if isinstance(data, Vectors) else Vectors(data)
+        unsaid = {name: at for name, at in known.items() if at and getattr(spec, name) is None}
+        tries = [unsaid, {"id": unsaid.get("id")}, {"column": unsaid.get("column")}]
+        for names in tries if unsaid and not isinstance(data, Source) else ():
+            try:
+                return open_source(vectors(spec, **names), like=self._outline)
+            except InputError:
+                continue
+        return open_source(data, like=self._outline)
+
+    def remove(
+        self, *, ids: Any = None, rows: Any = None, where: Any = None, progress: Progress = False
+    ) -> int:
+        """Removes the rows with these `ids`, with these numbers, or that pass `where`.
+
+        Give exactly one of the three. Returns how many rows went. The others keep their numbers.
+        """
+        if (ids is not None) + (rows is not None) + (where is not None) != 1:
+            raise InputError("remove: give exactly one of ids, rows and where.")
+        with self._changing:
+            before = self._open("remove")
+            if ids is not None:
+                places = columns.with_ids(before.catalog, ids, "remove")
+            elif rows is not None:
+                places = _with_numbers(before.catalog, rows)
+            elif (
+                passed := before.filter(where).passing(before.catalog, before.catalog.count)
+            ) is None:
+                raise InputError("remove: `where` holds no test. Give one, or a boolean mask.")
+            else:
+                places = passed
+            with self._call(progress=progress) as call:
+                held = self._removed(call, before, places)
+                if held.removed > before.removed:
+                    self._publish(call, self._tidied(call, held))
+        return held.removed - before.removed
+
+    def calibrate(
+        self, queries: Any, k: int = 10, *, recall: float = 0.95, progress: Progress = False
+    ) -> Tuning:
+        """Tunes `recall=` on these queries. `save` keeps the tuning, and a sample of the queries."""
+        k, recall = whole_number(k, "k"), checked_recall(recall)
+        with self._changing:
+            main = self._open("calibrate").main
+            with self._call(queries, progress=progress) as call:
+                return self._calibrate_on(main.rows.queries(call), main, k, recall)
+
+    def _calibrate_on(
+        self, asked: ChunkLoader, main: Segment[Structure], k: int, recall: float
+    ) -> Tuning:
+        return EXACT
 
     @property
     def metric(self) -> str:
@@ -119,23 +195,25 @@ class Index(ABC, Generic[Structure]):
 
     @property
     def width(self) -> int:
-        return self._shape[1]
+        return self._outline.width
 
     @property
     def device_bytes(self) -> int:
         """The memory that the index holds on its device between searches."""
         held = self._held
-        return 0 if held is None else held[0].device_bytes + self._structure_bytes(held[1])
+        return 0 if held is None else held.device_bytes
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file, whole or not at all, that `ferrule.load` reads on any device."""
-        rows, structure = self._open("save")
+        held = self._open("save")
         with self._device.stream() as stream:
-            write_index(path, stream, self._KIND, rows, *self._export(stream, structure))
+            structure = self._export(stream, held.main)
+            write_index(path, stream, self._KIND, held, *structure, self._inputs)
 
     def close(self) -> None:
-        """Frees the index's memory, once searches that are under way have finished."""
-        self._held = None
+        """Frees the index's memory, once searches and changes that are under way have finished."""
+        with self._changing:
+            self._held = None
 
     def _details(self, structure: Structure) -> list[str]:
         """What `repr` says of the structure."""
@@ -148,14 +226,36 @@ class Index(ABC, Generic[Structure]):
         self.close()
 
     def __len__(self) -> int:
-        return self._shape[0]
+        return self._length
 
     def __reduce__(self) -> Any:
         raise TypeError("An index cannot be pickled. Use index.save(path) and ferrule.load(path).")
 
     def __repr__(self) -> str:
-        held, (rows, width) = self._held, self._shape
-        state = ["closed"] if held is None else [*self._details(held[1]), f"on {self._device.name}"]
-        return (
-            f"<{type(self).__name__}: {rows:,} rows x {width}, {', '.join([self.metric, *state])}>"
+        held, state = self._held, ["closed"]
+        if held is not None:
+            state = [*self._details(held.main.structure), f"on {self._device.name}"]
+        size = f"{len(self):,} rows x {self.width}"
+        return f"<{type(self).__name__}: {size}, {', '.join([self.metric, *state])}>"
+
+
+def _with_numbers(catalog: Catalog, rows: Any) -> Mask:
+    """The places of the rows with these numbers."""
+    try:
+        listed = isinstance(rows, set | frozenset) or hasattr(rows, "__next__")
+        numbers = np.asarray(list(rows) if listed else rows).ravel()
+    except (TypeError, ValueError):
+        numbers = np.array([None])
+    if numbers.size and numbers.dtype.kind not in "iu":
+        raise InputError(
+            f"remove: `rows` holds {numbers.dtype} values, but takes row numbers. "
+            "Pass a boolean mask as `where`, and ids as `ids`."
         )
+    if len(unknown := numbers[(numbers < 0) | (numbers >= catalog.given)]):
+        raise InputError(
+            f"remove: there is no row {unknown[0]}: the index has given out "
+            f"{catalog.given:,} row numbers, from 0."
+        )
+    places, chosen = catalog.places_of(numbers.astype(np.int64)), np.zeros(catalog.count, bool)
+    chosen[places[places >= 0]] = True
+    return chosen

@@ -37,4 +37,4 @@ def load(
                 f"Cannot load {contents.name}: this ferrule knows no index of kind "
                 f"{printable(contents.kind)}. Upgrade ferrule, or build the index again."
             )
-        return KINDS[contents.kind]._restore(call, contents)
+        return KINDS[contents.kind]._loaded(call, contents)

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ferrule.core.arguments import finite_number
+from ferrule.errors import InputError
 from ferrule.ops.common.arrays import HostArray, RowIds
 from ferrule.ops.common.metrics import Metric
 
@@ -16,6 +19,12 @@ _STANDARD_ERRORS = 2.5
 _GRACE = 0.002
 
 Answer = tuple[NDArray[np.int64], NDArray[np.float64]]
+
+
+def checked_recall(recall: Any) -> float:
+    if not 0 < (share := finite_number(recall, "recall")) <= 1:
+        raise InputError(f"recall is {recall!r}, but must be above 0 and at most 1, such as 0.95")
+    return share
 
 
 def ladder(least: int, most: int, ratio: float = 1.15) -> list[int]:
@@ -33,9 +42,12 @@ def sample_of(usable: RowIds, k: int = 1) -> RowIds:
 
 
 class Trial:
-    """Sample rows and their exact neighbours. Answers have a spare column for the row itself."""
+    """Queries and their exact neighbours.
 
-    def __init__(self, metric: Metric, sample: RowIds, exact: Answer) -> None:
+    If each stands for a row of `sample`, answers have a spare column for that row.
+    """
+
+    def __init__(self, metric: Metric, sample: RowIds | None, exact: Answer) -> None:
         self._sign, self._sample = metric.sign, sample
         costs = self._costs(exact)
         self._due = np.isfinite(costs).sum(axis=1)
@@ -43,6 +55,8 @@ class Trial:
 
     def _costs(self, answer: Answer) -> HostArray:
         rows, distances = answer
+        if self._sample is None:
+            return self._sign * distances
         costs = np.where(rows == self._sample[:, None], np.inf, self._sign * distances)
         return np.sort(costs, axis=1)[:, :-1]
 

@@ -1,17 +1,25 @@
 """The rows that an index owns: on its device, or on the host if the device holds only codes."""
 
-from contextlib import closing
-from dataclasses import dataclass
+import os
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from ferrule.core.context import CallContext
 from ferrule.core.loader import Chunk, ChunkLoader
-from ferrule.core.sizing import require_memory
-from ferrule.errors import InputError
+from ferrule.core.notices import warn
+from ferrule.core.sizing import fits, free_host_memory, require_memory
+from ferrule.errors import InputError, OutOfMemoryError
 from ferrule.ops.common import identical
-from ferrule.ops.common.arrays import HostArray, Mask, RowIds
+from ferrule.ops.common.arrays import HostArray, Mask, RowIds, to_host
+from ferrule.ops.common.dispatch import for_device
+from ferrule.ops.common.gather import gather_rows
+from ferrule.ops.common.gather.pinned_rows import pinned_rows
+from ferrule.ops.common.kernels import row_blocks
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.common.validate import validate
 from ferrule.runtime import Array, Stream
@@ -19,6 +27,10 @@ from ferrule.tables.matrices import MatrixSource, ResidentSource
 
 NAME = "the index"
 MOST_APPROXIMATE_ROWS = 2**31 - 2**20  # kernels number rows in 32 bits, and pad them
+
+_SHARE_OF_HOST_MEMORY, _PINNED_SHARE = 0.5, 0.25
+_SPARE = 4  # room for a quarter more rows
+_ELEMENTS_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,9 +40,9 @@ class StoredRows:
     values: Array | HostArray
     metric: Metric
     valid: Mask | None  # None if no row was skipped
-    ids: pa.ChunkedArray | None
     columns: tuple[str, ...]  # the names of the dimensions, or of the one column of vectors
     lengths: Array | None = None  # by row, under cosine on a GPU
+    room: Array | HostArray | None = None  # a longer matrix that begins with `values`
 
     @property
     def count(self) -> int:
@@ -48,12 +60,13 @@ class StoredRows:
 
     @property
     def device_bytes(self) -> int:
-        return sum(part.nbytes for part in (self.values, self.lengths) if isinstance(part, Array))
+        matrix = self.values if self.room is None else self.room
+        return sum(part.nbytes for part in (matrix, self.lengths) if isinstance(part, Array))
 
-    def valid_rows(self) -> RowIds:
-        """The numbers of the rows that were not skipped."""
-        rows = np.arange(self.count, dtype=np.int32)
-        return rows if self.valid is None else rows[self.valid]
+    def valid_rows(self, start: int = 0, stop: int | None = None) -> RowIds:
+        """The rows that were not skipped."""
+        rows = np.arange(start, self.count if stop is None else stop, dtype=np.int32)
+        return rows if self.valid is None else rows[self.valid[start:stop]]
 
     def queries(self, call: CallContext) -> ChunkLoader:
         """The call's input as queries for these rows."""
@@ -71,14 +84,6 @@ class StoredRows:
         rows, first_of = self.valid_rows(), np.full(self.count, -1, np.int32)
         first_of[rows] = identical.find_identical(stream, self.on_device, rows)[0]
         return rows[first_of[rows] == rows], first_of
-
-
-def packed_ids(ids: pa.ChunkedArray) -> pa.Buffer:
-    """An Arrow IPC stream of one column. It shares no memory with `ids`, whatever their type."""
-    table, sink = pa.Table.from_arrays([ids], ["id"]), pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return sink.getvalue()
 
 
 def indexing(loader: ChunkLoader) -> str:
@@ -133,6 +138,125 @@ def _stored(
     if len(skipped := loader.skipped()):
         valid = np.ones(loader.rows, bool)
         valid[skipped] = False
-    if (ids := loader.source.ids()) is not None:  # they may be a view of the caller's table
-        ids = pa.ipc.open_stream(packed_ids(ids)).read_all().column(0)
-    return StoredRows(values, metric, valid, ids, loader.source.columns_used, lengths)
+    return StoredRows(values, metric, valid, loader.source.columns_used, lengths)
+
+
+def try_pinning(stream: Stream, shape: tuple[int, int], dtype: np.dtype[Any]) -> HostArray | None:
+    """Room for rows that a GPU can fetch by itself, unless they would lock up too much memory."""
+    size = shape[0] * shape[1] * dtype.itemsize
+    if for_device(stream, cpu=False, gpu=True) and 0 < size <= free_host_memory() * _PINNED_SHARE:
+        with suppress(OutOfMemoryError):
+            return pinned_rows(stream, shape, dtype)
+    return None
+
+
+def host_matrix(stream: Stream | None, shape: tuple[int, int], dtype: np.dtype[Any]) -> HostArray:
+    """Room for rows: in memory, or in an unnamed file if they would take most of it.
+
+    `stream` is of the device that will fetch single rows from it, if any.
+    """
+    size = shape[0] * shape[1] * dtype.itemsize
+    if size <= free_host_memory() * _SHARE_OF_HOST_MEMORY:
+        pinned = None if stream is None else try_pinning(stream, shape, dtype)
+        return np.empty(shape, dtype) if pinned is None else pinned
+    with tempfile.TemporaryFile() as file:
+        if hasattr(os, "posix_fallocate"):  # a full disk is then an error, not a crash
+            os.posix_fallocate(file.fileno(), 0, size)
+        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
+
+
+def in_type_of(call: CallContext, rows: StoredRows, known: StoredRows) -> StoredRows:
+    """`rows` in the element type of `known`, if that holds them exactly, or else in a wider one."""
+    dtype, own = known.values.dtype, rows.values.dtype
+    if own == dtype or not known.count:
+        return rows
+    values = to_host(call.stream, rows.values)
+    with np.errstate(all="ignore"):
+        same = (values.astype(dtype).astype(np.float64) == values.astype(np.float64)).all(axis=1)
+        if not same[slice(None) if rows.valid is None else rows.valid].all():
+            dtype = _common_type([dtype, own])
+            warn(
+                f"add: these {own} rows cannot be held exactly as {known.values.dtype}, so {NAME} "
+                f"now holds all rows as {dtype}. Convert rows first to keep it small.",
+                RuntimeWarning,
+            )
+        values = values.astype(dtype)
+    resident = isinstance(rows.values, Array)
+    return replace(rows, values=call.stream.upload(values) if resident else values)
+
+
+def _common_type(dtypes: Sequence[np.dtype[Any]]) -> np.dtype[Any]:
+    if len(set(dtypes)) == 1:
+        return dtypes[0]
+    return np.dtype(np.float32 if all(np.can_cast(d, np.float32) for d in dtypes) else np.float64)
+
+
+def joined(
+    call: CallContext, parts: Sequence[StoredRows], chosen: Mask | None = None, spare: bool = False
+) -> StoredRows:
+    """The rows of all parts, or the `chosen` ones, where the first part is.
+
+    With `spare`, they go into the room behind the first part, which no search reads. Where that is
+    lacking and copying is slow, they get a matrix with room for more.
+    """
+    stream, first = call.stream, parts[0]
+    if len(parts) == 1 and chosen is None:
+        return first
+    count = sum(part.count for part in parts) if chosen is None else int(np.count_nonzero(chosen))
+    dtype = _common_type(
+        [part.values.dtype for part in parts if part.count] or [first.values.dtype]
+    )
+    in_place = spare and first.room is not None and len(first.room) >= count
+    room = first.room if in_place else _room(call, first, count, dtype, spare)
+    assert room is not None
+    start = done = first.count * in_place
+    for part in parts[in_place:]:
+        own = None if chosen is None else chosen[start : start + part.count]
+        done += _copy(stream, part.values, own, room[done:count])
+        start += part.count
+    valid, lengths, values = None, None, room[:count]
+    if any(part.valid is not None for part in parts):
+        flags = [np.ones(part.count, bool) if part.valid is None else part.valid for part in parts]
+        valid = np.concatenate(flags)[slice(None) if chosen is None else chosen]
+    needs_lengths = first.metric.normalises and for_device(stream, cpu=False, gpu=True)
+    if needs_lengths and isinstance(values, Array) and 0 < count <= MOST_APPROXIMATE_ROWS:
+        lengths = validate(stream, values, first.metric)[0]
+    return StoredRows(values, first.metric, valid, first.columns, lengths, room)
+
+
+def _room(
+    call: CallContext, like: StoredRows, count: int, dtype: np.dtype[Any], spare: bool
+) -> Array | HostArray:
+    more = count + count // _SPARE * spare
+    if not isinstance(like.values, Array):
+        return host_matrix(call.stream, (more, like.width), dtype)
+    each = like.width * dtype.itemsize + 8
+    if for_device(call.stream, cpu=True, gpu=False) and fits(call, 3 * more * each):
+        count = more
+    require_memory(call, count * each, f"copy {count:,} rows")
+    return call.stream.empty((count, like.width), dtype)
+
+
+def _copy(
+    stream: Stream, values: Array | HostArray, chosen: Mask | None, target: Array | HostArray
+) -> int:
+    """Copies all or the `chosen` rows to the start of `target`, and returns how many."""
+    direct = values.dtype == target.dtype and Array in (type(values), type(target))
+    if direct and chosen is None and len(values):
+        stream.copy(target[: len(values)], values)
+        return len(values)
+    rows = np.arange(len(values)) if chosen is None else np.flatnonzero(chosen)
+    for block in row_blocks(len(rows), values.shape[1], _ELEMENTS_AT_ONCE):
+        piece: Array | HostArray
+        if isinstance(values, Array):
+            piece = gather_rows(stream, values, rows[block].astype(np.int32))
+        else:
+            piece = values[block if chosen is None else rows[block]]
+        if not direct:
+            with np.errstate(invalid="ignore"):
+                piece = to_host(stream, piece).astype(target.dtype, copy=False)
+        if isinstance(target, Array) or isinstance(piece, Array):
+            stream.copy(target[block], piece)
+        else:
+            target[block] = piece
+    return len(rows)

@@ -31,6 +31,13 @@ class ProductQuantizer(NamedTuple):
         codebook = Codebook(stream.upload(space.pad(whole.T.astype(np.int8))), parts)
         return cls(codebook, stream.upload((whole * step).astype(np.float32)))
 
+    @classmethod
+    def resumed(cls, stream: Stream, space: Space, codebook: Codebook) -> "ProductQuantizer":
+        """A codebook does not tell its scale, but a direction that it decodes has about length 1."""
+        whole = stream.download(codebook.entries)[:, : space.width].T.astype(np.float32, order="C")
+        length = max(float(np.linalg.norm(whole)) / plan.ENTRIES**0.5, 1)
+        return cls(codebook, stream.upload(whole / length))
+
 
 def train_codebook(
     stream: Stream, space: Space, directions: Array, parts: int, random: np.random.Generator

@@ -6,16 +6,20 @@ from typing import Any, Self
 import numpy as np
 
 from ferrule.algorithms.index.approximate import ApproximateIndex, Request
-from ferrule.algorithms.index.base import Sections
 from ferrule.algorithms.index.graph.build import assemble, build_graph, graph_bytes
+from ferrule.algorithms.index.graph.extend import extend_graph
 from ferrule.algorithms.index.recall_tuning import ladder
-from ferrule.algorithms.index.rows import StoredRows, check_row_count, own_rows
+from ferrule.algorithms.index.rows import StoredRows, check_row_count, indexing, own_rows
+from ferrule.algorithms.index.segment import Segment
+from ferrule.algorithms.index.snapshot import Snapshot
 from ferrule.algorithms.index.storage.contents import Contents
+from ferrule.algorithms.index.storage.saving import Sections
 from ferrule.core.arguments import whole_number
 from ferrule.core.context import CallContext, DeviceSpec, Memory
 from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
 from ferrule.core.results import Neighbors
+from ferrule.core.sizing import require_memory
 from ferrule.errors import InputError
 from ferrule.ops.common.best import Best
 from ferrule.ops.common.metrics import parse_metric
@@ -61,7 +65,9 @@ class GraphIndex(ApproximateIndex[Graph]):
             check_row_count(loader)
             extra = graph_bytes(call.stream, loader.rows, loader.width, degree, building=True)
             rows = own_rows(loader, kind, extra)
-            return cls(call, rows, build_graph(call, rows, degree, seed))
+            return cls._built(
+                call, _segment(rows, build_graph(call, rows, degree, seed)), seed=seed
+            )
 
     def search(
         self,
@@ -104,18 +110,32 @@ class GraphIndex(ApproximateIndex[Graph]):
     def _largest_k(self, structure: Graph) -> int:
         return plan.MOST_K
 
-    def _structure_bytes(self, structure: Graph) -> int:
-        return structure.nbytes
+    def _tail_share(self, structure: Graph) -> float:
+        return 0.02
+
+    def _extended(
+        self, call: CallContext, rows: StoredRows, held: Snapshot[Graph]
+    ) -> Segment[Graph]:
+        _require_room(call, rows, held.main.structure.degree, building=False)
+        return _segment(rows, extend_graph(call, rows, held.main.structure))
+
+    def _rebuilt(
+        self, call: CallContext, rows: StoredRows, held: Snapshot[Graph]
+    ) -> Segment[Graph]:
+        degree = held.main.structure.degree
+        _require_room(call, rows, degree, building=True)
+        return _segment(rows, build_graph(call, rows, degree, held.settings.get("seed", 0)))
 
     def _details(self, structure: Graph) -> list[str]:
         return [f"degree {structure.degree}"]
 
-    def _export(self, stream: Stream, structure: Graph) -> tuple[dict[str, int], Sections]:
+    def _export(self, stream: Stream, main: Segment[Graph]) -> tuple[dict[str, int], Sections]:
+        structure = main.structure
         sections: Sections = {"node_of": structure.node_of, "edges": structure.edges}
         return {"degree": structure.degree}, {**sections, "entries": structure.entries}
 
     @classmethod
-    def _restore(cls, call: CallContext, contents: Contents) -> Self:
+    def _restore(cls, call: CallContext, contents: Contents) -> Segment[Graph]:
         degree = contents.setting("degree", plan.LEAST_DEGREE, plan.MOST_DEGREE)
         node_of = contents.array("node_of", np.int32, (contents.count,), (-1, contents.count))
         valid, sizes = contents.host_rows.valid, np.bincount(node_of[node_of >= 0])
@@ -128,4 +148,13 @@ class GraphIndex(ApproximateIndex[Graph]):
             raise contents.damaged(f"it has {len(entries):,} entries for {nodes:,} nodes")
         extra = graph_bytes(call.stream, contents.count, contents.width, degree, building=False)
         rows, stream = contents.rows(call, extra), call.stream
-        return cls(call, rows, assemble(stream, rows, node_of, stream.upload(edges), entries))
+        return _segment(rows, assemble(stream, rows, node_of, stream.upload(edges), entries))
+
+
+def _segment(rows: StoredRows, graph: Graph) -> Segment[Graph]:
+    return Segment.over(rows, graph, graph.nbytes)
+
+
+def _require_room(call: CallContext, rows: StoredRows, degree: int, building: bool) -> None:
+    size = graph_bytes(call.stream, rows.count, rows.width, degree, building)
+    require_memory(call, size, indexing(rows.loader(call)))

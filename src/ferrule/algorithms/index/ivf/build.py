@@ -1,26 +1,25 @@
 """Builds an inverted file: trains on a sample, then assigns and encodes the rows in batches."""
 
-import contextlib
-import os
-import tempfile
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from ferrule.algorithms.index import recall_tuning
-from ferrule.algorithms.index.rows import StoredRows, indexing, own_rows, own_rows_on_host
+from ferrule.algorithms.index.rows import (
+    StoredRows,
+    host_matrix,
+    indexing,
+    own_rows,
+    own_rows_on_host,
+)
 from ferrule.algorithms.kmeans.fit import assign, train
 from ferrule.core.context import CallContext
 from ferrule.core.loader import ChunkLoader
-from ferrule.core.sizing import free_host_memory, rows_that_fit
-from ferrule.errors import OutOfMemoryError
+from ferrule.core.sizing import rows_that_fit
 from ferrule.ops import ivf
 from ferrule.ops.common import identical
 from ferrule.ops.common.arrays import HostArray, RowIds
-from ferrule.ops.common.dispatch import for_device
 from ferrule.ops.common.gather import gather_rows
-from ferrule.ops.common.gather.pinned_rows import pinned_rows
 from ferrule.ops.common.identical.groups import Groups, number_groups, spans_and_members
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.ivf import plan, product_quantizer
@@ -34,7 +33,6 @@ _ITERATIONS = 10
 _SPACE_SAMPLE = 256
 _BATCH_BYTES = 1 << 30
 _TRAINING_BYTES = 8 << 30
-_SHARE_OF_HOST_MEMORY, _PINNED_SHARE = 0.5, 0.25
 _PADDING = 64  # the most elements that a device adds to a vector
 _ROW_BYTES = 16  # a row's terms and number, rounded up
 _SPAN_BYTES = 4  # what the span of a group of identical rows adds to that
@@ -54,48 +52,36 @@ def passing_bytes(call: CallContext, width: int) -> int:
     return 3 * 4 * (width + _PADDING) + lloyd.bytes_per_row(call.stream, width + _PADDING)
 
 
+def rows_at_once(loader: ChunkLoader, lists: int | None, parts: int, extra: int = 0) -> int:
+    """How many rows a build may work on beside `extra` bytes and what it makes."""
+    call, most = loader.call, lists or plan.default_lists(loader.rows)
+    each = passing_bytes(call, loader.width)
+    fixed = extra + held_bytes(call, loader.rows, loader.width, most, parts)
+    fixed += lloyd.fixed_bytes(call.stream, most, loader.width + _PADDING) + (1 << 16)
+    fewest = min(loader.rows, max(4 * most, plan.ENTRIES))
+    useful = min(loader.rows, _TRAINING_BYTES // each)
+    return rows_that_fit(call, fixed, each, useful, indexing(loader), fewest)
+
+
 def build_lists(
     loader: ChunkLoader, metric: Metric, lists: int | None, parts: int, seed: int
 ) -> tuple[StoredRows, InvertedLists]:
-    call, most = loader.call, lists or plan.default_lists(loader.rows)
-    each = passing_bytes(call, loader.width)
-    fixed = held_bytes(call, loader.rows, loader.width, most, parts)
-    fixed += lloyd.fixed_bytes(call.stream, most, loader.width + _PADDING) + (1 << 16)
-    fixed += 0 if parts else loader.rows * (loader.width * loader.dtype.itemsize + 8)
-    fewest = min(loader.rows, max(4 * most, plan.ENTRIES))
-    useful = min(loader.rows, _TRAINING_BYTES // each)
-    at_once = rows_that_fit(call, fixed, each, useful, indexing(loader), fewest)
+    call, shape = loader.call, (loader.rows, loader.width)
+    stored = 0 if parts else loader.rows * (loader.width * loader.dtype.itemsize + 8)
+    at_once = rows_at_once(loader, lists, parts, stored)
     if parts:
-        step = max(1, min(at_once, _BATCH_BYTES // each))
-        rows = own_rows_on_host(loader, metric, _host_matrix(loader), step)
-        members, first_of = rows.valid_rows(), None
+        step = max(1, min(at_once, _BATCH_BYTES // passing_bytes(call, loader.width)))
+        rows = own_rows_on_host(loader, metric, host_matrix(call.stream, shape, loader.dtype), step)
     else:
         rows = own_rows(loader, metric)
-        members, first_of = rows.distinct(call.stream)
-    builder = Builder(call, rows, at_once)
-    lists = lists or plan.default_lists(len(members))
-    return rows, builder.build(members, first_of, lists, parts, seed)
+    return rows, Builder(call, rows, at_once).build(lists, parts, seed)
 
 
-def try_pinning(stream: Stream, shape: tuple[int, int], dtype: np.dtype[Any]) -> HostArray | None:
-    """Room for rows that a GPU can fetch by itself, unless they would lock up too much memory."""
-    size = shape[0] * shape[1] * dtype.itemsize
-    if for_device(stream, cpu=False, gpu=True) and 0 < size <= free_host_memory() * _PINNED_SHARE:
-        with contextlib.suppress(OutOfMemoryError):
-            return pinned_rows(stream, shape, dtype)
-    return None
-
-
-def _host_matrix(loader: ChunkLoader) -> HostArray:
-    """Room for the rows: in memory, or in an unnamed file if they would take most of it."""
-    shape, size = (loader.rows, loader.width), loader.rows * loader.width * loader.dtype.itemsize
-    if size <= free_host_memory() * _SHARE_OF_HOST_MEMORY:
-        pinned = try_pinning(loader.call.stream, shape, loader.dtype)
-        return np.empty(shape, loader.dtype) if pinned is None else pinned
-    with tempfile.TemporaryFile() as file:
-        if hasattr(os, "posix_fallocate"):  # a full disk is then an error, not a crash
-            os.posix_fallocate(file.fileno(), 0, size)
-        return np.asarray(np.memmap(file, loader.dtype, "w+", shape=shape))
+def rebuild_lists(
+    call: CallContext, rows: StoredRows, lists: int | None, parts: int, seed: int
+) -> InvertedLists:
+    at_once = rows_at_once(rows.loader(call), lists, parts)
+    return Builder(call, rows, at_once).build(lists, parts, seed)
 
 
 def assemble(
@@ -121,20 +107,17 @@ class Builder:
     def __init__(self, call: CallContext, rows: StoredRows, at_once: int) -> None:
         self.call, self.stream, self.rows, self.at_once = call, call.stream, rows, at_once
 
-    def build(
-        self, members: RowIds, first_of: RowIds | None, lists: int, parts: int, seed: int
-    ) -> InvertedLists:
+    def build(self, lists: int | None, parts: int, seed: int) -> InvertedLists:
         random, padded = np.random.default_rng(seed), ivf.sizes(self.stream).padded(self.rows.width)
         stream, rows = self.stream, self.rows
+        members, first_of = (rows.valid_rows(), None) if parts else rows.distinct(stream)
+        lists = lists or plan.default_lists(len(members))
         sample = self._training_sample(members, lists, random)
         seen = stream.download(gather_rows(stream, rows.values, sample[:_SPACE_SAMPLE]))
         space = Space.around(stream, rows.metric, padded, seen)
-        centroids = self._train(space, np.sort(sample), lists, int(random.integers(2**31)))
+        centroids = self.train(space, np.sort(sample), lists, int(random.integers(2**31)))
 
-        labels = np.empty(len(members), np.int32)
-        for span, placed in self._batches(space, members, "Assigning"):
-            stream.copy(labels[span], assign(stream, placed, centroids))
-            placed.close()
+        labels = self.assign(space, members, centroids)
         sizes = np.bincount(labels, minlength=len(centroids))
         centroids = centroids[sizes > 0].astype(np.float32)
         starts = np.concatenate([[0], np.cumsum(sizes[sizes > 0])]).astype(np.int32)
@@ -146,6 +129,13 @@ class Builder:
         residuals = self.encode(space, centroids, starts, members, quantizer)
         codebook = None if quantizer is None else quantizer.codebook
         return assemble(stream, space, centroids, starts, members, first_of, residuals, codebook)
+
+    def assign(self, space: Space, members: RowIds, centroids: HostArray) -> RowIds:
+        labels = np.empty(len(members), np.int32)
+        for span, placed in self._batches(space, members, "Assigning"):
+            self.stream.copy(labels[span], assign(self.stream, placed, centroids))
+            placed.close()
+        return labels
 
     def _training_sample(self, members: RowIds, lists: int, random: np.random.Generator) -> RowIds:
         if len(members) >= recall_tuning.SAMPLE_QUERIES + max(lists, recall_tuning.SAMPLE_QUERIES):
@@ -168,7 +158,7 @@ class Builder:
             yield span, self._place(space, rows[span])
             self.call.report(stage, span.stop, len(rows))
 
-    def _train(self, space: Space, sample: RowIds, lists: int, seed: int) -> HostArray:
+    def train(self, space: Space, sample: RowIds, lists: int, seed: int) -> HostArray:
         if not len(sample):
             return np.empty((0, space.padded))
         self.call.report("Training", 0, 1)

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from ferrule.algorithms.index.approximate import ApproximateIndex, Request
-from ferrule.algorithms.index.base import Sections
 from ferrule.algorithms.index.ivf import sections
-from ferrule.algorithms.index.ivf.build import build_lists
+from ferrule.algorithms.index.ivf.build import build_lists, rebuild_lists
+from ferrule.algorithms.index.ivf.extend import extend_lists
 from ferrule.algorithms.index.recall_tuning import ladder
 from ferrule.algorithms.index.rows import StoredRows, check_row_count
+from ferrule.algorithms.index.segment import Segment
+from ferrule.algorithms.index.snapshot import Snapshot
 from ferrule.algorithms.index.storage.contents import Contents
+from ferrule.algorithms.index.storage.saving import Sections
 from ferrule.core.arguments import whole_number
 from ferrule.core.context import CallContext, DeviceSpec, Memory
 from ferrule.core.loader import ChunkLoader
@@ -71,7 +74,8 @@ class IVFIndex(ApproximateIndex[InvertedLists]):
                     f"{loader.source.name} has width {loader.width:,}, but an IVFIndex takes at "
                     f"most {plan.MOST_WIDTH:,}. Use ExactIndex, or shorten the rows with pca."
                 )
-            return cls(call, *build_lists(loader, kind, lists, parts, seed))
+            main = _segment(*build_lists(loader, kind, lists, parts, seed))
+            return cls._built(call, main, lists=lists or 0, seed=seed)
 
     def search(
         self,
@@ -99,7 +103,7 @@ class IVFIndex(ApproximateIndex[InvertedLists]):
     @property
     def lists(self) -> int:
         """The number of lists. Empty ones are dropped, so it can be lower than was asked for."""
-        return self._open("lists")[1].count
+        return self._open("lists").main.structure.count
 
     def _find(
         self, call: CallContext, rows: StoredRows, structure: InvertedLists, request: Request
@@ -112,7 +116,7 @@ class IVFIndex(ApproximateIndex[InvertedLists]):
     def _bytes_per_query(self, structure: InvertedLists, k: int, effort: int) -> int:
         probes = min(effort, structure.count)
         capacity, candidates = structure.capacity(probes), structure.candidates(k, probes)
-        fetched = candidates * self._row_bytes if structure.parts else 0
+        fetched = candidates * self.width * self._outline.dtype.itemsize if structure.parts else 0
         return plan.bytes_per_query(self.width, k, probes, capacity, candidates) + fetched
 
     def _fixed_bytes(self, structure: InvertedLists, filtered: bool) -> int:
@@ -129,16 +133,34 @@ class IVFIndex(ApproximateIndex[InvertedLists]):
     def _largest_k(self, structure: InvertedLists) -> int:
         return plan.MOST_K
 
-    def _structure_bytes(self, structure: InvertedLists) -> int:
-        return structure.nbytes
+    def _tail_share(self, structure: InvertedLists) -> float:
+        return 0.01 if structure.parts else 0.04  # a tail's rows are on the device, whole
+
+    def _extended(
+        self, call: CallContext, rows: StoredRows, held: Snapshot[InvertedLists]
+    ) -> Segment[InvertedLists]:
+        return _segment(rows, extend_lists(call, rows, held.main.structure, held.main.rows.count))
+
+    def _rebuilt(
+        self, call: CallContext, rows: StoredRows, held: Snapshot[InvertedLists]
+    ) -> Segment[InvertedLists]:
+        lists = min(held.settings.get("lists", 0), rows.count, plan.MOST_LISTS) or None
+        parts, seed = held.main.structure.parts, held.settings.get("seed", 0)
+        return _segment(rows, rebuild_lists(call, rows, lists, parts, seed))
 
     def _details(self, structure: InvertedLists) -> list[str]:
         codes = [f"{structure.parts} code bytes"] if structure.parts else []
         return [f"{structure.count:,} list{'s' * (structure.count != 1)}", *codes]
 
-    def _export(self, stream: Stream, structure: InvertedLists) -> tuple[dict[str, int], Sections]:
-        return sections.export(stream, structure, len(self))
+    def _export(
+        self, stream: Stream, main: Segment[InvertedLists]
+    ) -> tuple[dict[str, int], Sections]:
+        return sections.export(stream, main.structure, main.rows.count)
 
     @classmethod
-    def _restore(cls, call: CallContext, contents: Contents) -> Self:
-        return cls(call, *sections.restore(call, contents))
+    def _restore(cls, call: CallContext, contents: Contents) -> Segment[InvertedLists]:
+        return _segment(*sections.restore(call, contents))
+
+
+def _segment(rows: StoredRows, lists: InvertedLists) -> Segment[InvertedLists]:
+    return Segment.over(rows, lists, lists.nbytes)

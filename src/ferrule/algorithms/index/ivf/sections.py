@@ -4,16 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ferrule.algorithms.index.base import Sections
-from ferrule.algorithms.index.ivf.build import (
-    Builder,
-    assemble,
-    held_bytes,
-    passing_bytes,
-    try_pinning,
-)
-from ferrule.algorithms.index.rows import StoredRows, indexing
+from ferrule.algorithms.index.ivf.build import Builder, assemble, held_bytes, passing_bytes
+from ferrule.algorithms.index.rows import StoredRows, indexing, try_pinning
 from ferrule.algorithms.index.storage.contents import Contents
+from ferrule.algorithms.index.storage.saving import Sections
 from ferrule.core.context import CallContext
 from ferrule.core.sizing import Allowance, require_memory
 from ferrule.ops import ivf

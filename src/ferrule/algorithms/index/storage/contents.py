@@ -1,61 +1,28 @@
-"""What a saved index holds: its rows and ids, and the checked sections of its kind."""
+"""What a saved index holds: its rows and columns, and the checked sections of its kind."""
 
 import os
-from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
-from ferrule.algorithms.index.rows import (
-    MOST_APPROXIMATE_ROWS,
-    StoredRows,
-    indexing,
-    packed_ids,
-)
-from ferrule.algorithms.index.storage.file_format import IndexFile, Section, write_file
+from ferrule.algorithms.index.catalog import Catalog
+from ferrule.algorithms.index.rows import MOST_APPROXIMATE_ROWS, StoredRows, indexing
+from ferrule.algorithms.index.storage import calibrations
+from ferrule.algorithms.index.storage.file_format import IndexFile
+from ferrule.algorithms.index.tunings import Tunings
 from ferrule.core.context import CallContext
+from ferrule.core.kept import Columns
 from ferrule.core.sizing import require_memory
 from ferrule.errors import InputError
-from ferrule.ops.common.arrays import HostArray
-from ferrule.ops.common.metrics import Metric
+from ferrule.ops.common.arrays import HostArray, Mask
+from ferrule.ops.common.metrics import Metric, widened
 from ferrule.ops.common.validate import validate
-from ferrule.runtime import Array, Stream
 from ferrule.tables.limits import check_width
 from ferrule.tables.wording import printable
 
-_PIECE_BYTES = 64 << 20
-
-
-def write_index(
-    path: str | os.PathLike[str],
-    stream: Stream,
-    kind: str,
-    rows: StoredRows,
-    settings: Mapping[str, int],
-    arrays: Mapping[str, Array | HostArray],
-) -> None:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"save takes a path, not a {type(path).__name__}.")
-    everything = {"rows": rows.values, **arrays}
-    if rows.valid is not None:
-        everything["skipped"] = np.flatnonzero(~rows.valid).astype(np.int64)
-    if rows.ids is not None:
-        everything["ids"] = np.frombuffer(packed_ids(rows.ids), np.uint8)
-    sections = {
-        name: Section(array.dtype, array.shape, _pieces(stream, array))
-        for name, array in everything.items()
-    }
-    description = {"kind": kind, "metric": rows.metric.label, "columns": rows.columns}
-    write_file(path, {**description, "settings": settings}, sections)
-
-
-def _pieces(stream: Stream, array: Array | HostArray) -> Iterator[HostArray]:
-    step = max(1, _PIECE_BYTES * len(array) // max(array.nbytes, 1))
-    for start in range(0, len(array), step):
-        piece = array[start : start + step]
-        yield stream.download(piece) if isinstance(piece, Array) else piece
+_LARGEST_NUMBER = 2**62
 
 
 class Contents(IndexFile):
@@ -76,34 +43,81 @@ class Contents(IndexFile):
             raise self.damaged("it has no matrix of rows")
         self.count, self.width = values.shape
         check_width(self.width, self.name)
-        if self.kind != "exact" and self.count > MOST_APPROXIMATE_ROWS:
+        added = self.sections.get("added")
+        if added is not None and (added.shape[1:] != (self.width,) or not len(added)):
+            raise self.damaged("its added rows are not a matrix of its width")
+        self.places = self.count + (0 if added is None else len(added))
+        if self.kind != "exact" and self.places > MOST_APPROXIMATE_ROWS:
             raise self.damaged("it has too many rows")
-        valid = None
-        if "skipped" in self.sections:
-            valid = np.ones(self.count, bool)
-            valid[self.array("skipped", np.int64, (None,), within=(0, self.count))] = False
         columns = self.table.get("columns")
         if not isinstance(columns, list) or not all(isinstance(name, str) for name in columns):
             raise self.damaged("its columns are not a list of names")
-        self.host_rows = StoredRows(values, metric, valid, self._ids(), tuple(columns))
+        skipped, self.removed = self._flags("skipped"), self._flags("removed")
 
-    def _ids(self) -> pa.ChunkedArray | None:
-        if "ids" not in self.sections:
+        def stored(values: HostArray, first: int) -> StoredRows:
+            own = None if skipped is None else skipped[first : first + len(values)]
+            valid = ~own if own is not None and own.any() else None
+            return StoredRows(values, metric, valid, tuple(columns))
+
+        self.host_rows = stored(values, 0)
+        self.added = None if added is None else stored(added, self.count)
+        self.catalog = self._catalog()
+        self.built = self.setting("built", 0, self.count) if self.version > 1 else self.count
+        known = [name for name in ("seed", "lists") if name in self.settings]
+        self.build_settings = {name: self.setting(name, 0, None) for name in known}
+
+    def _flags(self, name: str) -> Mask | None:
+        if name not in self.sections:
             return None
+        flags = np.zeros(self.places, bool)
+        flags[self.array(name, np.int64, (None,), within=(0, self.places))] = True
+        return flags
+
+    def _catalog(self) -> Catalog:
+        ids, kept, written = map(self._columns, ("ids", "kept", "written"))
+        id_name = self.table.get("id_column")
+        if len(ids) != ("ids" in self.sections) or not isinstance(id_name, str | None):
+            raise self.damaged("it does not have one id for each row")
+        catalog = Catalog(self.places, next(iter(ids.values()), None), id_name, kept, written)
+        if self.version == 1 or not (shift := self.setting("dropped", 0, _LARGEST_NUMBER)):
+            return catalog
+        numbers = self.array("numbers", np.int64, (self.built,), (0, self.built + shift))
+        if (np.diff(numbers) <= 0).any():
+            raise self.damaged("its row numbers do not rise")
+        return replace(catalog, numbers=numbers.copy(), shift=shift)
+
+    def _columns(self, name: str) -> Columns:
+        if name not in self.sections:
+            return {}
         try:
-            # A copy, because results keep their ids for longer than the file may stay as it is.
-            saved = pa.py_buffer(self.array("ids", np.uint8, (None,)).copy())
+            # A copy, because results keep their columns for longer than the file may stay as it is.
+            saved = pa.py_buffer(self.array(name, np.uint8, (None,)).copy())
             table = pa.ipc.open_stream(saved).read_all()
             table.validate(full=True)
-        except (pa.ArrowException, OSError):
-            raise self.damaged("its ids are not an Arrow column") from None
-        if table.shape != (self.count, 1):
-            raise self.damaged("it does not have one id for each row")
-        return table.column(0)
+            columns = dict(zip(table.column_names, table.columns, strict=True))
+        except (pa.ArrowException, OSError, UnicodeError):
+            raise self.damaged(f"section {name} is not an Arrow table") from None
+        if table.num_rows != self.places:
+            raise self.damaged(f"section {name} does not have one line for each row")
+        return columns
 
-    def setting(self, name: str, least: int, most: int) -> int:
+    def tunings(self, device: str) -> Tunings:
+        tunings = Tunings()
+        if (description := self.table.get("calibrations")) is not None:
+            try:
+                tunings = calibrations.restored(description, device)
+            except (KeyError, TypeError, ValueError, OverflowError):
+                raise self.damaged("its calibrations cannot be read") from None
+        if (queries := self.sections.get("queries")) is not None:
+            fitting = len(queries) and queries.shape[1:] == (self.width,)
+            if not fitting or not widened(queries, self.host_rows.metric)[1].all():
+                raise self.damaged("its queries are not valid ones of its width")
+            tunings.queries = queries.copy()
+        return tunings
+
+    def setting(self, name: str, least: int, most: int | None) -> int:
         value = self.table["settings"].get(name)
-        if type(value) is not int or not least <= value <= most:
+        if type(value) is not int or value < least or (most is not None and value > most):
             raise self.damaged(f"{name} is {printable(repr(value))}, not {least} to {most}")
         return value
 
@@ -129,13 +143,20 @@ class Contents(IndexFile):
 
     def rows(self, call: CallContext, extra: int = 0) -> StoredRows:
         """The rows on the call's device, if they fit beside `extra` bytes. A CPU uses the map."""
-        saved = self.host_rows
+        return self._on_device(call, self.host_rows, extra)
+
+    def tail(self, call: CallContext) -> StoredRows:
+        """The added rows, likewise."""
+        assert self.added is not None
+        return self._on_device(call, self.added, 0)
+
+    def _on_device(self, call: CallContext, saved: StoredRows, extra: int) -> StoredRows:
         loader = saved.loader(call)
-        require_memory(call, self.count * (loader.bytes_per_row + 8) + extra, indexing(loader))
+        require_memory(call, saved.count * (loader.bytes_per_row + 8) + extra, indexing(loader))
         # The loader's own lease on the map would end with this call.
         values = loader.load().values if loader.whole is None else call.stream.borrow(saved.values)
         lengths = None
-        for start in range(0, self.count, MOST_APPROXIMATE_ROWS):
+        for start in range(0, saved.count, MOST_APPROXIMATE_ROWS):
             part = values[start : start + MOST_APPROXIMATE_ROWS]
             lengths, invalid = validate(call.stream, part, saved.metric)
             if len(invalid) and (saved.valid is None or saved.valid[start:][invalid].any()):

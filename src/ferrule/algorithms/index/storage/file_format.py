@@ -27,7 +27,7 @@ from ferrule.tables.wording import printable
 from ferrule.tables.writers.target import Inputs, open_target, publish, writing
 
 MAGIC = b"\x89FERRULE"
-VERSION = 1
+VERSION = 2
 BLOCK_BYTES = 1 << 24  # each has its own checksum, so that threads can verify a file together
 
 _ALIGNMENT = 256

@@ -59,3 +59,31 @@ def gather_shortlists(stream: Stream, values: HostArray, rows: Array) -> Array:
     chosen = stream.empty((len(rows), values.shape[1]), values.dtype)
     _gather_on_gpu(stream, pinned, rows, chosen)
     return chosen
+
+
+def _scatter_on_cpu(stream: Stream, values: Array, rows: Array, target: Array) -> None:
+    def scatter(values: HostArray, rows: HostArray, target: HostArray) -> None:
+        target[rows] = values
+
+    run_on_cpu(stream, scatter, reads=[values, rows], writes=[target])
+
+
+def _scatter_on_gpu(stream: Stream, values: Array, rows: Array, target: Array) -> None:
+    if count := len(rows):
+        kernel, row_bytes = gpu_kernel("scatter_rows"), values.nbytes // count
+        stream.launch(kernel, ceil_div(count, 8), 256, values, row_bytes, rows, count, target)
+
+
+def scatter_rows(stream: Stream, values: Array, rows: RowIds, target: Array) -> None:
+    """`target[rows] = values`, for `rows` that all differ."""
+    scatter = for_device(stream, cpu=_scatter_on_cpu, gpu=_scatter_on_gpu)
+    scatter(stream, values, stream.upload(rows), target)
+
+
+def concatenate(stream: Stream, *parts: Array | HostArray) -> Array:
+    """The parts' rows, one part after another."""
+    whole, start = stream.empty((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype), 0
+    for part in filter(len, parts):
+        stream.copy(whole[start : start + len(part)], part)
+        start += len(part)
+    return whole

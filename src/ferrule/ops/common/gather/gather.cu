@@ -17,3 +17,14 @@ extern "C" __global__ void gather(const void* values, int row_bytes, const int* 
   else
     copy_row<u8>(chosen, values, index, rows[index], row_bytes);
 }
+
+// The other way round. No two of `rows` are equal.
+extern "C" __global__ void scatter_rows(const void* values, int row_bytes, const int* rows,
+                                        int count, void* target) {
+  i64 index = (i64(blockIdx.x) * blockDim.x + threadIdx.x) / 32;
+  if (index >= count) return;
+  if ((u64(values) | u64(target) | row_bytes) % 16 == 0)
+    copy_row<uint4>(target, values, rows[index], index, row_bytes);
+  else
+    copy_row<u8>(target, values, rows[index], index, row_bytes);
+}

@@ -1,0 +1,136 @@
+"""What an index knows of its rows besides their vectors: numbers, ids and kept columns.
+
+All of it is held by place: a row's position among those that the index stores. A place equals the
+row's number until removed rows are dropped.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from ferrule.algorithms.index.rows import NAME
+from ferrule.core.kept import NOTHING_KEPT, Columns, Kept
+from ferrule.core.results import Ids, SomeIds
+from ferrule.errors import InputError
+from ferrule.ops.common.arrays import RowNumbers
+from ferrule.ops.common.best.combine import renumbered
+from ferrule.tables import Source, from_numpy, take
+from ferrule.tables.buffers import to_numpy
+from ferrule.tables.columns import find
+
+
+def packed(columns: Columns) -> pa.Buffer:
+    """An Arrow IPC stream. It shares no memory with the columns, whatever their types."""
+    table, sink = pa.Table.from_arrays([*columns.values()], [*columns]), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue()
+
+
+def owned(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A copy, because a source's column may be a view of the caller's table."""
+    return pa.ipc.open_stream(packed({"": column})).read_all().column(0)
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """`count` places. The first have the rising `numbers`, and the rest their place + `shift`.
+
+    Filters test the `kept` columns. Results show them too, except where a text file spelled a
+    column's values in its own way, which `written` then has.
+    """
+
+    count: int
+    ids: pa.ChunkedArray | None = None
+    id_name: str | None = None
+    kept: Columns = field(default_factory=dict)
+    written: Columns = field(default_factory=dict)
+    numbers: RowNumbers = field(default_factory=lambda: np.empty(0, np.int64))
+    shift: int = 0
+
+    name = NAME
+
+    @classmethod
+    def of(
+        cls, source: Source, count: int, id_name: str | None, keep: tuple[str, ...]
+    ) -> "Catalog":
+        """A copy of these columns of a source."""
+        ids = source.ids() if source.id_name or id_name is None else source.column(id_name)
+        kept, written = {}, {}
+        for name, shown in source.kept(keep).items():
+            kept[name] = owned(source.column(name))
+            if shown.type != kept[name].type:
+                written[name] = owned(shown)
+        return cls(count, None if ids is None else owned(ids), id_name, kept, written)
+
+    @property
+    def given(self) -> int:
+        """How many row numbers have been given out."""
+        return self.count + self.shift
+
+    @cached_property
+    def all_numbers(self) -> RowNumbers:
+        return renumbered(np.arange(self.count), self.numbers, self.shift)
+
+    def places_of(self, rows: RowNumbers) -> RowNumbers:
+        """The places of row numbers that were given out, or -1 for rows that were dropped."""
+        listed, places = len(self.numbers), rows - self.shift
+        if (early := places < listed).any():
+            found = self.numbers.searchsorted(rows[early])
+            held = listed and self.numbers.take(found, mode="clip") == rows[early]
+            places[early] = np.where(held, found, -1)
+        return places
+
+    def filter_columns(self) -> list[str]:
+        if not self._testable:
+            raise InputError(
+                "where: this index keeps no columns to test. Pass a boolean mask with one entry "
+                "for each of its rows, or build it with vectors(..., keep=[...]) or --keep."
+            )
+        return [*self._testable]
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        return self._testable[find(name, self.filter_columns(), NAME)]
+
+    @cached_property
+    def _testable(self) -> Columns:
+        return self.kept if self.ids is None else {self.id_name or "id": self.ids, **self.kept}
+
+    def labels(self, queries: Source) -> Ids:
+        """What a result's table says of these rows and of their queries."""
+        ids, kept = self.ids, NOTHING_KEPT
+        if self.shift and ids is not None:
+            ids = SomeIds(self.all_numbers, ids)
+        if self.kept or queries.keep:
+            kept = _KeptByPlace(self, queries.kept())
+        return Ids(queries.ids(), ids, kept)
+
+    def mapped(self, change: Callable[[pa.ChunkedArray], pa.ChunkedArray]) -> Self:
+        def each(columns: Columns) -> Mapping[str, pa.ChunkedArray]:
+            return {name: change(column) for name, column in columns.items()}
+
+        ids = None if self.ids is None else change(self.ids)
+        return replace(self, ids=ids, kept=each(self.kept), written=each(self.written))
+
+    def only(self, places: RowNumbers) -> Self:
+        """Drops every other place. The rows keep their numbers."""
+        shift = self.given - len(places)
+        numbers = renumbered(places if shift else places[:0], self.numbers, self.shift)
+        columns = self.mapped(lambda column: take(column, places))
+        return replace(columns, count=len(places), numbers=numbers, shift=shift)
+
+
+class _KeptByPlace(Kept):
+    def __init__(self, catalog: Catalog, of_queries: Columns) -> None:
+        super().__init__(query=of_queries, neighbor={**catalog.kept, **catalog.written})
+        self._catalog = catalog
+
+    def add_to(self, table: pa.Table) -> pa.Table:
+        at, rows = table.column_names.index("neighbor"), table["neighbor"]
+        places = from_numpy(self._catalog.places_of(to_numpy(rows.combine_chunks())))
+        table = super().add_to(table.set_column(at, "neighbor", places))
+        return table.set_column(at, "neighbor", rows)

@@ -1,0 +1,216 @@
+"""Adding and removing rows, and when the structure catches up.
+
+New rows wait in tails, and removed ones are only masked, so a change costs little. Each dearer step
+is taken once enough has changed to pay for it: joining tails, extending the structure by them, and
+building it again.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Generic
+
+import numpy as np
+
+from ferrule.algorithms.index import columns
+from ferrule.algorithms.index.catalog import Catalog
+from ferrule.algorithms.index.rows import (
+    MOST_APPROXIMATE_ROWS,
+    NAME,
+    StoredRows,
+    host_matrix,
+    in_type_of,
+    joined,
+    own_rows,
+    own_rows_on_host,
+)
+from ferrule.algorithms.index.segment import (
+    ExactSegment,
+    Segment,
+    Structure,
+    exact_segment,
+    exact_without,
+    quantized_bytes,
+)
+from ferrule.algorithms.index.snapshot import Snapshot
+from ferrule.core.context import CallContext
+from ferrule.core.loader import ChunkLoader
+from ferrule.core.notices import warn
+from ferrule.core.sizing import fits, rows_that_fit
+from ferrule.errors import InputError, OutOfMemoryError
+from ferrule.ops.common.arrays import Mask
+from ferrule.runtime import Array
+from ferrule.tables.wording import names
+
+_MOST_GROWTH = 2  # since the last build
+_MOST_REMOVED = 1 / 5
+_MOST_EXTENSION = 1 / 4  # of the structure at once; a build does more better
+_FEWEST_EXTENDED = 1024  # a smaller structure is built again
+_SHORTEST_TAIL = 64  # that is worth a pass over the structure
+_SMALL_TAIL = 4096  # up to here, copying a tail costs less than searching one more
+_FAN_IN = 4  # so many tails of one size are joined
+_READ_BYTES = 256 << 20
+
+
+class Upkeep(Generic[Structure]):
+    """How a kind of index takes in changes. Without more, it is exact and made of tails alone."""
+
+    _MOST_ROWS: ClassVar[int | None] = MOST_APPROXIMATE_ROWS
+
+    def _tail_share(self, structure: Structure) -> float | None:
+        """The share of rows that may wait in tails. None if the structure cannot be extended."""
+        return None
+
+    def _extended(
+        self, call: CallContext, rows: StoredRows, held: Snapshot[Structure]
+    ) -> Segment[Structure]:
+        """Over `rows`, which begin with the main segment's."""
+        raise NotImplementedError
+
+    def _rebuilt(
+        self, call: CallContext, rows: StoredRows, held: Snapshot[Structure]
+    ) -> Segment[Structure]:
+        """Over other `rows`, with the same settings."""
+        raise NotImplementedError
+
+    def _without(
+        self, call: CallContext, main: Segment[Structure], removed: Mask
+    ) -> Segment[Structure]:
+        raise NotImplementedError
+
+    def _added(self, call: CallContext, held: Snapshot[Structure]) -> Snapshot[Structure]:
+        """With the call's source as one more tail."""
+        source, known = call.sources[0], held.main.rows
+        loader = ChunkLoader(call, source)
+        _check_dimensions(loader, known)
+        if not loader.rows:
+            return held
+        if self._MOST_ROWS and held.catalog.count + loader.rows > self._MOST_ROWS:
+            raise InputError(
+                f"add: an approximate index holds at most {self._MOST_ROWS:,} rows. "
+                "Split them over several indexes."
+            )
+        catalog = columns.appended(held.catalog, source, loader.rows)
+        if isinstance(known.values, Array):
+            rows = own_rows(loader, known.metric, quantized_bytes(call.stream, *_shape(loader)))
+        else:
+            each = 2 * loader.width * loader.dtype.itemsize + 16
+            step = rows_that_fit(call, 1 << 16, each, _READ_BYTES // each, "add rows")
+            values = host_matrix(None, _shape(loader), loader.dtype)
+            rows = own_rows_on_host(loader, known.metric, values, step)
+        rows = in_type_of(call, replace(rows, columns=known.columns), known)
+        # It is quantized once it is known to stay a tail.
+        return replace(held, catalog=catalog, tails=(*held.tails, Segment.over(rows, None, 0)))
+
+    def _removed(
+        self, call: CallContext, held: Snapshot[Structure], places: Mask
+    ) -> Snapshot[Structure]:
+        """Without the rows at these places, some of which may have gone before."""
+        segments: list[Segment[Any]] = []
+        count = held.removed
+        for span, segment in held.spans():
+            own = places[span] if segment.removed is None else places[span] & ~segment.removed
+            if going := int(np.count_nonzero(own)):
+                is_main = segment is held.main
+                segment = (
+                    self._without(call, segment, own) if is_main else exact_without(segment, own)
+                )
+            segments.append(segment)
+            count += going
+        return replace(held, main=segments[0], tails=tuple(segments[1:]), removed=count)
+
+    def _tidied(self, call: CallContext, held: Snapshot[Structure]) -> Snapshot[Structure]:
+        """The same rows, after whichever steps are due. Without memory for those, they wait."""
+        try:
+            held = self._caught_up(call, held)
+            return replace(held, tails=_joined_tails(call, held.tails))
+        except (InputError, OutOfMemoryError) as error:  # a refusal under `memory=` is the former
+            warn(
+                f"{NAME} has changed, but is slower and larger until there is memory to "
+                f"reorganise it: {error}",
+                RuntimeWarning,
+            )
+            return held
+
+    def _caught_up(self, call: CallContext, held: Snapshot[Structure]) -> Snapshot[Structure]:
+        main, count = held.main, held.catalog.count
+        waiting, share = count - main.rows.count, self._tail_share(main.structure)
+        if (
+            held.removed > _MOST_REMOVED * count
+            or (waiting and count >= _MOST_GROWTH * held.built)
+            or any(tail.rows.values.dtype != main.rows.values.dtype for tail in held.tails)
+        ):
+            return self._built_again(call, held)
+        if share is None or waiting < max(share * main.rows.count, _SHORTEST_TAIL):
+            return held
+        if main.passing < _FEWEST_EXTENDED or waiting > _MOST_EXTENSION * main.rows.count:
+            return self._built_again(call, held)
+        parts = [segment.rows for _, segment in held.spans()]
+        extended = self._extended(call, joined(call, parts, spare=True), held)
+        if held.removed:
+            extended = self._without(call, extended, held.removed_places())
+        extended.tunings = main.tunings.after(waiting / count)
+        return replace(held, main=extended, tails=())
+
+    def _built_again(self, call: CallContext, held: Snapshot[Structure]) -> Snapshot[Structure]:
+        catalog, parts = held.catalog, [segment.rows for _, segment in held.spans()]
+        left = ~held.removed_places() if held.removed else None
+        if left is not None:
+            catalog = catalog.only(np.flatnonzero(left))
+        main = self._rebuilt(call, joined(call, parts, left), held)
+        main.tunings = held.main.tunings.after(1)
+        return Snapshot(main, catalog, held.settings, catalog.count, numbers=numbers(call, catalog))
+
+
+def numbers(call: CallContext, catalog: Catalog) -> Array | None:
+    return call.stream.upload(catalog.numbers) if catalog.shift else None
+
+
+def _shape(loader: ChunkLoader) -> tuple[int, int]:
+    return loader.rows, loader.width
+
+
+def _check_dimensions(loader: ChunkLoader, known: StoredRows) -> None:
+    source = loader.source
+    if loader.width != known.width:
+        raise InputError(
+            f"add: {source.name} has width {loader.width}, but the rows of {NAME} have width "
+            f"{known.width}. Both must come from the same model."
+        )
+    if len(known.columns) > 1 and len(source.columns_used) > 1:
+        own, wanted = (" ".join(side).lower() for side in (source.columns_used, known.columns))
+        if own != wanted:
+            raise InputError(
+                f"add: the dimensions of {source.name} are {names(source.columns_used)}, but those "
+                f"of {NAME} are {names(known.columns)}. Rename them, or name the right columns."
+            )
+
+
+def _joined_tails(call: CallContext, tails: Sequence[ExactSegment]) -> tuple[ExactSegment, ...]:
+    """Joins the latest tails once they outweigh the one before, and quantizes what is new."""
+    if not tails:
+        return ()
+    start, rows = len(tails) - 1, 0
+    for at in reversed(range(len(tails))):
+        own = tails[at].rows.count
+        if rows >= (_FAN_IN - 1) * own or rows + own <= _SMALL_TAIL:
+            start = at
+        rows += own
+    latest = tails[start:]
+    if len(latest) == 1 and latest[0].structure_bytes:
+        return tuple(tails)
+    tail = tail_over(call, joined(call, [part.rows for part in latest]))
+    if any(part.removed is not None for part in latest):
+        removed = [
+            np.zeros(part.rows.count, bool) if part.removed is None else part.removed
+            for part in latest
+        ]
+        tail = exact_without(tail, np.concatenate(removed))
+    return *tails[:start], tail
+
+
+def tail_over(call: CallContext, rows: StoredRows) -> ExactSegment:
+    """Rows from the host are brought to the device if they fit, and else streamed by searches."""
+    size = quantized_bytes(call.stream, rows.count, rows.width)
+    if not isinstance(rows.values, Array) and fits(call, 2 * (size + rows.values.nbytes)):
+        rows = replace(rows, values=call.stream.upload(rows.values), room=None)
+    return exact_segment(call, rows) if fits(call, size) else Segment.over(rows, None, 0)

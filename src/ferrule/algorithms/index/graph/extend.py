@@ -1,0 +1,139 @@
+"""Links new rows into a graph: each to its nearest nodes, and the nearest of those back to it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ferrule.algorithms.exact.knn import nearest
+from ferrule.algorithms.index.rows import StoredRows
+from ferrule.algorithms.index.tuner import loader_of, quietly
+from ferrule.core.context import CallContext
+from ferrule.core.results import Ids
+from ferrule.ops.common import identical
+from ferrule.ops.common.arrays import RowIds
+from ferrule.ops.common.best import combine
+from ferrule.ops.common.gather import concatenate, scatter_rows
+from ferrule.ops.common.identical.groups import Groups, number_groups, spans_and_members
+from ferrule.ops.graph import beam_search, plan, prune, quantize_nodes
+from ferrule.ops.graph.structure import Graph, NodeCodes
+from ferrule.runtime import Array, Stream
+
+_ROWS_AT_ONCE = 1 << 15  # new rows find each other by exact search
+
+
+def extend_graph(call: CallContext, rows: StoredRows, graph: Graph) -> Graph:
+    """`graph` holds the first of `rows`."""
+    first = len(graph.node_of)
+    for start in range(first, rows.count, _ROWS_AT_ONCE):
+        stop = min(start + _ROWS_AT_ONCE, rows.count)
+        graph = _extended(call, rows, graph, start, stop)
+        call.report("Linking", stop - first, rows.count - first)
+    return graph
+
+
+def _extended(call: CallContext, rows: StoredRows, graph: Graph, start: int, stop: int) -> Graph:
+    stream, known, random = call.stream, len(graph.edges), np.random.default_rng(start)
+    new, first_of = rows.valid_rows(start, stop), np.full(stop - start, -1, np.int32)
+    first_of[new - start] = identical.find_identical(stream, rows.on_device, new)[0] - start
+    firsts = new[first_of[new - start] == new - start]
+    own_node = number_groups(first_of, firsts - start)
+    node_of = concatenate(stream, graph.node_of, np.where(own_node < 0, -1, own_node + known))
+    if not len(firsts):
+        return replace(graph, node_of=node_of)
+
+    near = _nearest_nodes(call, rows, graph, firsts)
+    edges = concatenate(stream, graph.edges, near)
+    linked = _link_back(stream, near, known, edges, random)
+    entries = _choose_entries(stream, edges[known:], known, linked, random)
+
+    def with_codes(codes: NodeCodes, chosen: RowIds) -> NodeCodes:
+        more = quantize_nodes(stream, rows.on_device, rows.lengths, graph.params, chosen)
+        return NodeCodes(*(concatenate(stream, *pair) for pair in zip(codes, more, strict=True)))
+
+    spans, members = spans_and_members(own_node)
+    spans[:, 0] += len(graph.groups.members)
+    assert graph.groups.spans is not None
+    groups = Groups(
+        concatenate(stream, graph.groups.spans, spans),
+        concatenate(stream, graph.groups.members, members + start),
+    )
+    return replace(
+        graph,
+        edges=edges,
+        entries=concatenate(stream, graph.entries, entries + known),
+        node_of=node_of,
+        groups=groups,
+        nodes=with_codes(graph.nodes, firsts),
+        entry_nodes=with_codes(graph.entry_nodes, firsts[entries]),
+    )
+
+
+def _nearest_nodes(call: CallContext, rows: StoredRows, graph: Graph, firsts: RowIds) -> RowIds:
+    """For each new node, `degree` of the old and the new ones, nearest first, padded with -1."""
+    stream, degree, past = call.stream, graph.degree, len(graph.node_of)
+    if len(graph.groups.members) > len(graph.edges):  # or one node's rows could fill an answer
+        assert graph.groups.spans is not None
+        spans = stream.download(graph.groups.spans)
+        spans[:, 1] = 1
+        graph = replace(graph, groups=Groups(stream.upload(spans), graph.groups.members))
+    with quietly(call) as inner:
+        asked = loader_of(inner, rows.values, firsts)
+        old = beam_search(
+            stream, graph, rows.on_device, rows.lengths, asked.load().values, degree, degree
+        )
+        own = nearest(asked, asked, rows.metric, None, degree, Ids())
+    found = stream.download(old.rows), stream.download(old.distances)
+    near = combine.merge(stream, rows.metric, found, (own.indices, own.distances), past)[0]
+    new_nodes = len(graph.edges) + np.arange(len(firsts), dtype=np.int32)
+    nodes: RowIds = np.concatenate([stream.download(graph.node_of), new_nodes, np.int32([-1])])[
+        near
+    ]
+    return nodes
+
+
+def _link_back(
+    stream: Stream, near: RowIds, known: int, edges: Array, random: np.random.Generator
+) -> RowIds:
+    """Gives the nearest half of each new node's neighbours an edge to it, in their later half.
+
+    Returns the new nodes, counted from 0, that an old one now leads to.
+    """
+    degree = near.shape[1]
+    fixed = degree // 2
+    sources, ranks = np.nonzero(near[:, :fixed] >= 0)
+    targets, fresh = near[sources, ranks], np.ones(len(sources), bool)
+    among = np.flatnonzero(targets >= known)
+    fresh[among] = (near[targets[among] - known] != sources[among, None] + known).all(axis=1)
+    sources, targets = sources[fresh], targets[fresh]
+    slots = targets * np.int64(degree) + random.integers(fixed, degree, len(targets))
+    claims = np.sort(slots << 16 | sources)  # a slot goes to the first who claims it
+    claims = claims[np.diff(claims >> 16, prepend=-1) > 0]
+    slots, sources = claims >> 16, (claims & 0xFFFF).astype(np.int32)
+    # Slots are numbered in 32 bits, so a very large graph is patched in parts.
+    step = 2**30 // degree
+    for first in range(0, len(edges), step):
+        own = slice(*slots.searchsorted([first * degree, (first + step) * degree]))
+        part, places = edges[first : first + step], (slots[own] - first * degree).astype(np.int32)
+        scatter_rows(stream, stream.upload(sources[own] + known), places, part.reshape(part.size))
+    return np.flatnonzero(np.bincount(sources[slots < known * degree])).astype(np.int32)
+
+
+def _choose_entries(
+    stream: Stream, edges: Array, known: int, linked: RowIds, random: np.random.Generator
+) -> RowIds:
+    """The usual share of the new nodes, and more of those that no old node leads to."""
+    count, degree = edges.shape
+    among = stream.upload(np.maximum(stream.download(edges) - known, -1))
+    waiting = np.arange(count, dtype=np.int32)
+    size = -(-count * plan.sampled_entries(known + count) // (known + count))
+    entries = drawn = random.choice(waiting, size, replace=False)
+    drawn = np.concatenate([drawn, linked])
+    while len(waiting := prune.unreached(stream, among, waiting, drawn)):
+        if (
+            not (size := min(-(-len(waiting) // degree), 4 * count // degree + 1 - len(entries)))
+            > 0
+        ):
+            break
+        drawn = random.choice(waiting, size, replace=False)
+        entries = np.concatenate([entries, drawn])
+    return entries

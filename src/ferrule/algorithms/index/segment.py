@@ -1,0 +1,127 @@
+"""A run of an index's rows with a structure over them, and the exact search of one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Generic, Self, TypeVar
+
+import numpy as np
+
+from ferrule.algorithms.exact.knn import nearest
+from ferrule.algorithms.exact.search import TYPICAL_K, widest_shape
+from ferrule.algorithms.index.rows import StoredRows
+from ferrule.algorithms.index.tunings import Tunings
+from ferrule.core.context import CallContext
+from ferrule.core.loader import ChunkLoader
+from ferrule.core.results import Ids, Neighbors
+from ferrule.core.sizing import MOST_ROWS_AT_ONCE
+from ferrule.ops.common.arrays import Mask
+from ferrule.ops.exact import quantize, small_batch
+from ferrule.ops.exact.batch import QuantizedRows
+from ferrule.ops.exact.scan.plan import bytes_for
+from ferrule.runtime import Array, Stream
+
+Structure = TypeVar("Structure")
+# An answer that the device is still working on. Called, it waits; None means "search again".
+Pending = Callable[[], Neighbors | None]
+
+_QUERY_ITEM_BYTES = 8  # a query may be float64, and is loaded through two buffers
+_SLACK = 16 << 10  # for a search's small arrays
+
+
+@dataclass(slots=True)
+class Segment(Generic[Structure]):
+    """Its rows count from 0. A search under a filter looks at a `narrowed` copy."""
+
+    rows: StoredRows
+    structure: Structure
+    structure_bytes: int
+    mask: Mask | None  # the rows that may be returned; None is all
+    passing: int
+    removed: Mask | None = None
+    stale: bool = False  # whether the structure holds removed rows
+    filtered: bool = False
+    allowed: Array | None = None  # `mask` on the device, where a search takes it from there
+    tunings: Tunings = field(default_factory=Tunings)
+
+    @classmethod
+    def over(cls, rows: StoredRows, structure: Structure, structure_bytes: int) -> Self:
+        passing = rows.count if rows.valid is None else int(np.count_nonzero(rows.valid))
+        return cls(rows, structure, structure_bytes, rows.valid, passing)
+
+    @property
+    def device_bytes(self) -> int:
+        mask = 0 if self.allowed is None else self.allowed.nbytes
+        return self.rows.device_bytes + self.structure_bytes + mask
+
+    def narrowed(self, mask: Mask | None) -> Self:
+        if mask is None:
+            return self
+        mask = mask if self.mask is None else mask & self.mask
+        passing = int(np.count_nonzero(mask))
+        return replace(self, mask=mask, passing=passing, filtered=True, allowed=None)
+
+    def without(self, removed: Mask) -> Self:
+        """Also without these rows, which stay in the structure."""
+        left = self.narrowed(~removed)
+        removed = removed if self.removed is None else removed | self.removed
+        return replace(left, removed=removed, stale=True, filtered=False)
+
+
+ExactSegment = Segment[QuantizedRows | None]
+
+
+def quantized_bytes(stream: Stream, rows: int, width: int) -> int:
+    """For the quantized copy, and then for searching it with one query."""
+    search = bytes_for(widest_shape(stream, rows, width, TYPICAL_K), 1)
+    fixed = quantize.fixed_bytes(stream, width) + search + 2 * _QUERY_ITEM_BYTES * width + _SLACK
+    return rows * quantize.bytes_per_row(stream, width) + fixed
+
+
+def exact_segment(call: CallContext, rows: StoredRows) -> ExactSegment:
+    quantized = _quantized(call.stream, rows, rows.valid)
+    if quantized is None:
+        return Segment.over(rows, None, 0)
+    parts = quantized.codes, quantized.terms, quantized.tile_terms, quantized.lengths
+    size = quantized.params.centre.nbytes + sum(p.nbytes for p in parts if p is not None)
+    return Segment.over(rows, quantized, size)
+
+
+def _quantized(stream: Stream, rows: StoredRows, mask: Mask | None) -> QuantizedRows | None:
+    resident = isinstance(rows.values, Array) and 0 < rows.count <= MOST_ROWS_AT_ONCE
+    if not resident or not (mask is None or mask.any()):
+        return None
+    chosen = None if mask is None else np.flatnonzero(mask).astype(np.int32)
+    return quantize.quantize_rows(stream, rows.on_device, rows.metric, chosen)
+
+
+def exact_without(segment: ExactSegment, removed: Mask) -> ExactSegment:
+    """The next search quantizes the rows that are left, so that many removals cost one pass."""
+    return replace(segment.without(removed), structure=None)
+
+
+def answer_exactly(
+    asked: ChunkLoader, segment: ExactSegment, k: int, ids: Ids, fast: bool
+) -> Neighbors | Pending:
+    call, rows = asked.call, segment.rows
+    if segment.stale and not segment.filtered:
+        # Not on the call's stream: this takes the room that the index gave up, not the search's.
+        segment.structure = _quantized(call.device.streams[0], rows, segment.mask)
+        segment.stale = False
+    # Quantizing only the rows that pass keeps filters out of the scan.
+    quantized = None if segment.filtered else segment.structure
+    if not (fast and quantized and small_batch.suits(call.stream, quantized, asked.rows, k)) or len(
+        (chunk := asked.load()).unreadable
+    ):
+        return nearest(rows.loader(call), asked, rows.metric, segment.mask, k, ids, quantized)
+    indices, distances, unanswered = small_batch.search(
+        call.stream, quantized, chunk.values, k, pinned=call.blocking
+    )
+
+    def collect() -> Neighbors | None:
+        if unanswered.read()[0]:
+            return None
+        if call.blocking:
+            return Neighbors(indices.read(), distances.read(), rows.metric, ids)
+        return Neighbors(indices, distances, rows.metric, ids)
+
+    return collect

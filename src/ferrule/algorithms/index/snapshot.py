@@ -1,0 +1,118 @@
+"""An index at one moment. A change makes a new snapshot, and a search keeps the one it began on."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic
+
+import numpy as np
+
+from ferrule.algorithms.index.catalog import Catalog
+from ferrule.algorithms.index.rows import NAME, StoredRows
+from ferrule.algorithms.index.segment import (
+    ExactSegment,
+    Pending,
+    Segment,
+    Structure,
+    answer_exactly,
+)
+from ferrule.core.filters import Filter
+from ferrule.core.loader import ChunkLoader
+from ferrule.core.results import Ids, Neighbors
+from ferrule.ops.common.arrays import Mask
+from ferrule.ops.common.best import combine
+from ferrule.runtime import Array
+from ferrule.tables.matrices import MatrixSource
+
+Answerer = Callable[[ChunkLoader, Segment[Structure], int, Ids, bool], Neighbors | Pending]
+
+
+class Outline(MatrixSource):
+    """An index as queries see it: it orders named dimensions and gives `[]` a width."""
+
+    def __init__(self, rows: StoredRows) -> None:
+        super().__init__(np.empty((0, rows.width), rows.values.dtype), NAME)
+        self.columns_used = rows.columns
+
+
+@dataclass(frozen=True)
+class Snapshot(Generic[Structure]):
+    """The `main` segment has the index's kind of structure. Later rows wait in exact `tails`."""
+
+    main: Segment[Structure]
+    catalog: Catalog
+    settings: Mapping[str, int]  # what another build needs beside the structure
+    built: int  # the rows that `main` had when it was last built whole
+    tails: tuple[ExactSegment, ...] = ()
+    removed: int = 0  # rows that still have a place
+    numbers: Array | None = None  # the catalog's, on the device
+
+    @cached_property
+    def plain(self) -> bool:
+        """Whether the structure alone answers a search."""
+        return not (self.tails or self.removed or self.catalog.shift)
+
+    @property
+    def device_bytes(self) -> int:
+        numbers = 0 if self.numbers is None else self.numbers.nbytes
+        return numbers + sum(segment.device_bytes for segment in (self.main, *self.tails))
+
+    def spans(self) -> Iterator[tuple[slice, Segment[Any]]]:
+        """Each segment, and the places that it holds."""
+        start = 0
+        for segment in (self.main, *self.tails):
+            yield slice(start, start + segment.rows.count), segment
+            start += segment.rows.count
+
+    def removed_places(self) -> Mask:
+        removed = np.zeros(self.catalog.count, bool)
+        for span, segment in self.spans():
+            if segment.removed is not None:
+                removed[span] = segment.removed
+        return removed
+
+    def filter(self, where: Any) -> Filter:
+        """`where`, for the places."""
+        catalog = self.catalog
+        test = Filter.of(where)
+        return test.of_rows(catalog.all_numbers, catalog.given) if catalog.shift else test
+
+    def answer(
+        self, answer: Answerer[Structure], asked: ChunkLoader, k: int, where: Any, fast: bool
+    ) -> Neighbors | Pending:
+        """The best of all segments. `answer` searches the main one."""
+        catalog = self.catalog
+        ids, parts = catalog.labels(asked.source), []
+        if where is None and self.plain:
+            return answer(asked, self.main, k, ids, fast)
+        mask = self.filter(where).passing(catalog, catalog.count)
+        for span, segment in self.spans():
+            own = segment.narrowed(None if mask is None else mask[span])
+            if segment is self.main:
+                parts.append((0, answer(asked, own, k, ids, fast)))
+            elif own.passing:
+                parts.append((span.start, answer_exactly(asked, own, k, ids, fast)))
+        stream, metric, blocking = asked.call.stream, self.main.rows.metric, asked.call.blocking
+
+        def collect() -> Neighbors | None:
+            result = None
+            for first, part in parts:
+                if (found := part() if callable(part) else part) is None:
+                    return None
+                if result is None:
+                    result = found
+                else:
+                    best, later = (
+                        (result.indices, result.distances),
+                        (found.indices, found.distances),
+                    )
+                    merged = combine.merge(stream, metric, best, later, first)
+                    result.indices, result.distances = merged
+            assert result is not None
+            if self.numbers is not None and blocking:
+                result.indices = combine.renumbered(result.indices, catalog.numbers, catalog.shift)
+            elif self.numbers is not None:
+                combine.renumber(stream, result.indices, self.numbers, catalog.shift)
+            return result
+
+        return collect

@@ -51,6 +51,13 @@ class Filter:
         masks = [condition.passing(source, rows) for condition in self.conditions]
         return reduce(np.logical_and, masks) if masks else None
 
+    def of_rows(self, numbers: NDArray[np.int64], source: Source, rows: int) -> "Filter":
+        """For a `source` that holds only these of its `rows` rows. A mask has entries for all."""
+        return Filter(*(
+            _Booleans(one.passing(source, rows)[numbers]) if isinstance(one, _Booleans) else one
+            for one in self.conditions
+        ))  # fmt: skip
+
     def split(self, source: Source, edges: Sequence[int]) -> tuple[list["Filter"], list[str]]:
         """A filter for the rows between each two `edges`, and the columns that those read.
 

@@ -177,7 +177,7 @@ class Index(ABC, changes.Upkeep[Structure]):
     def calibrate(
         self, queries: Any, k: int = 10, *, recall: float = 0.95, progress: Progress = False
     ) -> Tuning:
-        """Tunes `recall=` on these queries. `save` keeps the tuning, and a sample of the queries."""
+        """Tunes `recall=` on these queries. `save` keeps the tuning and a sample of them."""
         k, recall = whole_number(k, "k"), checked_recall(recall)
         with self._changing:
             main = self._open("calibrate").main

@@ -75,7 +75,7 @@ class Snapshot(Generic[Structure]):
         """`where`, for the places."""
         catalog = self.catalog
         test = Filter.of(where)
-        return test.of_rows(catalog.all_numbers, catalog.given) if catalog.shift else test
+        return test.of_rows(catalog.all_numbers, catalog, catalog.given) if catalog.shift else test
 
     def answer(
         self, answer: Answerer[Structure], asked: ChunkLoader, k: int, where: Any, fast: bool

@@ -1,4 +1,4 @@
-"""Makes `recall=` true: calibrates, checks real queries against exact search, and raises the effort."""
+"""Makes `recall=` true: calibrates, and checks samples of real queries against exact search."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -71,7 +71,7 @@ class Tuner:
     find: Callable[[ChunkLoader, int, int, Array | None], Answer]
 
     def watch(self) -> Watch:
-        """Calibrates the first time, on the queries that the index was given or else on its rows."""
+        """Calibrates the first time, on the queries given to `calibrate` or else on rows."""
         tunings, key = self.segment.tunings, self._key()
         if (watch := tunings.watches.get(key)) is None:
             with tunings.lock:

@@ -1,4 +1,4 @@
-"""What an approximate index has learned about the effort that a recall takes, and when to look again.
+"""What an index has learned about the effort that a recall takes, and when to look again.
 
 Calibration sets a floor. Real queries may be harder, so samples of them are checked against exact
 search: a batch whenever its distances are unlike those of the batches checked before, and all
@@ -101,7 +101,7 @@ class Sampler:
 
 @dataclass(slots=True)
 class Watch:
-    """For one recall and k. `current` is what the latest queries needed, and at least the `floor`."""
+    """For one recall and k. `current` is what the latest queries needed: the `floor` or more."""
 
     floor: Tuning
     current: Tuning

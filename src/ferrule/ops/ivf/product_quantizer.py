@@ -33,7 +33,7 @@ class ProductQuantizer(NamedTuple):
 
     @classmethod
     def resumed(cls, stream: Stream, space: Space, codebook: Codebook) -> "ProductQuantizer":
-        """A codebook does not tell its scale, but a direction that it decodes has about length 1."""
+        """A codebook does not tell its scale, but a decoded direction has about length 1."""
         whole = stream.download(codebook.entries)[:, : space.width].T.astype(np.float32, order="C")
         length = max(float(np.linalg.norm(whole)) / plan.ENTRIES**0.5, 1)
         return cls(codebook, stream.upload(whole / length))

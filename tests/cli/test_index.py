@@ -46,7 +46,7 @@ def test_queries_bring_their_own_ids_and_columns(cli):
     [
         ("build docs.parquet --kind graph --lists 2 -o new", "--lists is for ivf indexes"),
         ("build docs.parquet --kind tree -o new", "'exact', 'ivf', 'graph'"),
-        ("build docs.parquet --keep title -o new", "use --id"),
+        ("build docs.parquet --keep absent -o new", "no column 'absent'"),
         ("build docs.parquet -o docs.parquet", "it is also an input"),
         ("build docs.parquet -o absent/new", "does not exist"),
         ("build docs.parquet -o new.parquet", "such as .ferrule"),

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import ferrule
-from ferrule.cli.commands import dedup, doctor, index, kmeans, knn, pca, within
+from ferrule.cli.commands import dedup, doctor, index, index_changes, kmeans, knn, pca, within
 from ferrule.cli.options import with_job
 
 app = typer.Typer(
@@ -46,5 +46,8 @@ app.command()(doctor.doctor)
 indexes = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 indexes.command()(with_job(index.build))
 indexes.command()(with_job(index.search))
+indexes.command()(with_job(index_changes.add))
+indexes.command()(with_job(index_changes.remove))
+indexes.command()(with_job(index_changes.calibrate))
 indexes.command()(index.info)
-app.add_typer(indexes, name="index", help="Build, search and inspect saved indexes.")
+app.add_typer(indexes, name="index", help="Build, search, change and inspect saved indexes.")

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ferrule.cli.preview import Preview
     from ferrule.cli.remote import Remote
     from ferrule.core.progress import Bars
-    from ferrule.tables import Location, Outputs, Source, Writer
+    from ferrule.tables import Location, Outputs, Source, Vectors, Writer
 
 T = TypeVar("T")
 
@@ -106,12 +106,20 @@ class Job:
                 return source
         raise failures[len(ids) - 1]  # The one about the vectors, not about a missing id.
 
-    def _open(self, paths: Any, column: list[str] | None, id: str | None) -> "Source":
-        from ferrule.tables import open_source, vectors
+    def spec(
+        self, paths: Any, column: list[str] | None, id: str | None, keep: list[str] | None = None
+    ) -> "Vectors":
+        """How the options say to read these files."""
+        from ferrule.tables import vectors
 
         invalid: Any = "skip" if self.options.skip_invalid else "error"
         how = {n: getattr(self.options, n) for n in ("dims", "decode", "encoding", "separator")}
-        source = open_source(vectors(paths, column=column or None, id=id, invalid=invalid, **how))
+        return vectors(paths, column=column or None, id=id, invalid=invalid, keep=keep or (), **how)
+
+    def _open(self, paths: Any, column: list[str] | None, id: str | None) -> "Source":
+        from ferrule.tables import open_source
+
+        source = open_source(self.spec(paths, column, id))
         self.resources.enter_context(source)
         self.inputs += source.files
         return source

@@ -1,14 +1,16 @@
+import contextlib
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ferrule.cli.options import Data, Metric, Output, QueryColumn, QueryId, option
-from ferrule.cli.terminal import counted
+from ferrule.cli.terminal import counted, say
 from ferrule.errors import InputError
 
 if TYPE_CHECKING:
     from ferrule.cli.job import Job
+    from ferrule.tables import Location
 
 
 class Kind(StrEnum):
@@ -39,6 +41,13 @@ def _given(kind: str, **settings: Any) -> dict[str, Any]:
     return given
 
 
+def in_turn(job: "Job", file: "Location") -> contextlib.AbstractContextManager[None]:
+    from ferrule.algorithms.index.storage.locking import exclusively
+
+    notice = f"note: waiting for another command to finish changing {file.name}"
+    return exclusively(file, lambda: job.options.quiet or say(notice))
+
+
 def build(
     job: "Job",
     data: Data,
@@ -64,7 +73,7 @@ def build(
     ] = None,
     seed: Annotated[int | None, option("--seed", value="NUMBER", help="The default is 0.")] = None,
 ) -> None:
-    """Build an index of the rows, and save it with their ids."""
+    """Build an index of the rows, and save it with their ids and kept columns."""
     from ferrule.algorithms.index.load import KINDS
     from ferrule.cli.job import describe
     from ferrule.runtime import format_bytes
@@ -73,9 +82,8 @@ def build(
     from ferrule.tables.writers.target import open_target
 
     settings = _given(kind, lists=lists, code_bytes=code_bytes, degree=degree, seed=seed)
-    if job.options.keep:
-        raise InputError("An index keeps no columns but its id: use --id instead of --keep.")
     source, path = job.open(data), locate(output, "write")
+    source.keep = tuple(dict.fromkeys(job.options.keep or ()))
     job.claim(output)
     open_target(path, job.inputs).discard()  # a bad path shows before the work begins
     if extension(path) in EXTENSIONS:
@@ -83,7 +91,10 @@ def build(
             f"Cannot write {path.name}: an index has a format of its own, which is not "
             f"{extension(path)}. Give it another extension, such as .ferrule."
         )
-    with KINDS[kind].build(source, metric=metric, **settings, **job.computing) as index:
+    with (
+        KINDS[kind].build(source, metric=metric, **settings, **job.computing) as index,
+        in_turn(job, path) if path.is_local else contextlib.nullcontext(),
+    ):
         index.save(output)
     outcome = f"{kind} index of {format_bytes(path.size)}"
     job.summarize(f"{describe(source)}, {index.metric}", outcome, output)
@@ -135,25 +146,37 @@ def search(
 
 def info(path: IndexPath) -> None:
     """Verify a saved index's checksums, and describe it."""
+    import numpy as np
+
     from ferrule.algorithms.index.storage.contents import Contents
     from ferrule.runtime import format_bytes
     from ferrule.tables.wording import printable
 
     contents = Contents(path)
-    rows = contents.host_rows
-    skipped = rows.count - len(rows.valid_rows())
+    rows, catalog = contents.host_rows, contents.catalog
+    present = np.ones(catalog.count, bool) if contents.removed is None else ~contents.removed
+    counts = {
+        "skipped": 0 if contents.skipped is None else np.count_nonzero(contents.skipped & present),
+        "removed": catalog.given - np.count_nonzero(present),
+    }
+    others = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
     facts: dict[str, object] = {
         "Kind": contents.kind,
         "Metric": rows.metric.label,
-        "Rows": f"{rows.count:,}" + (f" ({skipped:,} skipped)" if skipped else ""),
+        "Rows": f"{np.count_nonzero(present):,}" + f" ({others})" * bool(others),
         "Width": f"{rows.width} x {rows.values.dtype}",
-        "Ids": "none" if rows.ids is None else rows.ids.type,
+        "Ids": "none" if catalog.ids is None else catalog.ids.type,
     }
+    if catalog.kept:
+        facts["Kept"] = ", ".join(f"{name} ({one.type})" for name, one in catalog.kept.items())
     if "centroids" in contents.sections:
         facts["Lists"] = f"{len(contents.sections['centroids']):,}"
     for name in ("code_bytes", "degree"):
         if value := contents.table["settings"].get(name):
             facts[name.replace("_", " ").capitalize()] = value
+    tunings = contents.tunings(None).watches.items()
+    if tuned := [f"k={k}, recall={recall}: {watch.current}" for (recall, k, _), watch in tunings]:
+        facts["Calibrated"] = "; ".join(tuned)
     facts["File"] = f"{format_bytes(contents.size)}, format {contents.version}, checksums hold"
     for label, fact in facts.items():
         print(f"{label:<12}{printable(str(fact))}")

@@ -24,7 +24,7 @@ def described(tunings: Tunings, device: str) -> dict[str, Any]:
     return {"device": device, "drift": tunings.drift, "asked": tunings.asked, "tunings": saved}
 
 
-def restored(description: Any, device: str) -> Tunings:
+def restored(description: Any, device: str | None) -> Tunings:
     """Raises one of Python's usual errors for what `described` cannot have written."""
     asked = tuple((_share(recall), _count(k)) for recall, k in description["asked"])
     tunings = Tunings(asked=asked, drift=_share(description["drift"]))
@@ -37,7 +37,7 @@ def restored(description: Any, device: str) -> Tunings:
             for means, spreads, count, one, size in saved["batches"]
         ]
         # Efforts hold on any device, but whether exact search is cheaper does not.
-        if description["device"] == device or None not in (floor.value, current.value):
+        if device in (None, description["device"]) or None not in (floor.value, current.value):
             key = _share(saved["recall"]), _count(saved["k"]), b""
             tunings.watches[key] = Watch.resumed(floor, current, known)
     return tunings

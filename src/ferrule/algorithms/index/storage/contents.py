@@ -52,10 +52,10 @@ class Contents(IndexFile):
         columns = self.table.get("columns")
         if not isinstance(columns, list) or not all(isinstance(name, str) for name in columns):
             raise self.damaged("its columns are not a list of names")
-        skipped, self.removed = self._flags("skipped"), self._flags("removed")
+        self.skipped, self.removed = self._flags("skipped"), self._flags("removed")
 
         def stored(values: HostArray, first: int) -> StoredRows:
-            own = None if skipped is None else skipped[first : first + len(values)]
+            own = None if self.skipped is None else self.skipped[first : first + len(values)]
             valid = ~own if own is not None and own.any() else None
             return StoredRows(values, metric, valid, tuple(columns))
 
@@ -101,7 +101,8 @@ class Contents(IndexFile):
             raise self.damaged(f"section {name} does not have one line for each row")
         return columns
 
-    def tunings(self, device: str) -> Tunings:
+    def tunings(self, device: str | None) -> Tunings:
+        """Those that hold on this kind of device, or all."""
         tunings = Tunings()
         if (description := self.table.get("calibrations")) is not None:
             try:

@@ -60,12 +60,13 @@ def write_index(
         pieces = chain.from_iterable(_pieces(stream, values) for values in tails)
         shape = catalog.count - rows.count, rows.width
         sections["added"] = Section(dtype, shape, (p.astype(dtype, copy=False) for p in pieces))
+    settings = {**settings, **held.settings, "built": held.built, "dropped": catalog.shift}
     description = {
         "kind": kind,
         "metric": rows.metric.label,
         "columns": rows.columns,
         "id_column": catalog.id_name,
-        "settings": {**settings, **held.settings, "built": held.built, "dropped": catalog.shift},
+        "settings": dict(sorted(settings.items())),
         "calibrations": calibrations.described(tunings, stream.device.kind),
     }
     write_file(path, description, sections, inputs)

@@ -21,21 +21,32 @@ def exclusively(file: Location, waiting: Callable[[], object]) -> Iterator[None]
         )
     real = Path(os.path.realpath(file.path))
     # The index itself cannot carry the lock, because each change puts another file in its place.
-    lock = filelock.FileLock(real.with_name(f".{real.name[:48]}.lock"))
-    try:
+    path = real.with_name(f".{real.name[:48]}.lock")
+    with contextlib.ExitStack() as held:
         try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            waiting()
-            lock.acquire()
-    except OSError as error:
-        raise InputError(
-            f"Cannot change {file.name}: {error.strerror}. Its folder must be writable."
-        ) from None
+            while not _lock(held, path, waiting):
+                held.close()
+        except OSError as error:
+            raise InputError(
+                f"Cannot change {file.name}: {error.strerror}. "
+                "Its folder must be writable, and on a file system with locks."
+            ) from None
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):  # Windows deletes no file that is open
+                path.unlink()
+
+
+def _lock(held: contextlib.ExitStack, path: Path, waiting: Callable[[], object]) -> bool:
+    """False if the one before deleted the file meanwhile, so that its lock keeps nobody out."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    held.callback(os.close, descriptor)
+    if not filelock.lock_descriptor(descriptor, blocking=False):
+        waiting()
+        filelock.lock_descriptor(descriptor)
+    held.callback(filelock.unlock_descriptor, descriptor)
     try:
-        yield
-    finally:
-        # Whoever gets the lock of a deleted file tries again. Windows deletes it on release.
-        with contextlib.suppress(OSError):
-            os.unlink(lock.lock_file)
-        lock.release()
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except FileNotFoundError:
+        return False

@@ -95,12 +95,6 @@ class Tuning(_Effort):
 
     measured_on: str | None = None
 
-    @classmethod
-    def measured(cls, setting: str, value: int, recall: float, on: str) -> "Tuning":
-        tuning = cls(setting, value, recall)
-        tuning.measured_on = on
-        return tuning
-
     def __repr__(self) -> str:
         sample = f", measured_on={self.measured_on!r}" if self.measured_on else ""
         return f"{super().__repr__()[:-1]}{sample})"

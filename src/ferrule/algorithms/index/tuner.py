@@ -21,6 +21,7 @@ from ferrule.algorithms.index.tunings import (
     Profile,
     Watch,
     effort_of,
+    measured,
 )
 from ferrule.core.context import CallContext
 from ferrule.core.loader import Chunk, ChunkLoader
@@ -137,9 +138,7 @@ class Tuner:
             result, profile = self._profiled(asked, answer, needed)
         elif used.value is not None and needed.recall and needed.measured_on:
             # More effort than was needed finds at least as much.
-            result.tuning = Tuning.measured(
-                self.knob, used.value, needed.recall, needed.measured_on
-            )
+            result.tuning = measured(self.knob, used.value, needed.recall, needed.measured_on)
         if sample is not None and profile is not None:
             watch.remember(Checked(profile, needed, len(sample)))
         watch.current = needed
@@ -200,7 +199,7 @@ class Tuner:
             if doubting and recall + _DOUBT * error >= self.recall:
                 tuned = least
             elif recall - margin >= self.recall:
-                tuned = Tuning.measured(self.knob, least.value, recall, "queries")
+                tuned = measured(self.knob, least.value, recall, "queries")
             else:
                 efforts = [effort for effort in self.useful_efforts() if effort > least.value]
                 tuned = self._least(efforts, recall_at, "queries")
@@ -209,7 +208,7 @@ class Tuner:
 
     def _least(self, efforts: Sequence[int], recall_at: RecallAt, sample: str) -> Tuning:
         reached = recall_tuning.least_effort(efforts, recall_at, self.recall)
-        return EXACT if reached is None else Tuning.measured(self.knob, *reached, sample)
+        return EXACT if reached is None else measured(self.knob, *reached, sample)
 
     def _trial(self, asked: ChunkLoader, own: RowIds | None = None) -> RecallAt:
         """Each query is searched as if the index did not hold its `own` row."""

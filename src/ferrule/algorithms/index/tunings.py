@@ -150,6 +150,12 @@ class Watch:
         self.known = [*others[1 - _KNOWN_BATCHES :], checked]
 
 
+def measured(setting: str, value: int, recall: float, on: str) -> Tuning:
+    tuning = Tuning(setting, value, recall)
+    tuning.measured_on = on
+    return tuning
+
+
 def effort_of(tuning: Tuning) -> float:
     return math.inf if tuning.value is None else tuning.value
 
@@ -161,7 +167,7 @@ class Tunings:
     watches: dict[Key, Watch] = field(default_factory=dict)
     queries: HostArray | None = None
     asked: tuple[tuple[float, int], ...] = ()
-    drift: float = 0
+    drift: float = 0.0
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def after(self, share: float) -> "Tunings":

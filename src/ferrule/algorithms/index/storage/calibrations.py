@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ferrule.algorithms.index.tunings import EXACT, Checked, Profile, Tunings, Watch
+from ferrule.algorithms.index.tunings import EXACT, Checked, Profile, Tunings, Watch, measured
 from ferrule.core.results import Tuning
 
 
@@ -48,7 +48,7 @@ def _tuning(saved: Any) -> Tuning:
         case ["exact", None, _, _]:
             return EXACT
         case ["probes" | "beam" as setting, value, recall, "rows" | "queries" as sample]:
-            return Tuning.measured(setting, _count(value), _share(recall), sample)
+            return measured(setting, _count(value), _share(recall), sample)
     raise ValueError(saved)
 
 

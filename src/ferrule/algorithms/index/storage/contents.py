@@ -61,8 +61,8 @@ class Contents(IndexFile):
 
         self.host_rows = stored(values, 0)
         self.added = None if added is None else stored(added, self.count)
-        self.catalog = self._catalog()
         self.built = self.setting("built", 0, self.count) if self.version > 1 else self.count
+        self.catalog = self._catalog()
         known = [name for name in ("seed", "lists") if name in self.settings]
         self.build_settings = {name: self.setting(name, 0, None) for name in known}
 

@@ -81,8 +81,9 @@ class Contents(IndexFile):
         catalog = Catalog(self.places, next(iter(ids.values()), None), id_name, kept, written)
         if self.version == 1 or not (shift := self.setting("dropped", 0, _LARGEST_NUMBER)):
             return catalog
-        numbers = self.array("numbers", np.int64, (self.built,), (0, self.built + shift))
-        if (np.diff(numbers) <= 0).any():
+        numbers = self.array("numbers", np.int64, (None,))
+        rising = np.diff(numbers.clip(-1, _LARGEST_NUMBER), prepend=-1, append=len(numbers) + shift)
+        if len(numbers) > self.count or (rising <= 0).any():
             raise self.damaged("its row numbers do not rise")
         return replace(catalog, numbers=numbers.copy(), shift=shift)
 

@@ -3,6 +3,7 @@
 from benchmarks import (
     cliffs,
     cpu,
+    cpu_indexes,
     files,
     indexes,
     kmeans,
@@ -30,6 +31,7 @@ if __name__ == "__main__":
         loading.CASES,
         runtime.CASES,
         cpu.CASES,
+        cpu_indexes.CASES,
         workers.CASES,
         rapids.CASES,  # Last, because importing cuDF replaces CuPy's allocator.
     )

@@ -29,15 +29,19 @@ def rounding_allowance(data, queries, metric, matrix):
 
 
 def assert_exact(result, data, queries, k, metric, mask=None):
-    """Two rows may swap places only if they differ, and their distances do by rounding alone."""
+    """Two rows may swap places only if they differ, and their distances do by rounding alone.
+
+    `mask` has a flag for each row, or a line of them for each query.
+    """
     asked = data if queries is None else queries
     matrix = all_distances(data, asked, metric)
     allowance = rounding_allowance(data, asked, metric, matrix)
     sign = -1 if metric == "inner_product" else 1
+    masks = np.broadcast_to(mask, matrix.shape)
     assert result.indices.shape == result.distances.shape == (len(asked), k)
     assert (result.indices.dtype, result.distances.dtype) == (np.int64, np.float64)
     for query, (rows, values) in enumerate(zip(result.indices, result.distances, strict=True)):
-        allowed = np.ones(len(data), bool) if mask is None else mask.copy()
+        allowed = np.ones(len(data), bool) if mask is None else masks[query].copy()
         if queries is None:
             allowed[query] = False
         line, candidates = matrix[query], np.flatnonzero(allowed)

@@ -25,6 +25,7 @@ DEFINES = {
 SPILLS = {
     # Turing has no asynchronous copy, so its main loop's copies pass through registers.
     ("scan", "sm_75"): 8,
+    ("filtered_scan", "sm_75"): 96,
     ("nearest", "sm_75"): 128,
     ("multiply_columns", "sm_75"): 16,  # it converts to float16 one value at a time
     ("find_means", "sm_90a"): 8,  # around its calls of float64 division

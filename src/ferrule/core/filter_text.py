@@ -1,6 +1,7 @@
 """Filters written as text, such as `--where year>=2020`. Nothing is evaluated as code.
 
 A value is read as its column's type, so `zip=007` finds the text "007" and `n=007` the number 7.
+The value `query.NAME` stands for that column of each query.
 """
 
 import operator
@@ -12,9 +13,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ferrule.core.filter_cells import (
+    DATES,
+    NUMBERS,
+    OddCell,
+    Reading,
+    holds_text,
+    read_as,
+    reading_for,
+    reading_of,
+    trimmed,
+)
+from ferrule.core.filter_keys import Incomparable, key_test, present
 from ferrule.core.filters import Filter
+from ferrule.core.notices import warn
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import Mask
+from ferrule.ops.common.pair_filter import KeyTest
 from ferrule.tables import Source
 from ferrule.tables.buffers import (
     flags,
@@ -26,6 +41,8 @@ from ferrule.tables.buffers import (
     to_numpy,
     without_views,
 )
+from ferrule.tables.columns import matches
+from ferrule.tables.wording import names, quoted
 
 _QUOTED = r"""'[^']*'|"[^"]*"|`[^`]*`"""
 _TEST = re.compile(
@@ -46,6 +63,8 @@ _SIGNS = {
     ">": (operator.gt, "greater"),
     ">=": (operator.ge, "greater_equal"),
 }
+_ORDERS = ("<", "<=", ">", ">=")
+_QUERY = re.compile(r"query\.(.+)", re.DOTALL)
 _TRUTH = {"true": 1, "false": 0, "1": 1, "0": 0}
 
 
@@ -54,30 +73,150 @@ def parse_filter(texts: Sequence[str]) -> Filter:
     return Filter(*map(_parse, texts))
 
 
+class _Side(NamedTuple):
+    """A column, with what a message says of it."""
+
+    source: Source
+    name: str
+    values: pa.ChunkedArray
+
+    @classmethod
+    def of(cls, source: Source, name: str) -> "_Side":
+        values = source.column(name)
+        return cls(
+            source, name, trimmed(values) if source.textual and holds_text(values) else values
+        )
+
+    def read_as(self, reading: Reading, test: str, way_out: str = "") -> "_Side":
+        """Text as numbers or dates. Any other column stays as it is."""
+        try:
+            typed = read_as(self.values, reading) if holds_text(self.values) else self.values
+        except OddCell as odd:
+            row, cell = odd.args
+            raise InputError(
+                f"where {test!r}: row {row} of {self.source.name} has {quoted(cell)} in column "
+                f"{self.name!r}, but the other cells or the test need {reading.noun}. "
+                f"Correct or empty such cells{way_out}."
+            ) from None
+        return self._replace(values=typed)
+
+    def first_reading(self) -> Reading | None:
+        """What a text file's cells look like, going by the first few."""
+        cells = self.values[:64].to_pylist() if self.source.textual else []
+        return next(filter(None, map(reading_of, filter(None, cells))), None)
+
+
 class _Comparison(NamedTuple):
     text: str
     column: str
     relation: str  # A sign, "in", "not in", "null" or "not null".
-    values: tuple[str, ...]
+    words: tuple[str, ...]  # The values, with their quotes.
+
+    @property
+    def values(self) -> list[str]:
+        return [_unquoted(word) for word in self.words]
+
+    def query_column(self, queries: Source) -> str | None:
+        """The column of the queries that the value names, if they have it."""
+        if self.relation not in _SIGNS or not (named := _QUERY.fullmatch(self.words[0])):
+            return None
+        name, known = _unquoted(named[1]), _columns_of(queries)
+        return name if matches(name, known) or matches(name.partition(".")[0], known) else None
+
+    def warn_of_lookalikes(self, source: Source, queries: Source | None) -> None:
+        """For a constant that was probably meant as a column."""
+        for word in self.words:
+            if doubt := _doubt(word, source, queries):
+                warn(
+                    f"where {self.text!r}: {word!r} is taken as a constant, {doubt}. "
+                    "Put quotes around it if it is one.",
+                    UserWarning,
+                )
 
     def passing(self, source: Source, rows: int) -> Mask:
         column = source.column(self.column)
+        if holds_text(column) and self.words:
+            column = self._as_meant(source, column)
         try:
             values = [_typed(value, plain_type(column.type)) for value in self.values]
             parts = [_apply(self.relation, plain(chunk), values) for chunk in column.chunks]
         except (KeyError, ValueError, OverflowError, pa.ArrowException):
             raise InputError(
-                f"--where {self.text!r}: column {self.column!r} holds {column.type}, which cannot "
+                f"where {self.text!r}: column {self.column!r} holds {column.type}, which cannot "
                 f"be compared with {', '.join(map(repr, self.values))}. Give a value of that type."
             ) from None
         return np.concatenate([np.empty(0, bool), *parts])
+
+    def _as_meant(self, source: Source, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        """Text cells as dates if the values are dates, or as numbers if they are ordered by one."""
+        values, in_quotes = self.values, self.values != list(self.words)
+        if any(value != value.strip() for value in values):
+            return column
+        side, ordered = _Side.of(source, self.column), self.relation in _ORDERS
+        reading = reading_of(values[0]) if len(set(map(reading_of, values))) == 1 else None
+        if reading is None or (reading is NUMBERS and (in_quotes or not ordered)):
+            return side.values
+        try:
+            way_out = "" if in_quotes else ", or put quotes around the value to compare text"
+            typed = side.read_as(reading, self.text, way_out).values
+        except InputError as error:
+            if not ordered and pc.any(pc.is_in(trimmed(column), from_strings(values))).as_py():
+                return side.values  # labels, of which some look like dates
+            if source.textual and not in_quotes:
+                raise
+            warn(f"{error} They are compared as text.", UserWarning)
+            return side.values
+        if reading is DATES and typed.type == pa.date32():
+            return typed.cast(pa.timestamp("us"))  # the value may have a time of day
+        return typed
+
+    def against(self, source: Source, queries: Source, name: str) -> tuple[KeyTest, Mask | None]:
+        """The test against the queries' column `name`, and the rows that are not null."""
+        own, asked = _Side.of(source, self.column), _Side.of(queries, name)
+        texts = [side for side in (own, asked) if holds_text(side.values)]
+        reading = None
+        if len(texts) == 2 and self.relation in _ORDERS:
+            reading = own.first_reading() or asked.first_reading()
+        elif len(texts) == 1 and texts[0].source.textual:
+            reading = reading_for((asked if texts[0] is own else own).values.type)
+        if reading is not None:
+            own, asked = own.read_as(reading, self.text), asked.read_as(reading, self.text)
+        try:
+            return key_test(own.values, self.relation, asked.values), present(own.values)
+        except Incomparable as reason:
+            raise InputError(
+                f"where {self.text!r}: column {self.column!r} holds {own.values.type}, which "
+                f"cannot be compared with the queries' {name!r}, which holds {asked.values.type}. "
+                f"{str(reason) or 'Give both the same type.'}"
+            ) from None
+
+
+def _columns_of(source: Source | None) -> list[str]:
+    try:
+        return [] if source is None else source.filter_columns()
+    except InputError:  # a bare matrix
+        return []
+
+
+def _doubt(word: str, source: Source, queries: Source | None) -> str | None:
+    if named := _QUERY.fullmatch(word):
+        if queries is None:
+            return "because there are no queries here"
+        if matches(name := _unquoted(named[1]), asked := _columns_of(queries)):
+            return "because only = != < <= > >= compare with a query"
+        return f"because the queries have no column {name!r} (they have {names(asked)})"
+    known = {*_columns_of(source), *_columns_of(queries)}
+    name = word if word in known else word.removeprefix("query_")
+    if name not in known or reading_of(word):
+        return None
+    return f"although a column is named {name!r}. For each query's own value, write query.{name}"
 
 
 def _parse(text: str) -> _Comparison:
     match = _TEST.fullmatch(text.strip())
     if match is None:
         raise InputError(
-            f"--where {text!r} is not a test. Write COLUMN=VALUE (or != < <= > >=), "
+            f"where {text!r} is not a test. Write COLUMN=VALUE (or != < <= > >=), "
             "'COLUMN in A,B' or 'COLUMN is null', in quotes so that the shell leaves < and > alone."
         )
     words = [match["value"]] if match["sign"] else []
@@ -86,12 +225,12 @@ def _parse(text: str) -> _Comparison:
         words = [word for word in _ITEM.findall(listed) if word]
     if any(_MORE_THAN_A_VALUE.search(w) and not re.fullmatch(_QUOTED, w) for w in words):
         raise InputError(
-            f"--where {text!r} is not one test. Repeat --where for 'and', write 'COLUMN in A,B' "
+            f"where {text!r} is not one test. Repeat --where for 'and', write 'COLUMN in A,B' "
             "for 'or', or put quotes around a value that holds such words or signs."
         )
     relation = " ".join((match["sign"] or match["member"] or match["null"]).lower().split())
     relation = {"==": "=", "<>": "!="}.get(relation, relation)
-    return _Comparison(text, _unquoted(match["column"]), relation, tuple(map(_unquoted, words)))
+    return _Comparison(text, _unquoted(match["column"]), relation, tuple(words))
 
 
 def _unquoted(word: str) -> str:
@@ -112,17 +251,17 @@ def _typed(text: str, kind: pa.DataType) -> Any:
 
 
 def _apply(relation: str, array: pa.Array, values: list[Any]) -> Mask:
-    present = ~nulls(array)
+    filled = ~nulls(array)
     if relation in ("null", "not null"):
-        return ~present if relation == "null" else present
-    if not present.any():
-        return present
+        return ~filled if relation == "null" else filled
+    if not filled.any():
+        return filled
     if relation not in ("in", "not in"):
-        return present & _compare(array, relation, values[0])
+        return filled & _compare(array, relation, values[0])
     member = np.zeros(len(array), bool)
     for value in values:
         member |= _compare(array, "=", value)
-    return present & (member if relation == "in" else ~member)
+    return filled & (member if relation == "in" else ~member)
 
 
 def _compare(array: pa.Array, sign: str, value: Any) -> Mask:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from functools import reduce
 from itertools import pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import Mask
+from ferrule.ops.common.pair_filter import KeyTest, PairFilter
 from ferrule.protocols.cudf import is_cudf
 from ferrule.tables import Source, from_numpy
 from ferrule.tables.buffers import flags, plain_type, without_views
@@ -26,6 +27,32 @@ class Condition(Protocol):
         """A flag for each of the `rows` rows whose columns `source` has. A null does not pass."""
 
 
+@runtime_checkable
+class Comparison(Condition, Protocol):
+    """A condition written as text, whose value may stand for a column of the queries."""
+
+    @property
+    def text(self) -> str: ...
+
+    @property
+    def relation(self) -> str: ...
+
+    def query_column(self, queries: Source) -> str | None: ...
+
+    def against(
+        self, source: Source, queries: Source, name: str
+    ) -> tuple[KeyTest, Mask | None]: ...
+
+    def warn_of_lookalikes(self, source: Source, queries: Source | None) -> None: ...
+
+
+class Selection(NamedTuple):
+    """What a search may return: the rows of `mask`, in the `pairs` that pass. None is all."""
+
+    mask: Mask | None = None
+    pairs: PairFilter | None = None
+
+
 class Filter:
     """Selects the rows that meet all its conditions."""
 
@@ -34,9 +61,14 @@ class Filter:
 
     @staticmethod
     def of(where: Any) -> "Filter":
-        """What a caller gave as `where`: None, a boolean mask or a pyarrow expression."""
+        """What a caller gave as `where`: None, texts, a boolean mask or a pyarrow expression."""
         if where is None or isinstance(where, Filter):
             return where or NO_FILTER
+        texts = [where] if isinstance(where, str) else where
+        if isinstance(texts, list | tuple) and all(isinstance(text, str) for text in texts):
+            from ferrule.core.filter_text import parse_filter  # It loads pyarrow.compute.
+
+            return parse_filter(texts)
         compute = sys.modules.get("pyarrow._compute")  # slow to import, and then rarely needed
         is_expression = compute is not None and isinstance(where, compute.Expression)
         return Filter(_Expression(where) if is_expression else _Booleans(where))
@@ -48,8 +80,36 @@ class Filter:
 
     def passing(self, source: Source, rows: int) -> Mask | None:
         """As a condition's, but None without conditions. It may be the caller's own array."""
-        masks = [condition.passing(source, rows) for condition in self.conditions]
-        return reduce(np.logical_and, masks) if masks else None
+        return self.select(source, rows, None).mask
+
+    def select(self, source: Source, rows: int, queries: Source | None) -> Selection:
+        """The filter of a search for these `queries`."""
+        constant, pairs = self.bound(source, rows, queries)
+        masks = [condition.passing(source, rows) for condition in constant.conditions]
+        return Selection(reduce(np.logical_and, masks) if masks else None, pairs)
+
+    def bound(
+        self, source: Source, rows: int, queries: Source | None
+    ) -> tuple["Filter", PairFilter | None]:
+        """The conditions that hold for all queries alike, and the tests that do not."""
+        constant: list[Condition] = []
+        tests: list[KeyTest] = []
+        for condition in self.conditions:
+            if not isinstance(condition, Comparison):
+                constant.append(condition)
+            elif queries is not None and (name := condition.query_column(queries)) is not None:
+                test, present = condition.against(source, queries, name)
+                tests.append(test)
+                constant += [] if present is None else [_Booleans(present)]
+            else:
+                condition.warn_of_lookalikes(source, queries)
+                constant.append(_Constant(condition))
+        return Filter(*constant), PairFilter.of(tests) if tests else None
+
+    def query_signs(self, queries: Source) -> list[tuple[str, str]]:
+        """The text and the sign of each test that depends on the query."""
+        texts = [one for one in self.conditions if isinstance(one, Comparison)]
+        return [(one.text, one.relation) for one in texts if one.query_column(queries) is not None]
 
     def of_rows(self, numbers: NDArray[np.int64], source: Source, rows: int) -> "Filter":
         """For a `source` that holds only these of its `rows` rows. A mask has entries for all."""
@@ -72,6 +132,15 @@ class Filter:
 
 
 NO_FILTER = Filter()
+
+
+class _Constant(NamedTuple):
+    """A comparison that is known to be one with a constant."""
+
+    comparison: Comparison
+
+    def passing(self, source: Source, rows: int) -> Mask:
+        return self.comparison.passing(source, rows)
 
 
 class _Bits(NamedTuple):
@@ -154,6 +223,6 @@ def _as_mask(where: Any) -> Mask:
 
 def _not_boolean(found: str) -> InputError:
     return InputError(
-        f"where: got {found}. Pass one boolean for each row, or a pyarrow expression "
-        "such as pyarrow.compute.field('year') >= 2020."
+        f"where: got {found}. Pass one boolean for each row, a test such as 'year >= 2020', "
+        "a list of such tests, or a pyarrow expression."
     )

@@ -40,6 +40,7 @@ class Source(ABC):
     width: int
     dtype: np.dtype[Any]
     skip_invalid: bool = False
+    textual: bool = False  # Whether the columns' types are only guessed from text.
     columns_used: tuple[str, ...] = ()
     files: tuple[Location, ...] = ()
     remote = False  # Whether rows are fetched from an object store.

@@ -47,6 +47,7 @@ class TableSource(Source):
         self._spill = spill
         self._positions = {part: index for index, part in enumerate(parts)}
         self._parts = [part for part in parts if has_rows(part)] or [parts[0]]
+        self.textual = any(part.textual for part in self._parts)
         self._bare = all(part.bare for part in self._parts)
         stored = {name for part in self._parts for name in part.schema.names}
         self._partitions = {k: v for k, v in (partitions or {}).items() if k not in stored}

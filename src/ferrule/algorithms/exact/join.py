@@ -10,18 +10,22 @@ from ferrule.algorithms.exact.cpu_search import CpuSearch
 from ferrule.algorithms.exact.search import TYPICAL_K, Search, Sink, widest_shape
 from ferrule.core.context import CallContext
 from ferrule.core.loader import NONE, Chunk, ChunkLoader
-from ferrule.core.sizing import Needs, divide
+from ferrule.core.sizing import Needs, divide, fits, require_memory
 from ferrule.ops.common.arrays import Mask, RowIds
 from ferrule.ops.common.dispatch import for_device
 from ferrule.ops.common.kernels import ceil_div
 from ferrule.ops.common.metrics import Metric
-from ferrule.ops.exact import quantize, scan
+from ferrule.ops.common.pair_filter import PairFilter
+from ferrule.ops.exact import filtering, quantize, scan
 from ferrule.ops.exact.batch import OwnRows, QuantizedRows
+from ferrule.ops.exact.filtering.plan import MOSTLY, layout_for
 from ferrule.ops.exact.merge_topk.guesses import LEAST_K
 from ferrule.ops.exact.scan import plan
 
 _OVERFLOW_BYTES = 64 << 20  # beyond a batch's lists, for the rare queries that overflow them
 _SMALL_ARRAYS = 4096  # bytes
+# Scanning for this many queries takes as long as quantizing.
+_QUANTIZING_QUERIES = {"cpu": 500, "gpu": 3000}
 
 
 def search_call(data: Any, queries: Any, **options: Any) -> CallContext:
@@ -35,11 +39,15 @@ def open_loaders(call: CallContext) -> tuple[ChunkLoader, ChunkLoader]:
     return loaders[0], loaders[-1]
 
 
+def _span(chunk: Chunk) -> slice:
+    return slice(chunk.first, chunk.first + len(chunk.values))
+
+
 class Join:
     """`queries` against the rows of `data` that `mask` passes, for their best `k` (0: a radius).
 
     `answer` is the device memory that the caller needs for each query of a group. `quantized` is
-    all of `data`, if that has been quantized before.
+    all of `data`, if that has been quantized before. Only the pairs that `pairs` passes are found.
     """
 
     def __init__(
@@ -52,31 +60,48 @@ class Join:
         k: int = 0,
         answer: int = 0,
         quantized: QuantizedRows | None = None,
+        pairs: PairFilter | None = None,
     ) -> None:
         self.call, self.data, self.queries = data.call, data, queries
-        self.metric, self.mask, self.k = metric, mask, k
+        self.metric, self.mask, self.k, self.pairs = metric, mask, k, pairs
         self.own = OwnRows.KEEP_ALL
         if queries is data:
             self.own = OwnRows.DROP_OWN if k else OwnRows.DROP_UP_TO_OWN
+        if quantized is not None and pairs is not None:
+            quantized = self._with_keys(quantized, pairs)
         self._quantized, self._done = quantized, 0
         action = f"search {data.rows:,} rows of width {data.width}"
         self.division = divide(self.call, self._needs(answer), action)
         self._chunks = ceil_div(data.rows, self.division.rows)
+
+    def _with_keys(self, quantized: QuantizedRows, pairs: PairFilter) -> QuantizedRows | None:
+        """None if quantizing anew, in the order of the keys, lets the scan skip enough."""
+        layout, stream = layout_for(pairs), self.call.stream
+        saved = pairs.queries * (1 - layout.share)
+        if layout.lead is not None and saved > for_device(stream, **_QUANTIZING_QUERIES):
+            each = quantize.bytes_per_row(stream, quantized.width)
+            if fits(self.call, 2 * each * pairs.rows):
+                return None
+        keys = filtering.footprint(pairs)
+        size = (keys.quantized_row + keys.stored_row) * pairs.rows
+        require_memory(self.call, size + keys.fixed, "filter the rows")
+        return filtering.with_keys(stream, quantized, pairs, layout)
 
     def _needs(self, answer: int) -> Needs:
         stream, data, queries = self.call.stream, self.data, self.queries
         chosen = data.rows if self.mask is None else int(np.count_nonzero(self.mask))
         fresh, shape = not self._quantized, widest_shape(stream, chosen, data.width, self.k)
         useful = 2 * plan.bytes_for(shape, queries.rows) + _OVERFLOW_BYTES
+        keys = filtering.footprint(self.pairs)
         return Needs(
             rows=data.rows,
             chosen=chosen,
-            stored_row=data.bytes_per_row,
-            quantized_row=quantize.bytes_per_row(stream, data.width) * fresh,
-            fixed=quantize.fixed_bytes(stream, data.width) * fresh + _SMALL_ARRAYS,
+            stored_row=data.bytes_per_row + keys.stored_row * fresh,
+            quantized_row=(quantize.bytes_per_row(stream, data.width) + keys.quantized_row) * fresh,
+            fixed=quantize.fixed_bytes(stream, data.width) * fresh + keys.fixed + _SMALL_ARRAYS,
             queries=queries.rows,
             stored_query=queries.bytes_per_row,
-            answer=answer,
+            answer=answer + keys.query,
             least_work=plan.bytes_for(shape, 1),
             most_work=min(useful, scan.most_working_bytes(stream)),
             queries_are_rows=queries is data,
@@ -86,8 +111,10 @@ class Join:
         chosen = chunk.chosen(self.mask)
         rows = None
         if chosen is None or len(chosen):
-            k = self.k or TYPICAL_K
-            rows = quantize.quantize_rows(self.call.stream, chunk.values, self.metric, chosen, k=k)
+            pairs = self.pairs and self.pairs._replace(excluded=None).of_rows(_span(chunk))
+            rows = filtering.quantize_rows(
+                self.call.stream, chunk.values, self.metric, chosen, pairs, self.k or TYPICAL_K
+            )
         self.data.account_for(chunk, NONE if rows is None else rows.invalid, self.mask)
         return rows
 
@@ -124,9 +151,13 @@ class Join:
         if rows is None or not rows.count:
             self._advance(len(group.values if slots is None else slots))
             return NONE
+        own_rows = slice(first, first + len(rows.values))
+        pairs = self.pairs and self.pairs.of_queries(_span(group)).of_rows(own_rows)
+        even = rows.keys is None or rows.keys.share >= MOSTLY
         search = for_device(self.call.stream, cpu=CpuSearch, gpu=Search)(
             self.call.stream, group.values, sink, self.division.work,
-            first, self.own, group.first - first, may_guess=first == 0 and self.k >= LEAST_K,
+            first, self.own, group.first - first,
+            may_guess=first == 0 and self.k >= LEAST_K and even, filter=pairs,
         )  # fmt: skip
         invalid = search.run(rows, slots, self._advance)
         if len(invalid) and not self.queries.source.skip_invalid:

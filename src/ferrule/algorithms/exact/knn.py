@@ -11,6 +11,8 @@ from ferrule.algorithms.exact.join import Join, open_loaders, search_call
 from ferrule.core.arguments import whole_number
 from ferrule.core.context import DeviceSpec, Memory
 from ferrule.core.delivery import HostResults
+from ferrule.core.exclusions import with_exclusions
+from ferrule.core.filters import Filter, Selection
 from ferrule.core.kept import pair_columns
 from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
@@ -19,6 +21,7 @@ from ferrule.core.sizing import check_result_fits
 from ferrule.ops.common.arrays import Mask
 from ferrule.ops.common.best import Best
 from ferrule.ops.common.metrics import Metric, parse_metric
+from ferrule.ops.common.pair_filter import PairFilter
 from ferrule.ops.exact.batch import QuantizedRows
 from ferrule.ops.exact.merge_topk import TopKSink
 from ferrule.runtime import Stream
@@ -31,6 +34,7 @@ def knn(
     k: int = 10,
     metric: str = "euclidean",
     where: Any = None,
+    exclude: Any = None,
     device: DeviceSpec = "auto",
     memory: Memory = None,
     progress: Progress = False,
@@ -38,14 +42,17 @@ def knn(
 ) -> Neighbors:
     """The `k` rows of `data` nearest to each query, exactly as a float64 brute force finds them.
 
-    Without `queries`, every row is a query and is not its own neighbour. `where`, a boolean mask or
-    a pyarrow expression, selects the rows that may be neighbours. Ties go to the lower row.
+    Without `queries`, every row is a query and is not its own neighbour. `where` selects the rows
+    that may be neighbours: a mask, a pyarrow expression, or tests such as "doc != query.doc".
+    `exclude` lists pairs of a query and a row that are never returned. Ties go to the lower row.
     """
     k, kind = whole_number(k, "k"), parse_metric(metric)
     options = {"device": device, "memory": memory, "progress": progress, "stream": stream}
     with search_call(data, queries, **options) as call:
         rows, asked = open_loaders(call)
-        return nearest(rows, asked, kind, rows.mask(where), k, ids_of(rows, asked))
+        ids = ids_of(rows, asked)
+        mask, pairs = selection(rows, asked, where, exclude, ids)
+        return nearest(rows, asked, kind, mask, k, ids, pairs=pairs)
 
 
 def iter_knn(
@@ -55,6 +62,7 @@ def iter_knn(
     k: int = 10,
     metric: str = "euclidean",
     where: Any = None,
+    exclude: Any = None,
     **options: Any,
 ) -> Iterator[Neighbors]:
     """`knn` for one group of queries after another, with k cut to the number of rows."""
@@ -62,7 +70,8 @@ def iter_knn(
     with search_call(data, queries, **options) as call:
         rows, asked = open_loaders(call)
         ids, k = ids_of(rows, asked), max(1, min(k, rows.rows))
-        join = Join(rows, asked, kind, rows.mask(where), k=k, answer=k * Best.BYTES)
+        mask, pairs = selection(rows, asked, where, exclude, ids)
+        join = Join(rows, asked, kind, mask, k=k, answer=k * Best.BYTES, pairs=pairs)
         with closing(join.groups()) as groups:
             for group in groups:
                 best = Best.cleared(call.stream, kind, len(group.values), k)
@@ -79,6 +88,14 @@ def ids_of(rows: ChunkLoader, queries: ChunkLoader) -> Ids:
     return Ids(of_rows if queries is rows else queries.source.ids(), of_rows, kept)
 
 
+def selection(
+    rows: ChunkLoader, queries: ChunkLoader, where: Any, exclude: Any, ids: Ids
+) -> Selection:
+    """What a caller's `where` and `exclude` leave of a search."""
+    mask, pairs = Filter.of(where).select(rows.source, rows.rows, queries.source)
+    return Selection(mask, with_exclusions(pairs, exclude, queries.rows, rows.rows, ids))
+
+
 def nearest(
     rows: ChunkLoader,
     queries: ChunkLoader,
@@ -87,11 +104,12 @@ def nearest(
     k: int,
     ids: Ids,
     quantized: QuantizedRows | None = None,
+    pairs: PairFilter | None = None,
 ) -> Neighbors:
     """The whole answer, on the host or on the caller's stream."""
     call, count, found = rows.call, queries.rows, max(1, min(k, rows.rows))
     stream = call.stream
-    if small := search_directly(rows, queries, metric, mask, k, quantized):
+    if not pairs and (small := search_directly(rows, queries, metric, mask, k, quantized)):
         return Neighbors(*small, metric, ids)
     if call.blocking or found < k:
         what = f"{k:,} neighbours for each of {count:,} queries"
@@ -102,7 +120,9 @@ def nearest(
     else:
         result = Best.cleared(stream, metric, count, k)
     answer = 0 if result else found * Best.BYTES
-    join = Join(rows, queries, metric, mask, k=found, answer=answer, quantized=quantized)
+    join = Join(
+        rows, queries, metric, mask, k=found, answer=answer, quantized=quantized, pairs=pairs
+    )
     with closing(join.groups()) as groups:
         for group in groups:
             size = len(group.values)

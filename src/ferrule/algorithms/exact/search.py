@@ -12,8 +12,12 @@ from ferrule.ops.common import identical
 from ferrule.ops.common.arrays import RowIds
 from ferrule.ops.common.kernels import ceil_div
 from ferrule.ops.common.mainloop import TILE_ROWS
-from ferrule.ops.exact import quantize, scan
+from ferrule.ops.common.pair_filter import PairFilter
+from ferrule.ops.exact import filtering, quantize, scan
 from ferrule.ops.exact.batch import Counters, OwnRows, Pairs, QuantizedQueries, QuantizedRows
+from ferrule.ops.exact.filtering.copies import needed_copies
+from ferrule.ops.exact.filtering.gpu import BatchFilter
+from ferrule.ops.exact.filtering.plan import in_key_order
 from ferrule.ops.exact.merge_topk import TopKSink
 from ferrule.ops.exact.merge_topk.guesses import Guesses, safe_rank
 from ferrule.ops.exact.refine import refine_pairs
@@ -64,12 +68,14 @@ class Search:
     own_shift: int = 0  # the first query's number among the rows
     rescans: int = 0  # how many this search is nested in
     may_guess: bool = False  # only if the sink is empty, and the rows that pass are spread evenly
+    filter: PairFilter | None = None  # for these queries and rows, whose keys they must carry
 
     def run(
         self, rows: QuantizedRows, slots: RowIds | None, advance: Callable[[int], object]
     ) -> RowIds:
         """Searches for all queries, or those at `slots`. Returns the ones that are invalid."""
         invalid, shape = NONE, self.shape(rows)
+        slots = in_key_order(self.filter, rows.keys, slots)
         for batch in self._batches(slots, plan.batch_size(shape, self.memory)):
             skipped, deferred, overflow, unproved = self._first_pass(rows, shape, batch)
             invalid = np.concatenate([invalid, skipped])
@@ -78,7 +84,7 @@ class Search:
             if len(unproved):
                 replace(self, may_guess=False).run(rows, unproved, lambda _: None)
             advance(len(self.queries if batch is None else batch))
-        return invalid
+        return np.sort(invalid) if len(invalid) else NONE
 
     def shape(self, rows: QuantizedRows) -> plan.ScanShape:
         k = self.sink.k or TYPICAL_K
@@ -162,9 +168,11 @@ class Search:
         half, width = self.memory // 2, rows.width
         widest = widest_shape(self.stream, rows.count, width, self.sink.k)
         spare = half - quantize.fixed_bytes(self.stream, width) - 8 * len(rows.values)
+        keys = filtering.footprint(self.filter)
+        spare -= keys.fixed + keys.stored_row * len(rows.values)
         if plan.bytes_for(widest, 1) > half or identical.BYTES_PER_ROW * rows.count > self.memory:
             return 0
-        count = spare // quantize.bytes_per_row(self.stream, width)
+        count = spare // (quantize.bytes_per_row(self.stream, width) + keys.quantized_row)
         return count if count >= min(rows.count, 1024) else 0
 
     def _rescan(self, rows: QuantizedRows, slots: RowIds) -> None:
@@ -174,14 +182,14 @@ class Search:
         chosen = np.flatnonzero(self.stream.download(marks).view(bool)).astype(np.int32)
         del marks
         if self.sink.k:
-            # Of identical rows only the lowest k + 1 can matter: one may be the query itself.
-            _, earlier = identical.find_identical(self.stream, rows.values, chosen)
-            chosen = chosen[earlier <= self.sink.k]
+            copies = identical.find_identical(self.stream, rows.values, chosen)
+            chosen = needed_copies(chosen, *copies, self.sink.k, self.filter, slots)
         inner = replace(self, memory=self.memory // 2, rescans=self.rescans + 1, may_guess=False)
         step = self._rescan_rows(rows)
         for start in range(0, len(chosen), step):
             part = chosen[start : start + step]
-            local = quantize.quantize_rows(self.stream, rows.values, rows.params.metric, part)
+            metric = rows.params.metric
+            local = filtering.quantize_rows(self.stream, rows.values, metric, part, self.filter)
             inner.run(local, slots, lambda _: None)
             del local
 
@@ -197,9 +205,11 @@ class _Batch:
         stream, threshold = search.stream, search.sink.threshold
         self.queries = quantize.quantize_queries(stream, search.queries, slots, rows, threshold)
         count = self.queries.count
-        sizes = plan.buffer_sizes(search.shape(rows), count, memory, exhaustive)
+        passing = search.filter and BatchFilter(stream, search.filter, slots, rows)
+        uneven = passing is not None and passing.ranges is not None
+        sizes = plan.buffer_sizes(search.shape(rows), count, memory, exhaustive, uneven)
         self.candidates = scan.candidates_for(stream)(
-            stream, rows, self.queries, sizes, search.own, search.own_shift
+            stream, rows, self.queries, sizes, search.own, search.own_shift, passing
         )
         self.pairs = Pairs(stream, count, sizes.pairs)
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ferrule.algorithms.exact.join import Join, open_loaders, search_call
-from ferrule.algorithms.exact.knn import ids_of
+from ferrule.algorithms.exact.knn import ids_of, selection
 from ferrule.core.arguments import finite_number
 from ferrule.core.context import DeviceSpec, Memory
 from ferrule.core.loader import Chunk
@@ -149,7 +149,8 @@ def within(
     with search_call(data, queries, **options) as call:
         rows, asked = open_loaders(call)
         ids, pieces, count = ids_of(rows, asked), [], 0
-        with closing(pairs_within(Join(rows, asked, kind, rows.mask(where)), radius)) as found:
+        mask, pairs = selection(rows, asked, where, None, ids)
+        with closing(pairs_within(Join(rows, asked, kind, mask, pairs=pairs), radius)) as found:
             for piece in found:
                 pieces.append(piece)
                 count += len(piece.query)
@@ -173,7 +174,8 @@ def iter_within(
     with search_call(data, queries, **options) as call:
         rows, asked = open_loaders(call)
         ids = ids_of(rows, asked)
-        with closing(pairs_within(Join(rows, asked, kind, rows.mask(where)), radius)) as found:
+        mask, pairs = selection(rows, asked, where, None, ids)
+        with closing(pairs_within(Join(rows, asked, kind, mask, pairs=pairs), radius)) as found:
             for piece in found:
                 yield Matches(*piece, kind, ids)
         if not asked.rows:

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ferrule.ops.common.arrays import RowIds
+from ferrule.ops.common.arrays import HostArray, RowIds
 from ferrule.ops.common.mainloop import LINE_BYTES, TILE_ROWS
 from ferrule.ops.common.metrics import Metric
 from ferrule.runtime import Array, Stream
@@ -36,6 +36,16 @@ class QuantParams:
         return int(self.precision == "int8")
 
 
+class RowKeys(NamedTuple):
+    """A filter's keys for quantized rows. With a `lead`, they lie in the classes of a `Layout`."""
+
+    share: float
+    lead: int | None
+    edges: HostArray
+    starts: HostArray | None  # the first position of each class, and then the count
+    by_position: Array | None = None  # on a GPU: tests x the positions of whole tiles
+
+
 @dataclass(frozen=True, slots=True)
 class QuantizedRows:
     """Some of the rows of `values`, ready to be scanned. Row numbers count within `values`."""
@@ -51,6 +61,7 @@ class QuantizedRows:
     on_host: Any = None  # on the CPU: the `Tiles` in `codes`, which hold the terms too
     # The arrays of the last small-batch search, which the next one need not allocate again.
     spare: deque[tuple["QuantizedQueries", Array]] = field(default_factory=lambda: deque(maxlen=1))
+    keys: RowKeys | None = None
 
     @property
     def width(self) -> int:

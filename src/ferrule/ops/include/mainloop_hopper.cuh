@@ -48,8 +48,9 @@ struct Ring {
 __device__ inline void produce(const Mainloop& mainloop, Ring ring) {
   for (int item = blockIdx.x; item < mainloop.items(); item += gridDim.x) {
     int query_tile = item % mainloop.query_tiles, split = item / mainloop.query_tiles;
-    for (int index = split; index < mainloop.count; index += mainloop.splits) {
-      int tile = mainloop.tile(index);
+    const Mainloop part = mainloop.narrowed(query_tile);
+    for (int index = split; index < part.count; index += mainloop.splits) {
+      int tile = part.tile(index);
       bool with_queries = index == split || !ring.queries_stay();
       for (int block = 0; block < mainloop.blocks; ++block) {
         unsigned filled = ring.filled(ring.stage);
@@ -64,7 +65,7 @@ __device__ inline void produce(const Mainloop& mainloop, Ring ring) {
         ring.next_stage();
       }
     }
-    if (split < mainloop.count) ring.next_item();
+    if (split < part.count) ring.next_item();
   }
 }
 
@@ -98,12 +99,13 @@ __device__ inline void multiply(const Mainloop& mainloop, Ring ring, const Argum
   Score sums[128] = {};
   for (int item = blockIdx.x; item < mainloop.items(); item += gridDim.x) {
     int query_tile = item % mainloop.query_tiles, split = item / mainloop.query_tiles;
+    const Mainloop part = mainloop.narrowed(query_tile);
     int query = query_tile * TILE_QUERIES + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
     Epilogue upper, lower;
     upper.begin(arguments, query, split);
     lower.begin(arguments, query + 8, split);
-    for (int index = split; index < mainloop.count; index += mainloop.splits) {
-      int tile = mainloop.tile(index);
+    for (int index = split; index < part.count; index += mainloop.splits) {
+      int tile = part.tile(index);
       upper.prefetch(arguments, tile);
       lower.prefetch(arguments, tile);
       multiply_tile(sums, ring, warpgroup);
@@ -113,7 +115,7 @@ __device__ inline void multiply(const Mainloop& mainloop, Ring ring, const Argum
     }
     upper.end(arguments);
     lower.end(arguments);
-    if (split < mainloop.count) ring.next_item();
+    if (split < part.count) ring.next_item();
   }
 }
 

@@ -51,14 +51,15 @@ __device__ inline void run_mainloop(const Mainloop& mainloop, const Arguments& a
   extern __shared__ __align__(128) u8 memory[];
   for (int item = blockIdx.x; item < mainloop.items(); item += gridDim.x) {
     int query_tile = item % mainloop.query_tiles, split = item / mainloop.query_tiles;
+    const Mainloop part = mainloop.narrowed(query_tile);
     int query = query_tile * TILE_QUERIES + threadIdx.x / 32 * 32 + threadIdx.x % 32 / 4;
     Epilogue epilogues[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i) epilogues[i].begin(arguments, query + 8 * i, split);
 
     // `half` counts this item's half tiles.
-    int halves = 2 * ((mainloop.count - split + mainloop.splits - 1) / mainloop.splits), buffer = 0;
-    auto tile_of = [&](int half) { return mainloop.tile(split + half / 2 * mainloop.splits); };
+    int halves = 2 * ((part.count - split + mainloop.splits - 1) / mainloop.splits), buffer = 0;
+    auto tile_of = [&](int half) { return part.tile(split + half / 2 * mainloop.splits); };
     auto load = [&](int into, int half, int block) {
       load_buffer(memory + into * BUFFER_BYTES, mainloop.query_block(query_tile, block),
                   mainloop.row_block(tile_of(half), block) + half % 2 * HALF_ROWS * LINE_BYTES);

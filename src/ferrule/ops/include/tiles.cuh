@@ -36,11 +36,25 @@ struct Mainloop {
   const u8* query_codes;
   const u8* row_codes;
   int blocks, query_tiles, splits, first, stride, skip, count;
+  const int* ranges = nullptr;  // for each query tile, the first row tile it needs and the stop
 
   __device__ int items() const { return query_tiles * splits; }
 
   __device__ int tile(int index) const {
     return first + stride * (skip ? index + index / 3 + 1 : index);
+  }
+
+  // The same work without most of the tiles that a query tile does not need.
+  __device__ Mainloop narrowed(int query_tile) const {
+    Mainloop part = *this;
+    if (!ranges) return part;
+    int period = skip ? 4 * stride : stride;
+    int passed = max(ranges[2 * query_tile] - first, 0) / period;
+    part.first += passed * period;
+    int steps = (max(ranges[2 * query_tile + 1] - part.first, 0) + stride - 1) / stride;
+    int needed = skip ? steps - (steps + 3) / 4 : steps;
+    part.count = max(0, min(needed, count - (skip ? 3 * passed : passed)));
+    return part;
   }
 
   __device__ const u8* query_block(int query_tile, int block) const {

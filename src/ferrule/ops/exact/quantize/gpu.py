@@ -1,5 +1,7 @@
 """Scalar quantization on a GPU: to int8 or float16 tiles, with the rows sorted by norm."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ferrule.ops.common.arrays import RowIds
@@ -13,7 +15,7 @@ from ferrule.runtime import Array, Stream
 
 WIDEST: batch.Precision = "float16"
 
-_BUCKETS = 32 * 1024  # as in sort_by_norm.cu
+BUCKETS = 32 * 1024  # as in sort_by_norm.cu
 _TERMS_BYTES = 16  # of a row or a tile
 _ROW_EXTRAS = 48  # its terms, length, peak, bucket, order and number, and its share of a tile's
 _SMALL_ARRAYS = 16384  # the pilots' reports, and every array's padding
@@ -26,7 +28,7 @@ def bytes_per_row(stream: Stream, width: int) -> int:
 def fixed_bytes(stream: Stream, width: int) -> int:
     sample_and_centre = 8 * padded_width(width) * (plan.sample_size(plan.MOST_SAMPLES, width) + 1)
     last_tile = TILE_ROWS * (code_bytes(width, WIDEST) + _TERMS_BYTES)
-    return sample_and_centre + 4 * _BUCKETS + last_tile + _SMALL_ARRAYS
+    return sample_and_centre + 4 * BUCKETS + last_tile + _SMALL_ARRAYS
 
 
 def _choose_params(
@@ -60,15 +62,17 @@ def widest_params(
 
 
 def quantize_rows(
-    stream: Stream, values: Array, metric: Metric, chosen: RowIds | None = None, *, k: int = 10
-) -> QuantizedRows:
+    stream: Stream, values: Array, metric: Metric, chosen: RowIds | None = None, *, k: int = 10,
+    reorder: Callable[[Array | None, Array, Array, Array], None] | None = None,
+) -> QuantizedRows:  # fmt: skip
+    """`reorder(chosen, order, places, invalid count)` may sort the valid rows once more."""
     count, width, dtype = len(values if chosen is None else chosen), values.shape[1], values.dtype
     rows = None if chosen is None else stream.upload(chosen)
     lengths = stream.empty((len(values),), np.float64) if metric.normalises else None
     peaks = stream.empty((count,), np.float32)
     places = stream.empty((count, 2), np.int32)
     order = stream.empty((count,), np.int32)
-    sizes = stream.zeros((_BUCKETS + 1,), np.int32)
+    sizes = stream.zeros((BUCKETS + 1,), np.int32)
     params = _choose_params(stream, values, metric, rows, k)
     subwarp_kernel("bucket_by_norm", dtype, width)(
         stream, subwarp_blocks(count, width), 256, metric=metric, values=values, width=width,
@@ -78,13 +82,15 @@ def quantize_rows(
     stream.launch(subwarp_kernel("sizes_to_starts", dtype, width), 1, 1024, sizes)
     kernel = subwarp_kernel("place_in_order", dtype, width)
     stream.launch(kernel, ceil_div(count, 256), 256, places, sizes, count, order)
+    if reorder is not None:
+        reorder(rows, order, places, sizes[BUCKETS:])
 
     size, tiles = code_bytes(width, params.precision), ceil_div(count, TILE_ROWS)
     codes = stream.empty((tiles * TILE_ROWS * size,), np.uint8)
     terms = stream.empty((count, 4), np.float32)
     tile_terms = stream.empty((tiles, 4), np.float32)
     invalid = np.empty(0, np.int32)
-    if stream.download(sizes[_BUCKETS:])[0]:
+    if stream.download(sizes[BUCKETS:])[0]:
         invalid = np.flatnonzero(stream.download(places)[:, 0] < 0).astype(np.int32)
         invalid = invalid if chosen is None else chosen[invalid]
     count -= len(invalid)

@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from ferrule.ops.exact.batch import OwnRows, Pairs, QuantizedQueries, QuantizedRows
+from ferrule.ops.exact.filtering.gpu import BatchFilter
 from ferrule.ops.exact.scan.plan import BufferSizes, Stage
 from ferrule.runtime import Array, Stream
 
@@ -27,6 +28,7 @@ class Candidates(ABC):
     sizes: BufferSizes
     own: OwnRows = OwnRows.KEEP_ALL
     own_shift: int = 0
+    filter: BatchFilter | None = None  # no row that fails it is ever selected
 
     def __post_init__(self) -> None:
         self._allocate()

@@ -9,6 +9,8 @@ import numpy as np
 from ferrule.ops.common import identical
 from ferrule.ops.common.arrays import Floats, HostArray, RowIds
 from ferrule.ops.common.metrics import Metric, paired_distances, widened
+from ferrule.ops.common.pair_filter import PairFilter
+from ferrule.ops.exact.filtering.copies import needed_copies
 from ferrule.ops.exact.quantize import cpu as quantize
 from ferrule.ops.exact.quantize.cpu import Tiles
 from ferrule.ops.exact.scan import cpu_plan
@@ -29,14 +31,14 @@ _MOST_FRUITLESS_CENTRES = 8
 class HostSearch:
     """`queries` towards `goal`, within `memory` bytes. `pair_filter` is as in pair_filter.h.
 
-    `any_row_will_do` says that the filter cannot tell identical rows apart, except a query's own.
+    `pairs` is what that filter was made from, if it can tell identical rows apart.
     """
 
     queries: HostArray
     goal: Nearest | Within
     pair_filter: Any
     memory: int
-    any_row_will_do: bool = True
+    pairs: PairFilter | None = None
     rescans: int = 0  # how many this search is nested in
 
     def run(
@@ -71,7 +73,7 @@ class HostSearch:
         clusters, others = _tight_clusters(tiles, deferred["near_row"], shares)
         widens = tiles.precision == "int8" and shares[others].sum() >= _RESCAN_COST
         if clusters or widens:
-            rows = self._without_surplus(tiles, rows)
+            rows = self._without_surplus(tiles, rows, deferred["slot"])
         for centre, members in clusters:
             self._rescan(tiles, rows, centre, deferred[members], self.rescans + 1)
         if widens:
@@ -81,11 +83,12 @@ class HostSearch:
             arguments = tiles, self.queries, slots, self.goal, self.pair_filter, self.memory
             scan(*arguments, lowest_rows=lowest_rows, only=part)
 
-    def _without_surplus(self, tiles: Tiles, rows: RowIds) -> RowIds:
-        """Of identical rows only the lowest k + 1 can matter: one may be the query itself."""
-        if not (self.goal.k and self.any_row_will_do and tiles.ascending) or self.rescans:
+    def _without_surplus(self, tiles: Tiles, rows: RowIds, slots: HostArray) -> RowIds:
+        if not self.goal.k or self.rescans:
             return rows
-        return rows[identical.find_identical_on_host(tiles.values, rows)[1] <= self.goal.k]
+        rows = rows if tiles.ascending else np.sort(rows)
+        copies = identical.find_identical_on_host(tiles.values, rows)
+        return needed_copies(rows, *copies, self.goal.k, self.pairs, slots)
 
     def _rescan_rows(self, tiles: Tiles) -> int:
         """How many rows a rescan may quantize at a time, in half of the working memory."""

@@ -1,10 +1,15 @@
 """The scan on tensor cores."""
 
+import math
+from typing import Any
+
 import numpy as np
 
 from ferrule.ops.common.kernels import ceil_div, gpu_kernel
 from ferrule.ops.common.mainloop import TILE_QUERIES, TILE_ROWS, mainloop_for
 from ferrule.ops.exact.batch import Pairs
+from ferrule.ops.exact.filtering.gpu import NO_EXCLUSIONS, NO_TESTS
+from ferrule.ops.exact.filtering.plan import MOSTLY
 from ferrule.ops.exact.scan.candidates import NO_CAP, Candidates
 from ferrule.ops.exact.scan.plan import Stage
 from ferrule.runtime import Array, Stream
@@ -27,16 +32,30 @@ class GpuCandidates(Candidates):
 
     def scan(self, stage: Stage) -> None:
         rows, queries, sizes, mainloop = self.rows, self.queries, self.sizes, self.mainloop
-        items = ceil_div(queries.count, TILE_QUERIES) * sizes.splits
-        mainloop.kernel("scan", rows.params.precision)(
-            self.stream, min(items, mainloop.blocks(self.stream.device)), mainloop.threads,
+        query_tiles, blocks = (
+            ceil_div(queries.count, TILE_QUERIES),
+            self.resident_blocks(self.stream),
+        )
+        filtering = self._filter_arguments()
+        # Blocks take items in turn, and must not each keep meeting the same long range.
+        while filtering.get("ranges") is not None and math.gcd(blocks, query_tiles) > 1:
+            blocks -= 1
+        mainloop.kernel("filtered_scan" if filtering else "scan", rows.params.precision)(
+            self.stream, min(query_tiles * sizes.splits, blocks), mainloop.threads,
             shared=mainloop.shared, queries=queries.count, query_codes=queries.codes,
             query_terms=queries.terms, limits=queries.limits,
             row_codes=rows.codes, tile_terms=rows.tile_terms, blocks=rows.blocks,
             first=stage.first, stride=stage.stride, skip=stage.skip, tiles=stage.tiles,
             sample=stage.sample,
             entries=self.entries, counts=self.counts, splits=sizes.splits, capacity=sizes.capacity,
+            **filtering,
         )  # fmt: skip
+
+    def _filter_arguments(self) -> dict[str, Any]:
+        if self.filter is None or self.rows.keys is None:
+            return {}
+        untested = self.sizes.capacity // 8 if self.rows.keys.share >= MOSTLY else 0
+        return {**self.filter.tests, "ranges": self.filter.ranges, "untested": untested}
 
     def mark(self, stage: Stage, marks: Array) -> None:
         self.scan(stage)
@@ -58,4 +77,6 @@ class GpuCandidates(Candidates):
             pair_queries=pairs.queries, pair_rows=pairs.rows, pair_capacity=pairs.capacity,
             spans=pairs.spans, counters=queries.counters, deferred=self.deferred,
             marks=marks, marked=marked,
+            **(NO_TESTS if self.filter is None else self.filter.tests),
+            **(NO_EXCLUSIONS if self.filter is None else self.filter.exclusions),
         )  # fmt: skip

@@ -13,6 +13,7 @@ from ferrule.ops.exact.scan import cpu_plan
 _ENTRIES_PER_TILE = 8
 # Above this many queries the scan is long enough to pay for more stages.
 _TWO_STAGE_QUERIES = 512
+_UNEVEN_SPLITS = 15
 
 # In bytes.
 _BATCH_PADDING = 8192  # by which a batch's arrays may be rounded up
@@ -131,8 +132,13 @@ def batch_size(shape: ScanShape, memory: int) -> int:
 
 
 @functools.lru_cache(256)
-def buffer_sizes(shape: ScanShape, queries: int, memory: int, exhaustive: bool) -> BufferSizes:
-    """Lists for a batch of at most `batch_size`. Exhaustive ones use all the memory they can."""
+def buffer_sizes(
+    shape: ScanShape, queries: int, memory: int, exhaustive: bool, uneven: bool = False
+) -> BufferSizes:
+    """Lists for a batch of at most `batch_size`. Exhaustive ones use all the memory they can.
+
+    Where the queries scan `uneven` numbers of rows, smaller parts keep all blocks busy.
+    """
     costs, (worst, entries, pairs) = _costs(shape), _usual_sizes(shape)
     spare = max(0, memory - bytes_for(shape, queries)) // queries
     every_row = shape.tiles * TILE_ROWS
@@ -140,7 +146,9 @@ def buffer_sizes(shape: ScanShape, queries: int, memory: int, exhaustive: bool) 
     pairs = queries * min(every_row, pairs + more_pairs)
     most_entries = entries + spare * 3 // 4 // costs.entry
     # With many segments, each needs room to spare: rows do not spread evenly over them.
-    splits = _splits_for(queries, shape.blocks, min(shape.tiles, most_entries // 256))
+    most_splits = min(shape.tiles, most_entries // 256)
+    splits = _splits_for(queries, shape.blocks, most_splits)
+    splits = max(splits, min(most_splits, _UNEVEN_SPLITS)) if uneven else splits
     wanted = worst if exhaustive else max(entries // (4 * splits), 64)
     full = ceil_div(shape.tiles, splits) * _ENTRIES_PER_TILE
     capacity = min(wanted, full, most_entries // (4 * splits))

@@ -49,6 +49,9 @@ EXPORT void start_scan(Scan* scan, const i64* lowest_rows) {
     query->terms = quantize_query(rows, exact, memory + at.scratch, codes, &query->line);
     query->best = (TopK){(Ranked*)(memory + at.heaps) + index * k, 0, k};
     query->candidates = (u64*)(memory + at.candidates) + index * candidate_capacity(k);
+    const i32* ranges = scan->filter->ordered == rows->terms ? scan->filter->ranges : 0;
+    query->first_tile = ranges ? ranges[2 * query->slot] : 0;
+    query->stop_tile = ranges ? ranges[2 * query->slot + 1] : __INT_MAX__;
     query->lowest_row = lowest_passing_row(scan->filter, query->slot);
     query->lowest_row = MAX(query->lowest_row, lowest_rows ? lowest_rows[index] : 0ll);
     double threshold = k ? scan->best_distances[query->slot * k + k - 1] : scan->radius;
@@ -96,9 +99,11 @@ INLINE void scan_panel(Scan* scan, i64 position, Query* queries, const i32* quer
     select_candidates(scan, queries + __builtin_ctz(passed), position, costs[__builtin_ctz(passed)]);
 }
 
-INLINE bool needs_tile(const Query* queries, const TileTerms* tile) {
+INLINE bool needs_tile(const Query* queries, const TileTerms* terms, i64 tile) {
   bool needed = false;
-  UNROLL for (int q = 0; q < BLOCK_QUERIES; ++q) needed |= queries[q].lowest_row <= tile->highest_row;
+  UNROLL for (int q = 0; q < BLOCK_QUERIES; ++q)
+    needed |= (queries[q].lowest_row <= terms[tile].highest_row) & (queries[q].first_tile <= tile) &
+              (tile < queries[q].stop_tile);
   return needed;
 }
 
@@ -119,7 +124,7 @@ INLINE void scan_tile(Scan* scan, i64 tile, i64 next, const i32* query_codes, in
     i64 first = block * BLOCK_QUERIES;
     Query* queries = (Query*)scan->memory + first;
     const i32* codes = query_codes + first * words;
-    if (!needs_tile(queries, rows->terms + tile)) continue;
+    if (!needs_tile(queries, rows->terms, tile)) continue;
     if (blocks > 1) prefetch_part(rows->codes + next * TILE_ROWS * words, tile_bytes, block, share);
     for (i64 position = tile * TILE_ROWS; position < (tile + 1) * TILE_ROWS; position += PANEL_ROWS)
       if (first + 1 == scan->count) scan_panel(scan, position, queries, codes, words, 1, code_bytes);

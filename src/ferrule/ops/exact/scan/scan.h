@@ -38,6 +38,7 @@ typedef struct Query {
   alignas(CACHE_LINE) Terms terms;
   float limit;
   i64 lowest_row;
+  i32 first_tile, stop_tile;  // no row outside them passes
   u64* candidates;  // the least cost in the high half, so that they sort by it, and the position
   i64 candidate_count;
   i64 slot;

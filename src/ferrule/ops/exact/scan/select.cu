@@ -1,9 +1,10 @@
 // Moves rows from a query's list to the pairs that will be refined. One block per query.
 //
-// Rows are first tested again, with their own terms and the newest limit. Then either the most
-// promising entries are selected, to tighten the limit, or all of them.
+// Rows are first tested again, with their own terms, the newest limit and the filter. Then either
+// the most promising entries are selected, to tighten the limit, or all of them.
 #include "entry.cuh"
 #include "counters.cuh"
+#include "pair_filter.cuh"
 #include "reduce.cuh"
 
 constexpr unsigned DEAD = 0xffffffffu;
@@ -63,7 +64,8 @@ select_candidates(void* all_entries, unsigned* all_keys, const int* all_counts, 
                   const void* all_row_terms, const void* tile_terms, int row_count, int own_rule,
                   i64 own_shift, int best, int most, int* pair_queries, int* pair_rows,
                   int pair_capacity, int* spans, u64* counters, int* deferred, u8* marks,
-                  u8* marked) {
+                  u8* marked, const i64* row_keys, const void* intervals, int positions, int tests,
+                  int first_negated, const i64* excluded, const i64* excluded_spans) {
   __shared__ ListStats stats;
   __shared__ int chosen, granted, placed;
   __shared__ i64 start;
@@ -75,6 +77,10 @@ select_candidates(void* all_entries, unsigned* all_keys, const int* all_counts, 
   const Terms query = static_cast<const Terms*>(query_terms)[index];
   const float limit = limits[index];
   const i64 own = own_shift + (slots ? slots[index] : index);
+  const KeyTests key_tests{row_keys, static_cast<const Interval*>(intervals), positions, tests,
+                           first_negated};
+  const ExcludedRows excluded_rows{excluded, excluded ? excluded_spans[2 * index] : 0,
+                                   excluded ? excluded_spans[2 * index + 1] : 0};
 
   if (threadIdx.x == 0) {
     stats = ListStats{0, 0, 0, 0, 0, row_count, DEAD, 0};
@@ -110,7 +116,8 @@ select_candidates(void* all_entries, unsigned* all_keys, const int* all_counts, 
         Score least;
         round_down(least_score(query, limit, row), least);
         kept = entry.score >= least && !(own_rule == DROP_OWN && own_terms.row == own) &&
-               !(own_rule == DROP_UP_TO_OWN && own_terms.row <= own);
+               !(own_rule == DROP_UP_TO_OWN && own_terms.row <= own) &&
+               key_tests.passes(index, position) && !excluded_rows.holds(own_terms.row);
         if (kept) {
           // Ranking by the upper bound passes over rows that only look good through their error.
           float product = __fdividef(float(entry.score), query.multiplier * row.multiplier);

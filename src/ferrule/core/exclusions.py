@@ -1,0 +1,132 @@
+"""`exclude=`: pairs of a query and a row that are never returned, by number or by id."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ferrule.core.notices import warn
+from ferrule.core.results import Ids
+from ferrule.errors import InputError
+from ferrule.ops.common.arrays import HostArray, RowNumbers
+from ferrule.ops.common.pair_filter import Exclusions, PairFilter
+from ferrule.tables.buffers import is_text, plain, plain_type, to_numpy
+from ferrule.tables.wording import names, reading
+
+_MOST_NUMBERS = 2**31
+_FORMS = (
+    "Give an n x 2 integer array of query and row numbers, or a table with the columns query and "
+    "neighbor, or query_id and neighbor_id."
+)
+
+
+def with_exclusions(
+    pairs: PairFilter | None, exclude: Any, queries: int, rows: int, ids: Ids
+) -> PairFilter | None:
+    """The filter that also leaves out the pairs which a caller gave as `exclude`."""
+    if exclude is None:
+        return pairs
+    excluded = Exclusions.of(*excluded_pairs(exclude, queries, rows, ids))
+    return (pairs or PairFilter(queries, rows))._replace(excluded=excluded) if excluded else pairs
+
+
+def excluded_pairs(exclude: Any, queries: int, rows: int, ids: Ids) -> tuple[HostArray, HostArray]:
+    """The numbers of their queries and of their rows."""
+    if max(queries, rows) > _MOST_NUMBERS:
+        raise InputError(f"exclude: works for up to {_MOST_NUMBERS:,} queries and rows.")
+    listed = _opened(exclude)
+    if isinstance(listed, np.ndarray):
+        return _checked(listed[:, 0], queries, "query"), _checked(listed[:, 1], rows, "row")
+    if not listed.num_rows:
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    lines, query = _numbers_in(listed, "query", queries, ids.queries)
+    places, row = _numbers_in(listed.take(lines), "neighbor", rows, ids.rows)
+    return query[places], row
+
+
+def _opened(exclude: Any) -> pa.Table | HostArray:
+    if isinstance(exclude, str | os.PathLike):
+        from ferrule.tables.plain import read_plain
+
+        exclude = read_plain(exclude, ("query", "neighbor", "query_id", "neighbor_id"))
+    library = type(exclude).__module__.partition(".")[0]
+    with reading("exclude"):
+        if isinstance(exclude, Mapping) or (library == "pandas" and hasattr(exclude, "columns")):
+            from ferrule.tables.frames import from_columns
+
+            return from_columns(dict(exclude.items()))
+        if hasattr(exclude, "__arrow_c_stream__") and not hasattr(exclude, "dtype"):
+            return pa.table(exclude)
+    if hasattr(exclude, "__cuda_array_interface__"):
+        raise InputError("exclude: the pairs are on a GPU; copy them to the host first.")
+    try:
+        pairs = np.asarray(list(exclude) if isinstance(exclude, set | frozenset | zip) else exclude)
+    except (TypeError, ValueError):
+        raise InputError(f"exclude: cannot read this {type(exclude).__name__}. {_FORMS}") from None
+    if pairs.ndim and not len(pairs):
+        return np.empty((0, 2), np.int64)
+    if pairs.shape[1:] != (2,) or pairs.dtype.kind not in "iu":
+        raise InputError(f"exclude: got {pairs.dtype} values of shape {pairs.shape}. {_FORMS}")
+    return pairs
+
+
+def _checked(numbers: HostArray, count: int, noun: str) -> RowNumbers:
+    wide = numbers.astype(np.int64, copy=False)
+    if len(wide) and wide.view(np.uint64).max() >= count:
+        line = int(np.argmax(wide.view(np.uint64) >= count))
+        raise InputError(
+            f"exclude: pair {line} names {noun} {numbers[line]}, but the {noun} numbers are from 0 "
+            f"to {count - 1}. For ids, use a table with query_id and neighbor_id."
+        )
+    return wide
+
+
+def _numbers_in(table: pa.Table, side: str, count: int, ids: Any) -> tuple[RowNumbers, RowNumbers]:
+    """The table's lines and the numbers that they name. An id may name several, or none."""
+    if ids is not None and f"{side}_id" in table.column_names:
+        return _with_ids(table[f"{side}_id"], ids, f"{side}_id")
+    if side not in table.column_names and f"{side}_id" in table.column_names:
+        raise InputError(
+            f"exclude: has {side}_id, but the {'queries' if side == 'query' else 'rows'} have no "
+            "ids. Name their column with vectors(..., id=) or --id."
+        )
+    if side not in table.column_names:
+        raise InputError(f"exclude: the columns are {names(table.column_names)}. {_FORMS}")
+    column = table[side]
+    if len(column) and (not pa.types.is_integer(plain_type(column.type)) or column.null_count):
+        found = "nulls" if column.null_count else column.type
+        raise InputError(f"exclude: column {side!r} holds {found}, not only row numbers. {_FORMS}")
+    parts = [to_numpy(plain(chunk)) for chunk in column.chunks if len(chunk)]
+    numbers = np.concatenate(parts) if parts else np.empty(0, np.int64)
+    return np.arange(len(column)), _checked(numbers, count, side.replace("neighbor", "row"))
+
+
+def _with_ids(
+    listed: pa.ChunkedArray, ids: pa.ChunkedArray, name: str
+) -> tuple[RowNumbers, RowNumbers]:
+    from ferrule.core.filter_keys import Incomparable, key_test, present  # They load slowly.
+
+    try:
+        if is_text(plain_type(listed.type)) != is_text(plain_type(ids.type)):
+            # In a text file, ids are numbers or text only by the look of those that it holds.
+            listed, ids = listed.cast(pa.large_string()), ids.cast(pa.large_string())
+        keys, low, high, _ = key_test(ids, "=", listed)
+    except (Incomparable, pa.ArrowException):
+        raise InputError(
+            f"exclude: {name} holds {listed.type}, but the ids are {ids.type}. Use their type."
+        ) from None
+    wanted, known = np.isin(keys, low[low <= high]), present(ids)
+    numbers = np.flatnonzero(wanted if known is None else wanted & known)
+    numbers = numbers[np.argsort(keys[numbers])]
+    starts = keys[numbers].searchsorted(low)
+    counts = np.maximum(keys[numbers].searchsorted(high, "right") - starts, 0)
+    if len(unknown := np.flatnonzero(counts == 0)):
+        warn(
+            f"exclude: the {name} of {len(unknown):,} of {len(listed):,} pairs is not among the "
+            f"ids; the first is {listed[int(unknown[0])].as_py()!r}",
+            UserWarning,
+        )
+    lines = np.repeat(np.arange(len(listed)), counts)
+    return lines, numbers[np.arange(len(lines)) + (starts + counts - counts.cumsum())[lines]]

@@ -1,0 +1,61 @@
+// Whether a row may be in a query's answer, as in pair_filter.py. Rows count by their position in
+// the quantized copy, and queries by their place in the batch.
+#pragma once
+#include "ptx_common.cuh"
+
+struct alignas(16) Interval {
+  i64 low, high;
+
+  __device__ bool holds(i64 key) const { return low <= key && key <= high; }
+};
+
+struct KeyTests {
+  const i64* keys;            // by test, then position
+  const Interval* intervals;  // by query, then test
+  int positions, count, first_negated;
+
+  __device__ bool passes(int query, int position) const {
+    bool passed = true;
+    for (int test = 0; test < count; ++test)
+      passed &= intervals[i64(query) * count + test].holds(keys[i64(test) * positions + position]) ==
+                (test < first_negated);
+    return passed;
+  }
+
+  // A bit for each row that passes, of four pairs that are eight rows apart.
+  __device__ unsigned passing_octet(int query, int first) const {
+    struct alignas(16) Pair {
+      i64 keys[2];
+    };
+    unsigned passed = 0xff;
+#pragma unroll 1
+    for (int test = 0; test < count; ++test) {
+      Interval interval = intervals[i64(query) * count + test];
+      const Pair* pairs = reinterpret_cast<const Pair*>(keys + i64(test) * positions + first);
+      unsigned inside = 0;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        Pair pair = pairs[4 * i];
+        inside |= (interval.holds(pair.keys[0]) | interval.holds(pair.keys[1]) << 1) << 2 * i;
+      }
+      passed &= test < first_negated ? inside : ~inside;
+    }
+    return passed;
+  }
+};
+
+// One query's excluded pairs, in order. A code's low half is the row's number.
+struct ExcludedRows {
+  const i64* codes;
+  i64 start, stop;
+
+  __device__ bool holds(int row) const {
+    for (i64 low = start, high = stop; low < high;) {
+      i64 middle = (low + high) / 2;
+      if (int(codes[middle]) == row) return true;
+      if (int(codes[middle]) < row) low = middle + 1;
+      else high = middle;
+    }
+    return false;
+  }
+};

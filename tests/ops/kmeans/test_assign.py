@@ -8,6 +8,7 @@ import ferrule
 from ferrule.core.devices import default_device
 from ferrule.ops.common.metrics import parse_metric
 from ferrule.ops.kmeans.assign import points_for, upload_centroids
+from ferrule.ops.native import runnable_variants
 from tests.algorithms.kmeans.reference import gaussian, lloyd, nearest, prepared
 
 pytestmark = pytest.mark.filterwarnings("ignore::ferrule.errors.EmptyClustersWarning")
@@ -127,6 +128,35 @@ def test_rows_a_hair_from_a_boundary(labeller, ratio):
     rows = np.concatenate([rows, random.normal(size=(400, 48))])
     result = ferrule.kmeans(rows, 280, init=centroids, iterations=0, device=labeller)
     np.testing.assert_array_equal(result.labels, nearest(rows, centroids)[0])
+
+
+@pytest.fixture(params=runnable_variants())
+def variant(request, monkeypatch):
+    monkeypatch.setenv("FERRULE_CPU", request.param)
+
+
+@pytest.mark.parametrize("lossy", ["point", "centroids"])
+def test_int8_errors_that_all_point_one_way(variant, lossy):
+    """Rounding drops every 0.49, and with them the reason why the second centroid is nearer."""
+    along, first = np.r_[0, np.ones(31)], np.r_[1, np.zeros(31)]
+    if lossy == "point":
+        point, centroids = 127 * first + 0.49 * along, np.array([-50 * along, 50.97 * along])
+    else:
+        point = 40 * along
+        centroids = np.array([127 * first - 0.49 * along, 136.2 * first + 0.49 * along])
+    rows = np.vstack([point, np.zeros((8, 32))])  # so the centre is the origin
+    result = ferrule.kmeans(rows, 2, init=centroids, iterations=0, device="cpu")
+    assert result.labels[0] == nearest(rows, centroids)[0][0] == 1
+
+
+@pytest.mark.parametrize("apart", [0, 10, 1e4])
+def test_centroids_in_several_panels(variant, apart):
+    """Groups this far apart are told within by int8, by float32, and only by float64."""
+    data = gaussian(2300, 20) + apart * gaussian(3, 20, seed=1)[np.arange(2300) % 3]
+    data[2000:2100] = data[:100]
+    result = ferrule.kmeans(data, 2100, init=data[:2100], iterations=0, device="cpu")
+    expected = nearest(data[1900:], data[:2100].astype(np.float64))[0]
+    np.testing.assert_array_equal(result.labels[1900:], expected)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

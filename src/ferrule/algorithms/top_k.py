@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from ferrule.core.arguments import whole_number
 from ferrule.core.context import CallContext, DeviceSpec, Memory, on_host
+from ferrule.core.kept import NOTHING_KEPT, Kept, row_columns
 from ferrule.core.loader import NONE, Chunk, ChunkLoader
 from ferrule.core.progress import Progress
 from ferrule.core.results import RowShaped, table_of
@@ -32,8 +33,12 @@ class TopK(RowShaped):
     and with the type's worst value.
     """
 
-    def __init__(self, indices: Any, values: Any, ids: pa.ChunkedArray | None) -> None:
-        self.indices, self.values, self._ids = indices, values, ids
+    _kept = NOTHING_KEPT  # For a pickle that has none.
+
+    def __init__(
+        self, indices: Any, values: Any, ids: pa.ChunkedArray | None, kept: Kept = NOTHING_KEPT
+    ) -> None:
+        self.indices, self.values, self._ids, self._kept = indices, values, ids, kept
 
     def to_arrow(self) -> pa.Table:
         """One line for each row and rank. Padding is left out."""
@@ -42,7 +47,8 @@ class TopK(RowShaped):
         value = values[row, place]
         value = value.astype(np.float32) if value.dtype.name == "bfloat16" else value
         ranked = {"row": row, "rank": place + 1, "index": indices[row, place], "value": value}
-        return table_of(ranked | {"id": None if self._ids is None else take(self._ids, row)})
+        table = table_of(ranked | {"id": None if self._ids is None else take(self._ids, row)})
+        return self._kept.add_to(table)
 
     def __repr__(self) -> str:
         rows, k = self.indices.shape
@@ -80,7 +86,7 @@ def top_k(
         results = new_results(call, (loader.rows, k), [np.int64, loader.dtype], what, "Lower k.")
         _select(loader, k, bool(largest), results)
         loader.warn_of_skipped()
-        return TopK(results[0], results[1], source.ids())
+        return TopK(results[0], results[1], source.ids(), row_columns(source))
 
 
 def _select(loader: ChunkLoader, k: int, largest: bool, results: list[Any]) -> None:

@@ -1,12 +1,12 @@
 """What the commands that pair queries with rows have in common."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
 from ferrule.cli.job import Job, describe
 from ferrule.cli.keep import Kept
 from ferrule.cli.terminal import counted
+from ferrule.core.output import write_results
 from ferrule.errors import InputError
 from ferrule.tables import Source
 
@@ -31,7 +31,6 @@ class Pairing:
         if queries is not None:
             self.queries = job.open_queries(queries, query_column, query_id)
         self._asking = self.queries or self.data
-        self._kept = Kept(job.options.keep, query=self._asking, neighbor=self.data)
         self._mask = None
         if where:
             from ferrule.core.filter_text import parse_filter  # It loads pyarrow.compute.
@@ -40,14 +39,11 @@ class Pairing:
 
     def run(self, search: Callable[..., Any], output: str | None, noun: str, **how: Any) -> None:
         """Write each batch of results while `search` finds the next."""
-        job, found = self._job, 0
+        job = self._job
+        kept = Kept(job.options.keep, output, query=self._asking, neighbor=self.data)
         with job.output(output, queries=self._asking.count_rows()) as writer:
             results = job.operation(search)(self.data, self.queries, where=self._mask, **how)
-            with contextlib.closing(results):
-                for result in results:
-                    table = self._kept.add_to(result.to_arrow())
-                    writer.write(table)
-                    found += table.num_rows
+            found = write_results(results, writer, kept)
         work = describe(self.data)
         if self._mask is not None:
             work += f", {self._mask.sum():,} passing --where"

@@ -24,7 +24,7 @@ class Preview:
         self._shown: list[tuple[Any, ...]] = []
         self._rows = 0
 
-    def write(self, table: pa.Table | pa.RecordBatch) -> None:
+    def write(self, table: pa.Table | pa.RecordBatch, *, wait: bool = False) -> None:
         self._schema = table.schema
         self._rows += table.num_rows
         first = table.slice(0, MOST_ROWS - len(self._shown))

@@ -40,10 +40,11 @@ class Crossing:
         search: Callable[..., Any],
         merge: Callable[..., Any],
         finish: Callable[..., Any] | None = None,
+        *further: Any,
     ) -> Iterator[Any]:
-        """Each block's `finish(merge(search(placement, block, shard), ...), block)`, in order.
+        """Each block's `finish(merge(search(placement, block, shard), ...), block, *further)`.
 
-        Each result has a `skipped`. After the last, those rows are reported.
+        They come in order, and each has a `skipped`. After the last, those rows are reported.
         """
         cluster = self.cluster
 
@@ -51,7 +52,9 @@ class Crossing:
             sent: Future = cluster.send(block) if self.queries.travel else block
             parts = [cluster.deal(search, cluster.placement, sent, rows) for rows in self.shards]
             merged = cluster.merged(merge, parts)
-            return Step(parts, merged if finish is None else cluster.submit(finish, merged, sent))
+            return Step(
+                parts, merged if finish is None else cluster.submit(finish, merged, sent, *further)
+            )
 
         skipped, total = Skipped(), len(self.queries) * len(self.shards)
         for result in cluster.results(map(step, self.queries), "Searching", total):

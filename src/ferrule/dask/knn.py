@@ -11,6 +11,8 @@ import numpy as np
 from ferrule.algorithms.exact.knn import nearest
 from ferrule.core.arguments import whole_number
 from ferrule.core.context import Memory
+from ferrule.core.kept import Kept, pair_columns
+from ferrule.core.output import as_returned
 from ferrule.core.progress import Progress
 from ferrule.core.results import Ids, Neighbors, SomeIds, ids_at
 from ferrule.core.sizing import check_result_fits
@@ -22,7 +24,8 @@ from ferrule.dask.worker import Placement, ShardLoader, working
 from ferrule.ops.common.arrays import Floats, RowNumbers
 from ferrule.ops.common.best import Best
 from ferrule.ops.common.metrics import Metric, parse_metric
-from ferrule.tables import open_writer
+from ferrule.tables import Location, open_writer
+from ferrule.tables.stores import locate
 
 
 class Candidates(NamedTuple):
@@ -76,11 +79,14 @@ def _merge(*parts: Candidates, metric: Metric, k: int) -> Candidates:
     return Candidates(parts[0].first, indices, distances, ids, skipped)
 
 
-def _write(found: Candidates, block: Shard, *, metric: Metric, folder: Path) -> _Written:
+def _write(
+    found: Candidates, block: Shard, kept: Kept, *, metric: Metric, folder: Location
+) -> _Written:
     ids = Ids(block.ids_at(np.arange(block.start, block.stop)), found.ids)
     # Named by the first query, so that the order of names is that of the rows.
     with open_writer(folder / f"queries-{found.first:012}.parquet") as writer:
-        writer.write(Neighbors(found.indices, found.distances, metric, ids, found.first).to_arrow())
+        lines = Neighbors(found.indices, found.distances, metric, ids, found.first).to_arrow()
+        kept.write(lines, writer)
     return _Written(found.skipped)
 
 
@@ -88,7 +94,7 @@ class _Search:
     def __init__(self, cluster: Cluster, k: int, metric: Metric, where: Any) -> None:
         self.metric, self.k = metric, max(1, min(k, cluster.sources[0].count_rows()))
         crossing = Crossing(cluster, where, self.k * Best.BYTES)
-        self.queries = crossing.queries
+        self.queries, self.kept = crossing.queries, pair_columns(cluster.sources[-1], crossing.data)
         self.run = partial(
             crossing.run,
             partial(_search_shard, metric=metric, k=self.k, alone=crossing.alone),
@@ -108,7 +114,7 @@ class _Search:
         if (ids := joined_ids(parts)) is not None:
             rows, places = np.unique(ids.rows, return_index=True)
             ids = SomeIds(rows, ids_at(ids.values, places))
-        return Neighbors(indices, distances, metric, Ids(self.queries.ids(), ids))
+        return Neighbors(indices, distances, metric, Ids(self.queries.ids(), ids, self.kept))
 
 
 @overload
@@ -120,7 +126,7 @@ def knn(
 @overload
 def knn(
     client: Client, data: Any, queries: Any = None, *, output: str | os.PathLike[str], **how: Any
-) -> Path: ...
+) -> Path | str: ...
 
 
 def knn(  # type: ignore[misc]
@@ -135,7 +141,7 @@ def knn(  # type: ignore[misc]
     memory: Memory = None,
     progress: Progress = False,
     output: str | os.PathLike[str] | None = None,
-) -> Neighbors | Path:
+) -> Neighbors | Path | str:
     """`ferrule.knn` on a cluster, with the same answer.
 
     With `output`, a new folder that the workers can write to, they put the table there as Parquet
@@ -147,11 +153,12 @@ def knn(  # type: ignore[misc]
         search = _Search(cluster, k, kind, where)
         if output is None:
             return search.gather(k)
-        folder = Path(output).expanduser()
-        with drafted(folder) as draft:
-            for _ in search.run(partial(_write, metric=kind, folder=draft)):
+        path = as_returned(output)
+        with drafted(locate(output, "write")) as draft:
+            write = partial(_write, metric=kind, folder=draft)
+            for _ in search.run(write, cluster.send(search.kept)):
                 pass
-        return folder
+        return path
 
 
 def iter_knn(

@@ -2,8 +2,11 @@
 
 import contextlib
 import errno
+import functools
 import os
+import pickle
 import posixpath
+import threading
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
@@ -49,7 +52,10 @@ class Location:
     def __reduce__(self) -> tuple[Any, ...]:
         """Another machine may hold its own copy of a local file, with another time and inode."""
         known = {} if self.is_local else {"_stamp": self._stamp}
-        return Location, (self.path, self.given, self.filesystem, self._by_name), known
+        if self.is_local or hasattr(self.filesystem, "handler"):
+            return Location, (self.path, self.given, self.filesystem, self._by_name), known
+        store = pickle.dumps(self.filesystem)
+        return _in_known_store, (self.path, self.given, store, self._by_name), known
 
     def __truediv__(self, inner: str) -> "Location":
         path, name = (posixpath.join(outer, inner) for outer in (self.path, self.given))
@@ -170,3 +176,13 @@ class Location:
             f"{self.name} was {how} while it was read. Is another program writing to it? "
             "Try again when that has finished."
         )
+
+
+_unpickled = functools.lru_cache(8)(pickle.loads)
+_unpickling = threading.Lock()
+
+
+def _in_known_store(path: str, name: str, store: bytes, by_name: bool) -> Location:
+    """A worker's tasks share a client: a new one looks for credentials and connects again."""
+    with _unpickling:
+        return Location(path, name, _unpickled(store), by_name)

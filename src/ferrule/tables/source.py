@@ -114,6 +114,10 @@ class Source(ABC):
             if name != "id" or self.column(name) is not self.ids():
                 # Taking from many chunks would join them again for every batch.
                 table = pa.Table.from_arrays([self.verbatim(name, as_text)], [name])
+                if table.get_total_buffer_size() >= 1 << 31:  # Too much for one chunk's offsets.
+                    kind = table.schema.types[0]
+                    large = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
+                    table = table.cast(pa.schema([(name, large.get(kind, kind))]))
                 columns[name] = table.combine_chunks().column(0)
         return columns
 

@@ -211,25 +211,30 @@ class TableSource(Source):
         return None if self._bare and not self._partitions else self._schema(self._names)
 
     def _read(self, schema: pa.Schema, step: int) -> Iterator[pa.RecordBatch]:
-        for part in self._parts:
-            stored = self._stored(part, schema.names)
-            with reading(part.name):
-                rows = part.groups()[-1]
-                if not stored:
-                    arrays = [self._absent(part, field, rows) for field in schema]
-                    yield pa.RecordBatch.from_arrays(arrays, schema=schema)
-                    continue
-                for columns in Selection(part, list(stored.values())).read(step):
-                    found = dict(zip(stored, columns, strict=True))
-                    arrays = [
-                        part.convert(found[field.name], field.type)
-                        if field.name in stored
-                        else self._absent(part, field, len(columns[0]))
-                        for field in schema
-                    ]
-                    yield pa.RecordBatch.from_arrays(arrays, schema=schema)
-                if part.origin is not None:
-                    part.origin.verify()
+        producers = [partial(self._read_part, part, schema, step) for part in self._parts]
+        if self.remote and len(producers) > 1:  # A whole table takes more room than one column.
+            return in_order(producers, REQUESTS if len(schema) == 1 else 2, 2)
+        return (batch for produce in producers for batch in produce())
+
+    def _read_part(self, part: Part, schema: pa.Schema, step: int) -> Iterator[pa.RecordBatch]:
+        stored = self._stored(part, schema.names)
+        with reading(part.name):
+            rows = part.groups()[-1]
+            if not stored:
+                arrays = [self._absent(part, field, rows) for field in schema]
+                yield pa.RecordBatch.from_arrays(arrays, schema=schema)
+                return
+            for columns in Selection(part, list(stored.values())).read(step):
+                found = dict(zip(stored, columns, strict=True))
+                arrays = [
+                    part.convert(found[field.name], field.type)
+                    if field.name in stored
+                    else self._absent(part, field, len(columns[0]))
+                    for field in schema
+                ]
+                yield pa.RecordBatch.from_arrays(arrays, schema=schema)
+            if part.origin is not None:
+                part.origin.verify()
 
     def _absent(self, part: Part, field: pa.Field, rows: int) -> pa.Array:
         if field.name not in self._partitions:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from typing import Any
+from pathlib import Path
+from typing import Any, overload
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from ferrule.core.exclusions import with_exclusions
 from ferrule.core.filters import Filter, Selection
 from ferrule.core.kept import pair_columns
 from ferrule.core.loader import ChunkLoader
+from ferrule.core.output import OutputPath, search_to_file
 from ferrule.core.progress import Progress
 from ferrule.core.results import Ids, Neighbors
 from ferrule.core.sizing import check_result_fits
@@ -27,7 +29,15 @@ from ferrule.ops.exact.merge_topk import TopKSink
 from ferrule.runtime import Stream
 
 
-def knn(
+@overload
+def knn(data: Any, queries: Any = None, *, output: None = None, **how: Any) -> Neighbors: ...
+
+
+@overload
+def knn(data: Any, queries: Any = None, *, output: OutputPath, **how: Any) -> Path | str: ...
+
+
+def knn(  # type: ignore[misc]
     data: Any,
     queries: Any = None,
     *,
@@ -39,15 +49,20 @@ def knn(
     memory: Memory = None,
     progress: Progress = False,
     stream: Stream | None = None,
-) -> Neighbors:
+    output: OutputPath | None = None,
+) -> Neighbors | Path | str:
     """The `k` rows of `data` nearest to each query, exactly as a float64 brute force finds them.
 
     Without `queries`, every row is a query and is not its own neighbour. `where` selects the rows
     that may be neighbours: a mask, a pyarrow expression, or tests such as "doc != query.doc".
     `exclude` lists pairs of a query and a row that are never returned. Ties go to the lower row.
+    With `output`, the table is streamed to that file, and its path is returned.
     """
     k, kind = whole_number(k, "k"), parse_metric(metric)
     options = {"device": device, "memory": memory, "progress": progress, "stream": stream}
+    if output is not None:
+        how = {"k": k, "metric": metric, "where": where, "exclude": exclude}
+        return search_to_file(iter_knn, data, queries, output, **how, **options)
     with search_call(data, queries, **options) as call:
         rows, asked = open_loaders(call)
         ids = ids_of(rows, asked)
@@ -113,7 +128,7 @@ def nearest(
         return Neighbors(*small, metric, ids)
     if call.blocking or found < k:
         what = f"{k:,} neighbours for each of {count:,} queries"
-        advice = "Lower k, or let `ferrule knn -o FILE` stream them to a file."
+        advice = "Lower k, or stream them to a file with `output` (-o)."
         check_result_fits(count * k * Best.BYTES, what, advice)
         on_host = HostResults(stream, (count, k), np.int64, np.float64)
         result = None

@@ -2,7 +2,8 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from ferrule.algorithms.exact.knn import ids_of, selection
 from ferrule.core.arguments import finite_number
 from ferrule.core.context import DeviceSpec, Memory
 from ferrule.core.loader import Chunk
+from ferrule.core.output import OutputPath, search_to_file
 from ferrule.core.progress import Progress
 from ferrule.core.results import Matches
 from ferrule.core.sizing import check_result_fits
@@ -127,7 +129,15 @@ def checked_radius(radius: Any, metric: Metric) -> float:
     return value
 
 
-def within(
+@overload
+def within(data: Any, queries: Any = None, *, output: None = None, **how: Any) -> Matches: ...
+
+
+@overload
+def within(data: Any, queries: Any = None, *, output: OutputPath, **how: Any) -> Path | str: ...
+
+
+def within(  # type: ignore[misc]
     data: Any,
     queries: Any = None,
     *,
@@ -138,14 +148,19 @@ def within(
     memory: Memory = None,
     progress: Progress = False,
     stream: Stream | None = None,
-) -> Matches:
+    output: OutputPath | None = None,
+) -> Matches | Path | str:
     """Every pair of a query and a row at distance <= `radius` (inner product: >= `radius`).
 
     Without `queries`, each pair of rows appears once, the lower row as the query.
+    With `output`, the table is streamed to that file, and its path is returned.
     """
     kind = parse_metric(metric)
     radius = checked_radius(radius, kind)
     options = {"device": device, "memory": memory, "progress": progress, "stream": stream}
+    if output is not None:
+        how = {"radius": radius, "metric": metric, "where": where}
+        return search_to_file(iter_within, data, queries, output, **how, **options)
     with search_call(data, queries, **options) as call:
         rows, asked = open_loaders(call)
         ids, pieces, count = ids_of(rows, asked), [], 0
@@ -154,7 +169,7 @@ def within(
             for piece in found:
                 pieces.append(piece)
                 count += len(piece.query)
-                advice = "Narrow the radius, or let `ferrule within -o FILE` stream them to a file."
+                advice = "Narrow the radius, or stream them to a file with `output` (-o)."
                 check_result_fits(count * PAIR_BYTES, f"the first {count:,} pairs", advice)
         return Matches(*Found.joined(pieces), kind, ids)
 

@@ -13,6 +13,7 @@ from ferrule.algorithms.kmeans.rows import ResidentRows, Rows
 from ferrule.algorithms.kmeans.settings import Settings
 from ferrule.core.context import CallContext, DeviceSpec, Memory
 from ferrule.core.delivery import HostResults
+from ferrule.core.kept import row_columns
 from ferrule.core.loader import NONE, Chunk, ChunkLoader
 from ferrule.core.progress import Progress, silent
 from ferrule.errors import EmptyClustersWarning
@@ -73,7 +74,7 @@ def fit_rows(
     call: CallContext, rows: Rows, settings: Settings, ids: pa.ChunkedArray | None, source: Source
 ) -> KMeans:
     """Clusters `rows`, which are those of `source`, and gives the result in the form asked for."""
-    name = source.name
+    name, kept = source.name, row_columns(source)
     settings.check_rows(rows.count - len(rows.invalid), rows.count, name)
     stream, clusters = call.stream, settings.clusters
     on_host = HostResults(stream, (rows.count * call.blocking,), np.int32, np.float64)
@@ -94,7 +95,15 @@ def fit_rows(
     if call.blocking or centroids.shape[1] != rows.width:
         centroids = call.deliver(download_centroids(stream, centroids, rows.width))
     return KMeans(
-        labels, centroids, inertia, iterations, costs, settings.metric, ids, source.columns_used
+        labels,
+        centroids,
+        inertia,
+        iterations,
+        costs,
+        settings.metric,
+        ids,
+        source.columns_used,
+        kept,
     )
 
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from ferrule.algorithms.kmeans.passes import PassSpec, one_pass
 from ferrule.core.context import CallContext, DeviceSpec, Memory, on_host
+from ferrule.core.kept import NOTHING_KEPT, Kept
 from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
 from ferrule.core.results import RowShaped, table_of
@@ -26,6 +27,8 @@ class KMeans(RowShaped):
     how often the centroids moved.
     """
 
+    _kept = NOTHING_KEPT  # For a pickle that has none.
+
     def __init__(
         self,
         labels: Any,
@@ -36,7 +39,9 @@ class KMeans(RowShaped):
         metric: Metric,
         ids: pa.ChunkedArray | None,
         columns: Sequence[str],
+        kept: Kept = NOTHING_KEPT,
     ) -> None:
+        self._kept = kept
         self.labels, self.centroids = labels, centroids
         self.inertia, self.iterations = inertia, iterations
         self._costs, self._metric, self._ids, self._columns = costs, metric, ids, columns
@@ -71,7 +76,8 @@ class KMeans(RowShaped):
         costs = on_host(self._costs)[rows]
         distances = costs if metric.normalises else metric.value_of_sum(costs)
         ids = None if self._ids is None else take(self._ids, rows)
-        return table_of({"row": rows, "cluster": labels[rows], "distance": distances, "id": ids})
+        table = table_of({"row": rows, "cluster": labels[rows], "distance": distances, "id": ids})
+        return self._kept.add_to(table)
 
     def __repr__(self) -> str:
         return (

@@ -28,7 +28,7 @@ def dedup(
     from ferrule.cli.keep import Kept
 
     source = job.open(data)
-    kept = Kept(job.options.keep, row=source)
+    kept = Kept(job.options.keep, output, row=source)
     with job.output(output) as report:
         cleaned = None if clean is None else job.writer(clean)
         groups = job.operation(duplicates)(source, similarity=similarity).to_arrow()
@@ -38,7 +38,7 @@ def dedup(
                 cleaned.write(batch)
         if output is None:
             job.publish()  # Now, so that a reader that leaves early (`head`) does not cancel it.
-        report.write(kept.add_to(groups))
+        kept.write(groups, report)
     outcome = (
         f"{counted(count_groups(groups), 'group')} of {counted(groups.num_rows, 'row')}, "
         f"{len(redundant):,} of them redundant"

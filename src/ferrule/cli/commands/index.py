@@ -127,7 +127,7 @@ def search(
     from ferrule.cli.keep import Kept
 
     asked = job.open_queries(queries, query_column, query_id)
-    kept = Kept(job.options.keep, query=asked)
+    kept = Kept(job.options.keep, output, query=asked)
     job.inputs.append(path)
     with (
         job.output(output, queries=asked.count_rows()) as writer,

@@ -48,7 +48,7 @@ def kmeans(
 
     source = job.open(data)
     start = parts.open_start(job, init)
-    kept = Kept(job.options.keep, row=source)
+    kept = Kept(job.options.keep, output, row=source)
     with job.output(output) as report:
         centres = None if centroids is None else job.writer(centroids)
         picture = open_plot(job, plot)
@@ -62,7 +62,7 @@ def kmeans(
             parts.draw(picture, job, source, result)
         if output is None:
             job.publish()  # Now, so that a reader that leaves early (`head`) does not cancel them.
-        report.write(kept.add_to(result.to_arrow()))
+        kept.write(result.to_arrow(), report)
     if not job.options.quiet:
         say(parts.sizes_text(result))
     outcome = (

@@ -45,7 +45,7 @@ def pca(
         raise InputError(".npy holds only the coordinates. For --id and --keep, use .parquet.")
     source = job.open(data)
     check_components(components, source.width)
-    kept, ids = Kept(job.options.keep, row=source), source.ids()
+    kept, ids = Kept(job.options.keep, output, row=source), source.ids()
     colors = None if color is None else Colors.of_column(color, source.column(color))
     count = components if plot is None else max(components, min(2, source.width))
 
@@ -63,9 +63,8 @@ def pca(
             job.publish()  # Now, so that a reader that leaves early (`head`) does not cancel it.
         with closing(job.operation(iter_transform)(model, source)) as pieces:
             for first, points in pieces:
-                writer.write(
-                    kept.add_to(coordinates_table(first, points[:, :components], ids, bare=bare))
-                )
+                table = coordinates_table(first, points[:, :components], ids, bare=bare)
+                kept.write(table, writer)
 
     shares = model.explained_variance_ratio[:components]
     outcome = f"{shares.sum():.1%} of the variance in {counted(components, 'component')}"

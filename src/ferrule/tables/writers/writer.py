@@ -15,6 +15,7 @@ from ferrule.tables.buffers import from_numpy
 from ferrule.tables.location import Location
 from ferrule.tables.source import MATRIX_COLUMN
 from ferrule.tables.stores import locate
+from ferrule.tables.wording import redacted
 from ferrule.tables.writers.encoder import Encoder, Options
 from ferrule.tables.writers.target import Inputs, Target, open_target, publish, writing
 
@@ -65,8 +66,11 @@ class Writer:
         """What the user should be told about the output. Complete once the writer is closed."""
         return self._encoder.notices()
 
-    def write(self, rows: Any) -> None:
-        """Add a table, a record batch or a NumPy matrix, which must not change afterwards."""
+    def write(self, rows: Any, *, wait: bool = False) -> None:
+        """Add a table, a record batch or a NumPy matrix, which must not change afterwards.
+
+        With `wait`, for rows that are quicker to make than to write, no backlog builds up.
+        """
         if self._closed:
             raise ClosedError(f"Cannot write to {self._name}: its writer is closed.")
         if isinstance(rows, np.ndarray):
@@ -82,7 +86,8 @@ class Writer:
             return
         done = self._thread.submit(self._run, self._encoder.write, table)
         self._pending.append((done, table.get_total_buffer_size()))
-        while self._pending and (self._pending[0][0].done() or self._backlog() > _BACKLOG):
+        most = 0 if wait else _BACKLOG
+        while self._pending and (self._pending[0][0].done() or self._backlog() > most):
             self._pending.popleft()[0].result()
 
     def _backlog(self) -> int:
@@ -157,6 +162,12 @@ def open_writer(
         return Writer(_encoder(".csv"), path, raw=raw, queries=queries)
     location = locate(path, "write")
     return Writer(encoder_for(location), open_target(location, inputs), raw=raw, queries=queries)
+
+
+def writes_cells(path: str | os.PathLike[str] | None) -> bool:
+    """Whether the output is CSV or TSV, to which text needs no type. None is a pipe."""
+    suffix = os.path.splitext(redacted(os.fspath(path or "")))[1].lower()
+    return suffix in ("", ".csv", ".tsv")
 
 
 def encoder_for(location: Location) -> type[Encoder]:

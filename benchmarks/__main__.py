@@ -13,6 +13,7 @@ from benchmarks import (
     rapids,
     runtime,
     scale,
+    stores,
     top_k,
     workers,
 )
@@ -29,6 +30,7 @@ if __name__ == "__main__":
         scale.CASES,
         files.CASES,
         loading.CASES,
+        stores.CASES,
         runtime.CASES,
         cpu.CASES,
         cpu_indexes.CASES,

@@ -100,7 +100,8 @@ def _cell_bytes(column: pa.ChunkedArray) -> Values:
         lengths = [np.ones(len(column), np.int64)]
     shares = np.concatenate([np.empty(0, np.int64), *lengths])
     each = column.get_total_buffer_size() / max(int(shares.sum()), 1)
-    return np.ceil(shares * each).astype(np.int64)
+    sizes: Values = np.ceil(shares * each).astype(np.int64)
+    return sizes
 
 
 NOTHING_KEPT = Kept()

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ferrule.core.context import CallContext
 from ferrule.core.filters import Filter
-from ferrule.core.notices import warn, warn_of_skipped
+from ferrule.core.notices import warn_of_skipped
 from ferrule.errors import InputError, OutOfMemoryError
 from ferrule.ops.common.arrays import HostArray, Mask, RowIds
 from ferrule.ops.common.columns import matrix_of
@@ -23,6 +23,7 @@ from ferrule.runtime import Array, Stream
 from ferrule.runtime.interop import device_matrix, first_columns
 from ferrule.tables import Batch, Source
 from ferrule.tables.limits import check_width, used_width
+from ferrule.tables.notices import warn
 
 NONE: RowIds = np.empty(0, np.int32)
 _BATCH_BYTES = 128 << 20

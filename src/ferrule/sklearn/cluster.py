@@ -77,7 +77,9 @@ class KMeans(ClusterMixin, DenseTransformer):
 
     def _nearest(self, X: Any) -> Neighbors:
         rows = self._new_rows(X)
-        return knn(self.cluster_centers_, rows, k=1, metric="sqeuclidean", **self._computing)
+        return knn(
+            self.cluster_centers_, rows, k=1, metric="sqeuclidean", output=None, **self._computing
+        )
 
     def predict(self, X: Any) -> HostArray:
         """Each row's nearest centre."""

@@ -108,7 +108,7 @@ def parts_of(data: Any, name: str, spill: Spill) -> list[Part] | None:
     return None
 
 
-def batches_of(data: Any) -> Iterator[Any] | None:
+def batches_of(data: Any) -> Any:
     """Of a dataset that can only be read from start to end; None for anything else."""
     if _is(data, "datasets", "IterableDataset"):
         return iter(data.with_format("arrow").iter(batch_size=1024))

@@ -34,11 +34,11 @@ from ferrule.algorithms.index.segment import (
 from ferrule.algorithms.index.snapshot import Snapshot
 from ferrule.core.context import CallContext
 from ferrule.core.loader import ChunkLoader
-from ferrule.core.notices import warn
 from ferrule.core.sizing import fits, rows_that_fit
 from ferrule.errors import InputError, OutOfMemoryError
 from ferrule.ops.common.arrays import Mask
 from ferrule.runtime import Array
+from ferrule.tables.notices import warn
 from ferrule.tables.wording import names
 
 _MOST_GROWTH = 2  # since the last build

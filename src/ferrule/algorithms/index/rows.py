@@ -11,7 +11,6 @@ import numpy as np
 
 from ferrule.core.context import CallContext
 from ferrule.core.loader import Chunk, ChunkLoader
-from ferrule.core.notices import warn
 from ferrule.core.sizing import fits, free_host_memory, require_memory
 from ferrule.errors import InputError, OutOfMemoryError
 from ferrule.ops.common import identical
@@ -24,6 +23,7 @@ from ferrule.ops.common.metrics import Metric
 from ferrule.ops.common.validate import validate
 from ferrule.runtime import Array, Stream
 from ferrule.tables.matrices import MatrixSource, ResidentSource
+from ferrule.tables.notices import warn
 
 NAME = "the index"
 MOST_APPROXIMATE_ROWS = 2**31 - 2**20  # kernels number rows in 32 bits, and pad them

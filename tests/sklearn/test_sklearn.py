@@ -138,3 +138,14 @@ def test_a_pipeline_of_data_frames():
     steps = StandardScaler(), PCA(3, device="cpu"), KMeans(2, random_state=0, device="cpu")
     pipeline = make_pipeline(*steps).set_output(transform="pandas")
     assert list(clone(pipeline).fit_transform(frame)) == ["kmeans0", "kmeans1"]
+
+
+def test_changing_the_fitted_rows_changes_no_answer():
+    rows = ROWS.copy()
+    ours, theirs = NearestNeighbors().fit(rows), neighbors.NearestNeighbors().fit(ROWS)
+    ours.kneighbors(QUERIES)
+    rows[:] = rows[::-1] * 2
+    for queries in (QUERIES, None):
+        np.testing.assert_array_equal(ours.kneighbors(queries)[1], theirs.kneighbors(queries)[1])
+    found, expected = (one.radius_neighbors_graph(QUERIES, 5).toarray() for one in (ours, theirs))
+    np.testing.assert_array_equal(found, expected)

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import pickle
 
 import h5py
 import ml_dtypes
@@ -16,6 +17,7 @@ import ferrule
 from ferrule.errors import InputError
 from ferrule.runtime.interop import device_matrix
 from ferrule.tables import open_source, vectors
+from ferrule.tables.excerpt import excerpts
 from tests.tables.support import ROWS, load, mask_of, safetensors, same, saved
 
 LISTS = ROWS.tolist()
@@ -330,3 +332,12 @@ def test_a_path_into_a_table_on_the_device():
         stream = device.streams[0]
         with device_matrix(table.slice(2), stream=stream, column="a.b.e") as matrix:
             assert stream.download(matrix).tolist() == LISTS[2:]
+
+
+def test_a_worker_reads_paths_and_dims_as_the_client_does(tmp_path):
+    spec = vectors(held(responses(), "parquet", tmp_path), id="meta.id", dims=2)
+    with open_source(spec) as whole:
+        part = pickle.loads(pickle.dumps(excerpts(whole, [0, 2, 7], ["meta.year"])[1]))
+    assert np.concatenate([b.values for b in part.batches(99)]).tolist() == ROWS[2:, :2].tolist()
+    assert part.ids().to_pylist() == ["d2", "d3", "d4", "d5", "d6"]
+    assert mask_of(part, pc.field("meta.year") == 2023).nonzero()[0].tolist() == [1]

@@ -188,7 +188,8 @@ class Job:
 
 def describe(source: "Source", noun: str = "row", plural: str = "") -> str:
     """Its size and the columns that were read as vectors, so that a wrong guess shows."""
-    size = f"{counted(source.count_rows(), noun, plural)} x {source.width}"
+    size = counted(source.count_rows(), noun, plural)
+    size += "" if source.any_width else f" x {source.width}"
     if not source.columns_used:
         return size
     names: Iterable[str] = map(repr, source.columns_used)

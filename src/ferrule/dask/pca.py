@@ -42,6 +42,7 @@ def pca(
     whole_number(components, "components")
     with Cluster(client, data, device=device, memory=memory, progress=progress) as cluster:
         source = cluster.sources[0]
+        source.require_width()
         check_components(components, source.width)
         shards = cut(source, cluster.tasks_wanted)
         parts = [cluster.deal(_shard_scatter, cluster.placement, shard) for shard in shards]

@@ -81,6 +81,11 @@ class Source(ABC):
         """Where the vectors of a table on a card are, if kernels can read them as they are."""
         return None
 
+    def require_width(self) -> None:
+        """For a call whose result has a width even without rows."""
+        if self.any_width:
+            raise InputError(f"{self.name} has no rows, so the width of its vectors is unknown.")
+
     def boundaries(self) -> list[int]:
         """The row numbers at which files and row groups begin: the cheap places to start."""
         return [0]

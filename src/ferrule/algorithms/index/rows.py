@@ -138,6 +138,7 @@ def _stored(
     if len(skipped := loader.skipped()):
         valid = np.ones(loader.rows, bool)
         valid[skipped] = False
+    loader.source.require_width()
     return StoredRows(values, metric, valid, loader.source.columns_used, lengths)
 
 

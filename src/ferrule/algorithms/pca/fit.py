@@ -94,6 +94,7 @@ def pca(
     whole_number(components, "components")
     with CallContext(data, device=device, memory=memory, progress=progress, stream=stream) as call:
         loader = ChunkLoader(call, call.sources[0])
+        loader.source.require_width()
         count = check_components(components, loader.width)
         if loader.rows < loader.width:
             parts = _from_rows(_valid_rows(loader), count, call)

@@ -44,6 +44,7 @@ def pca(
     if bare and (job.options.keep or job.options.id):
         raise InputError(".npy holds only the coordinates. For --id and --keep, use .parquet.")
     source = job.open(data)
+    source.require_width()
     check_components(components, source.width)
     kept, ids = Kept(job.options.keep, output, row=source), source.ids()
     colors = None if color is None else Colors.of_column(color, source.column(color))

@@ -39,11 +39,12 @@ class StrayQuotes:
 
     def scan(self, text: str, final: bool) -> tuple[int, list[int]]:
         """Where the last whole record ends, and where those with stray quotes begin."""
-        start, found = 0, []
-        for end, record in self._quoting.records(text):
-            if '"' in record and self._is_stray(record, True):
+        start, found = self._quoting.skip_tidy(text, 0), []
+        while untidy := next(self._quoting.records(text, start), None):
+            end, record = untidy
+            if self._is_stray(record, True):
                 found.append(start)
-            start = end
+            start = self._quoting.skip_tidy(text, end)
         # A quote that is open here may yet be closed, unless whole rows follow it.
         rest = text[start : max(text.rfind("\n"), text.rfind("\r"), 0)].rstrip("\r\n")
         if (final or _LINE.fullmatch(rest) is None) and self._is_stray(rest, False):

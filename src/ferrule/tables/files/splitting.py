@@ -26,15 +26,25 @@ class Splitter:
         # Runs without quotes are skipped at once, which is what makes wide rows quick.
         last_cell = rf"(?:[^\r\n\"]*(?:{between}))?+[{blank}]*+"
         unquoted = r'[^\r\n"]*+(?!")'
-        # Quotes around a line break must end with the cell, or two stray ones would merge rows.
-        closed = rf'"(?:[^"\r\n]++|"")*+"|"{inside}"(?=[ ]*(?:{between}|[\r\n]))'
-        cell = rf'{last_cell}(?:{closed}|(?!")){ordinary}*+'
-        record = rf"(?:(?!{unquoted}){cell})*+{unquoted}" if quoting else r"[^\r\n]*+"
-        self._record = re.compile(rf"({record})(?:\r\n|\r|\n)")
+        ends_cell = rf"(?=[ ]*(?:{between}|[\r\n]))"
 
-    def records(self, text: str) -> Iterator[tuple[int, str]]:
+        def record(closed: str) -> str:
+            cell = rf'{last_cell}(?:{closed}|(?!")){ordinary}*+'
+            return rf"(?:(?!{unquoted}){cell})*+{unquoted}" if quoting else r"[^\r\n]*+"
+
+        # Quotes around a line break must end with the cell, or two stray ones would merge rows.
+        any_record = record(rf'"(?:[^"\r\n]++|"")*+"|"{inside}"{ends_cell}')
+        tidy_record = record(rf'"(?:[^"\t\r\n]++|"")*+"{ends_cell}')
+        self._record = re.compile(rf"({any_record})(?:\r\n|\r|\n)")
+        self._tidy = re.compile(rf"(?:{tidy_record}[\r\n])*+")
+
+    def skip_tidy(self, text: str, start: int) -> int:
+        """Past the records in which quotes enclose whole cells, and no tab or line break."""
+        found = self._tidy.match(text, start)
+        return found.end() if found else start
+
+    def records(self, text: str, position: int = 0) -> Iterator[tuple[int, str]]:
         """Each complete record, with the offset at which it ends."""
-        position = 0
         while found := self._record.match(text, position):
             position = found.end()
             yield position, found[1]

@@ -171,7 +171,7 @@ class _Expression(NamedTuple):
         if "FieldPath" in text:  # A column given by its position.
             return columns
         named = [name for name in columns if name in text]
-        return [name for name in named if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text)]
+        return [name for name in named if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", text)]
 
     def passing(self, source: Source, rows: int) -> Mask:
         import pyarrow.dataset

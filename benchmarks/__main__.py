@@ -4,6 +4,7 @@ from benchmarks import (
     cliffs,
     cpu,
     cpu_indexes,
+    duplicates,
     files,
     indexes,
     kmeans,
@@ -22,6 +23,7 @@ from benchmarks.harness import main
 if __name__ == "__main__":
     main(
         knn.CASES,
+        duplicates.CASES,
         kmeans.CASES,
         pca.CASES,
         top_k.CASES,

@@ -93,10 +93,10 @@ def lines(case: Case):
     return read_lines(lines_path(case))
 
 
-def blend(case: Case, count: int):
+def blend(case: Case, count: int, dtype=None):
     """A larger corpus: blends of two rows of `lines`, of which the last tenth are near-copies."""
     real, unit = lines(case), torch.nn.functional.normalize
-    rows, originals = real.new_empty(count, real.shape[1]), count - count // 10
+    rows, originals = real.new_empty(count, real.shape[1], dtype=dtype), count - count // 10
 
     def some(source, size: int):
         return source[torch.randint(len(source), (size,), device=KIND)]

@@ -54,8 +54,8 @@ def test_a_file_compiles(path, target):
     text = with_its_headers(source, headers)
     free = set(re.findall(r"\w+", text)) - set(re.findall(r"(\w+) =[^=]", text))
     defines = {name: value for name, value in DEFINES[target].items() if name in free}
-    if "kmeans" in path.parts and "INT8" in defines:
-        defines["INT8"] = 0  # k-means multiplies float16 codes only
+    if {"kmeans", "duplicates"} & set(path.parts) and "INT8" in defines:
+        defines["INT8"] = 0  # these multiply float16 codes only
     options = [f"-D{name}={value}" for name, value in defines.items()]
     name = re.search(r"__global__.*?\b(?!__launch)(\w+)\((?!\d)", source, re.DOTALL)[1]
     reports, log = reports_of(source, name, target, options, headers)

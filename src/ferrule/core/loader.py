@@ -74,8 +74,6 @@ class ChunkLoader:
         any_width: bool = False,
     ) -> None:
         self.call, self.source, self._whole = call, source, whole
-        # Where a search visits only the first of identical rows: that row, for each row.
-        self.first_of: NDArray[np.int64] | None = None
         self._skipped: list[NDArray[np.int64]] = []
         self._warned = False
         # On the CPU a matrix is used where it lies. It is borrowed only once a stream needs it.
@@ -230,8 +228,7 @@ class ChunkLoader:
         raise self.source.invalid_row(chunk.first + row, cause)
 
     def skipped(self) -> NDArray[np.int64]:
-        rows = np.unique(np.concatenate([np.empty(0, np.int64), *self._skipped]))
-        return rows if self.first_of is None else np.flatnonzero(np.isin(self.first_of, rows))
+        return np.unique(np.concatenate([np.empty(0, np.int64), *self._skipped]))
 
     def warn_of_skipped(self) -> None:
         if self._skipped and not self._warned:

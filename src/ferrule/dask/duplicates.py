@@ -3,7 +3,7 @@
 import math
 from contextlib import closing
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +11,12 @@ import pyarrow as pa
 from ferrule.algorithms.duplicates.find import (
     Duplicates,
     checked_similarity,
-    first_identical_rows,
     radius_for,
 )
-from ferrule.algorithms.duplicates.grouping import Grouping
+from ferrule.algorithms.duplicates.grouping import Copies, Grouping
+from ferrule.algorithms.duplicates.identical import distinct_rows
 from ferrule.algorithms.exact.join import Join
-from ferrule.algorithms.exact.within import Found
+from ferrule.algorithms.exact.pairs import Found
 from ferrule.core.context import Memory
 from ferrule.core.filters import Filter
 from ferrule.core.notices import warn_of_skipped
@@ -33,20 +33,10 @@ from ferrule.tables.buffers import to_numpy
 from ferrule.tables.parts import KeptBatch, Spill
 
 
-class _Copies(NamedTuple):
-    """Rows that equal an earlier row of their shard, and that row. They need no search."""
-
-    rows: RowNumbers
-    firsts: RowNumbers
-
-
-def _find_copies(placement: Placement, shard: Shard) -> _Copies:
+def _find_copies(placement: Placement, shard: Shard) -> Copies:
     with working(placement) as call:
-        loader = ShardLoader(call, shard)
-        join = Join(loader, loader, Metric.COSINE, None)
-        first_of = first_identical_rows(loader, join.division.rows)
-    rows = np.flatnonzero(first_of != np.arange(len(first_of)))
-    return _Copies(rows + shard.start, first_of[rows] + shard.start)
+        _, (rows, firsts) = distinct_rows(ShardLoader(call, shard), None)
+    return Copies(rows + shard.start, firsts + shard.start)
 
 
 def _compare_shards(placement: Placement, earlier: Shard, later: Shard, radius: float) -> Pairs:
@@ -58,7 +48,7 @@ def _compare_shards(placement: Placement, earlier: Shard, later: Shard, radius: 
     return Pairs(found, None, Skipped(rows.left_out()))
 
 
-def _find_all_copies(cluster: Cluster, shards: list[Shard]) -> _Copies:
+def _find_all_copies(cluster: Cluster, shards: list[Shard]) -> Copies:
     """Also takes the copies out of the shards.
 
     They pass through the client because they depend on the memory at hand: were they found again
@@ -71,7 +61,7 @@ def _find_all_copies(cluster: Cluster, shards: list[Shard]) -> _Copies:
             distinct = np.ones(shard.count_rows(), bool)
             distinct[copies.rows - shard.start] = False
             shard.filter = Filter.packed(distinct)
-    return _Copies(*map(np.concatenate, zip(*found, strict=True)))
+    return Copies(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def _collect_pairs(
@@ -114,19 +104,17 @@ def duplicates(
         shards = cut(cluster.sources[0], math.ceil(2 * math.sqrt(cluster.tasks_wanted)))
         copies = _find_all_copies(cluster, shards)
         chunks, paired, skipped = _collect_pairs(cluster, shards, radius, spill)
-        invalid = np.isin(copies.firsts, skipped)
-        warn_of_skipped(union([skipped, copies.rows[invalid]]), cluster.sources[0].name)
-        copies = _Copies(copies.rows[~invalid], copies.firsts[~invalid])
+        warn_of_skipped(skipped, cluster.sources[0].name)
 
         # Rows are grouped by their places among those that have a duplicate.
         rows = union([paired, *copies])
-        first_of = np.arange(len(rows))
-        first_of[rows.searchsorted(copies.rows)] = rows.searchsorted(copies.firsts)
-        grouping = Grouping(first_of)
+        grouping = Grouping(len(rows), Copies(*map(rows.searchsorted, copies)))
         for chunk in chunks:
             query, neighbor, value = map(to_numpy, chunk().columns)
             grouping.add(Found(rows.searchsorted(query), rows.searchsorted(neighbor), value))
 
         tasks = (cluster.deal(Shard.ids_at, shard, shard.own(rows)) for shard in shards)
         ids = joined_ids(list(cluster.each(tasks)))
-        return Duplicates(grouping, NO_ROWS, None if ids is None else ids.values, rows)
+        found = grouping.finish()
+        numbers = {name: rows[getattr(found, name)] for name in ("rows", "groups", "matches")}
+        return Duplicates(found._replace(**numbers), ids)

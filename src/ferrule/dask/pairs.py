@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrule.algorithms.exact.join import Join
-from ferrule.algorithms.exact.within import PAIR_BYTES, Found, checked_radius, pairs_within
+from ferrule.algorithms.exact.pairs import Found, pairs_within
+from ferrule.algorithms.exact.within import PAIR_BYTES, checked_radius
 from ferrule.core.results import Ids, Matches, SomeIds
 from ferrule.core.sizing import check_result_fits
 from ferrule.dask.cluster import Client, Cluster

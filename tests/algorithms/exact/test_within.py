@@ -49,7 +49,7 @@ def test_a_filter_selects_neighbours_and_never_queries(device):
 
 def test_more_pairs_than_any_list_or_piece_holds(device, monkeypatch):
     monkeypatch.setattr(
-        importlib.import_module("ferrule.algorithms.exact.within"), "MOST_PAIRS", 40_000
+        importlib.import_module("ferrule.algorithms.exact.pairs"), "MOST_PAIRS", 40_000
     )
     data = gaussian(15_000, 4)
     pieces = list(
@@ -83,7 +83,7 @@ def test_duplicates_equal_a_plain_greedy_pass(device, seed, monkeypatch):
     if seed % 2:  # small dense groups, found a few queries at a time
         monkeypatch.setattr("ferrule.algorithms.duplicates.grouping.DENSE_GROUP_ROWS", 3)
         monkeypatch.setattr(
-            importlib.import_module("ferrule.algorithms.exact.within"), "MOST_PAIRS", 12
+            importlib.import_module("ferrule.algorithms.exact.pairs"), "MOST_PAIRS", 12
         )
     rng = np.random.default_rng(seed)
     data = gaussian(200, 3, seed)[rng.integers(200, size=350)]  # chains, and identical rows
@@ -112,7 +112,7 @@ def test_a_huge_group_of_identical_rows(device):
 
 def test_the_pairs_of_a_dense_group_are_not_all_refined(device, monkeypatch):
     monkeypatch.setattr(
-        importlib.import_module("ferrule.algorithms.exact.within"), "MOST_PAIRS", 20_000
+        importlib.import_module("ferrule.algorithms.exact.pairs"), "MOST_PAIRS", 20_000
     )
     data, pairs, add = 1 + 1e-6 * gaussian(3000, 8, dtype=np.float64), [], Grouping.add
     monkeypatch.setattr(Grouping, "add", lambda *a: pairs.append(len(a[1].query)) or add(*a))

@@ -69,7 +69,7 @@ class Join:
             self.own = OwnRows.DROP_OWN if k else OwnRows.DROP_UP_TO_OWN
         if quantized is not None and pairs is not None:
             quantized = self._with_keys(quantized, pairs)
-        self._quantized, self._done = quantized, 0
+        self._quantized, self._done, self.report = quantized, 0, self.call.report
         action = f"search {data.rows:,} rows of width {data.width}"
         self.division = divide(self.call, self._needs(answer), action)
         self._chunks = ceil_div(data.rows, self.division.rows)
@@ -166,4 +166,4 @@ class Join:
 
     def _advance(self, queries: int) -> None:
         self._done += queries
-        self.call.report("Searching", self._done // max(self._chunks, 1), self.queries.rows)
+        self.report("Searching", self._done // max(self._chunks, 1), self.queries.rows)

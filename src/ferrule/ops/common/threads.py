@@ -123,6 +123,8 @@ def share_out(work: Callable[[T, int], object], blocks: Sequence[T], threads: in
         while not _waited_for(helpers):
             pass
         raise
+    finally:
+        del job.work  # a request that no thread has taken yet must not keep its arrays alive
     if job.errors:
         raise job.errors[0]
 

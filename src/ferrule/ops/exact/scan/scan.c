@@ -1,5 +1,6 @@
 // The scan: an integer product of the codes, whose sums stay in registers until the bound has
 // ruled nearly all of them out.
+#include "panel.h"
 #include "scan.h"
 
 // A call returns after about this many byte products, so that Python can be interrupted.
@@ -59,28 +60,14 @@ EXPORT void start_scan(Scan* scan, const i64* lowest_rows) {
   }
 }
 
-// No pair costs less than this. The terms allow for this arithmetic's rounding, fused or not.
-INLINE Floats least_costs(Ints scores, const Terms* query, const TileTerms* tile, i64 at) {
-#pragma clang fp contract(fast)
-  Floats products = CONVERT(scores, Floats) * *(const Floats*)(tile->step + at);
-  Floats costs = *(const Floats*)(tile->bias + at) - products * query->step;
-  costs = costs - *(const Floats*)(tile->error + at) * query->norm;
-  return costs - *(const Floats*)(tile->norm + at) * query->error;
-}
-
 // One panel of rows against `count` queries of a block. `count` and `code_bytes` are constants.
 INLINE void scan_panel(Scan* scan, i64 position, Query* queries, const i32* query_codes, i64 words,
                        int count, int code_bytes) {
-  const Ints* row_codes = (const Ints*)(scan->rows->codes + position * words);
   Ints scores[BLOCK_QUERIES][BLOCK_VECTORS];
   UNROLL for (int q = 0; q < count; ++q)
     UNROLL for (int v = 0; v < BLOCK_VECTORS; ++v)
       scores[q][v] = code_bytes == 1 ? -ROW_OFFSET * queries[q].terms.code_sum : 0;
-  for (i64 word = 0; word < words; ++word, row_codes += BLOCK_VECTORS, query_codes += BLOCK_QUERIES)
-    UNROLL for (int q = 0; q < count; ++q)
-      UNROLL for (int v = 0; v < BLOCK_VECTORS; ++v)
-        scores[q][v] = (code_bytes == 1 ? dot_bytes : dot_shorts)(scores[q][v], row_codes[v],
-                                                                  (Ints)query_codes[q]);
+  multiply_panel(scores, scan->rows, position, query_codes, words, count, code_bytes);
 
   // Nothing is called until all sums have left their registers, or they would be spilled first.
   const TileTerms* tile = scan->rows->terms + position / TILE_ROWS;

@@ -1,0 +1,185 @@
+"""Near-duplicates, beside the usual recipe: cluster, then compare within each cluster.
+
+The recipe is approximate, so its remark counts the rows that have a duplicate and that it misses.
+"""
+
+import contextlib
+import resource
+import time
+from functools import partial
+from unittest import mock
+
+import numpy as np
+
+import ferrule
+from benchmarks import gpu
+from benchmarks.harness import Case, WrongAnswer, main
+from ferrule.ops.duplicates import CpuLists, GpuLists
+
+RECIPE_ROWS_PER_CLUSTER = 2500
+RECIPE_ITERATIONS = 10
+CHECKED_ROWS = 2000
+UNDECIDED = 1e-12  # a similarity this near the threshold may round either way
+
+
+@contextlib.contextmanager
+def every_pair():
+    """Makes ferrule scan plainly."""
+    never = GpuLists.SPEEDS._replace(fewest_pairs=float("inf"))
+    with mock.patch.object(GpuLists, "SPEEDS", never), mock.patch.object(CpuLists, "SPEEDS", never):
+        yield
+
+
+def recipe(rows, similarity: float) -> np.ndarray:
+    """A flag for each row that has a duplicate in its own cluster."""
+    from flashlib import flash_kmeans
+
+    torch = gpu.torch
+    unit = torch.nn.functional.normalize(rows).half()
+    clusters = max(1, len(rows) // RECIPE_ROWS_PER_CLUSTER)
+    labels = flash_kmeans(unit, clusters, max_iters=RECIPE_ITERATIONS)[0].long().flatten()
+    order, best = labels.argsort(), []
+    for members in unit[order].split(labels.bincount().tolist()):
+        if len(members):
+            best.append((members @ members.T).fill_diagonal_(-1).amax(dim=1))
+    flags = torch.empty(len(rows), dtype=torch.bool, device=rows.device)
+    flags[order] = torch.cat(best) >= similarity
+    return flags.cpu().numpy()
+
+
+def close_pairs(rows, asked: np.ndarray, least: float):
+    """Each asked row's place in `asked`, its other rows of at least that similarity, and theirs."""
+    torch, unit = gpu.torch, gpu.torch.nn.functional.normalize
+    queries, found, step = unit(torch.as_tensor(rows[asked]).to(gpu.KIND).double()), [], 250_000
+    for start in range(0, len(rows), step):
+        part = torch.as_tensor(rows[start : start + step]).to(gpu.KIND)
+        scores = queries @ unit(part.double()).T
+        place, other = (scores >= least).nonzero(as_tuple=True)
+        found.append([a.cpu().numpy() for a in (place, other + start, scores[place, other])])
+    place, other, score = map(np.concatenate, zip(*found, strict=True))
+    return place[other != asked[place]], other[other != asked[place]], score[other != asked[place]]
+
+
+def check(rows, similarity: float, groups) -> str:
+    """Sampled rows have the line, the group and the match that a float64 brute force gives."""
+    table, count = groups.to_arrow(), len(rows)
+    listed = table["row"].to_numpy()
+    group, keep, match = np.full(count, -1), np.ones(count, bool), np.zeros(count)
+    group[listed], keep[listed] = table["group_row"].to_numpy(), table["keep"].to_numpy()
+    match[listed] = table["similarity"].fill_null(0).to_numpy()
+    asked = np.random.default_rng(0).choice(count, min(count, CHECKED_ROWS), replace=False)
+    place, other, score = close_pairs(rows, asked, similarity - UNDECIDED)
+    covers, best = keep[other] & (other < asked[place]), np.zeros(len(asked))
+    np.maximum.at(best, place[covers], score[covers])
+    wrong = (group[asked] >= 0) != np.isin(np.arange(len(asked)), place)
+    wrong |= np.abs(match[asked] - best) > UNDECIDED
+    wrong[place[group[other] != group[asked[place]]]] = True
+    wrong[place[score < similarity + UNDECIDED]] = False
+    if wrong.any():
+        raise WrongAnswer(f"{wrong.sum()} of {len(asked)} rows differ from float64")
+    return f"exact on {len(asked):,} rows; {len(listed):,} have a duplicate, {(~keep).sum():,} go"
+
+
+def compare(case: Case, rows, similarity: float, plainly: bool = False) -> float | None:
+    answers = []
+
+    def ours():
+        answers[:] = [ferrule.duplicates(rows, similarity=similarity, device=gpu.device())]
+        return answers[0]
+
+    def misses(flags: np.ndarray) -> str:
+        found = flags[answers[0].to_arrow()["row"].to_numpy()]
+        return f"misses {(~found).sum():,} of {len(found):,} rows ({1 - found.mean():.1%})"
+
+    seconds = case.time("ferrule", ours, partial(check, rows, similarity))
+    if plainly:
+        expected = answers[0].to_arrow()
+
+        def same(groups) -> str:
+            if not groups.to_arrow().equals(expected):
+                raise WrongAnswer("the plain scan's table differs")
+            return "the same bits"
+
+        with every_pair():
+            case.time("ferrule, every pair", ours, same, role="also", runs=1)
+    gpu.release_memory()
+    if len(answers[0]) and gpu.PRESENT:
+        case.time("the recipe", partial(recipe, rows, similarity), misses, role="peer")
+    return seconds
+
+
+def blend(case: Case) -> None:
+    gpu.require(case)
+    quarter = gpu.blend(case, case.size(2_500_000))
+    call = partial(ferrule.duplicates, quarter, device=gpu.device())
+    small = case.time("a quarter of the rows", call, partial(check, quarter, 0.95), role="also")
+    del call, quarter
+    if (large := compare(case, gpu.blend(case, case.size(10_000_000)), 0.95)) and small:
+        case.note(f"four times the rows take {large / small:.1f} times as long")
+
+
+def looser(case: Case) -> None:
+    gpu.require(case)
+    compare(case, gpu.blend(case, case.size(2_500_000)), 0.9)
+
+
+def lines(case: Case) -> None:
+    gpu.require(case)
+    compare(case, gpu.lines(case), 0.95, plainly=True)
+
+
+def gaussian(case: Case) -> None:
+    """Nothing can be skipped, so this shows what finding that out costs."""
+    gpu.require(case)
+    compare(case, gpu.gaussian(case.size(1_000_000), 384), 0.95, plainly=True)
+
+
+def on_the_cpu(case: Case) -> None:
+    gpu.require(case)
+    times = []
+    for count in (case.size(250_000), case.size(1_000_000)):
+        rows = gpu.blend(case, count).cpu().numpy()
+        call, label = partial(ferrule.duplicates, rows, device="cpu"), f"{count:,} rows"
+        options = {"role": "also", "warm_up": False, "runs": 1}
+        times.append(case.time(label, call, partial(check, rows, 0.95), **options))
+    if all(times):
+        case.note(f"four times the rows take {times[1] / times[0]:.1f} times as long")
+
+
+def streamed(case: Case) -> None:
+    """Float16 rows in host memory, of which the card may hold a quarter with their codes."""
+    gpu.require(case)
+    count, limit, stages = case.size(40_000_000), 16 << 30, {}
+    rows = gpu.blend(case, count, gpu.torch.float16).cpu().numpy()
+    gpu.release_memory()
+    budget = ferrule.Budget(limit)
+
+    def run():
+        with gpu.device().stream(budget=budget) as stream:
+            return ferrule.duplicates(rows, stream=stream, progress=note_stage)
+
+    def note_stage(stage: str, done: int, total: int | None) -> None:
+        stages[stage] = time.perf_counter() - started
+
+    started = time.perf_counter()
+    case.time("ferrule", run, partial(check, rows, 0.95), warm_up=False, runs=1)
+    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    case.note("; ".join(f"{stage} until {seconds:.1f} s" for stage, seconds in stages.items()))
+    case.note(
+        f"{count:,} rows, {rows.nbytes / 2**30:.1f} GiB. Peak on the card: "
+        f"{budget.peak / 2**30:.1f} of {limit >> 30} GiB; "
+        f"of the process, rows included: {host:.1f} GiB"
+    )
+
+
+CASES = {
+    "duplicates/blend": blend,
+    "duplicates/looser": looser,
+    "duplicates/lines": lines,
+    "duplicates/gaussian": gaussian,
+    "duplicates/cpu": on_the_cpu,
+    "duplicates/streamed": streamed,
+}
+
+if __name__ == "__main__":
+    main(CASES)

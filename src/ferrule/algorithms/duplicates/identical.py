@@ -1,0 +1,37 @@
+"""Sets invalid and identical rows aside, so that no search lists their pairs."""
+
+from contextlib import closing
+
+import numpy as np
+
+from ferrule.algorithms.duplicates.grouping import Copies
+from ferrule.algorithms.exact.join import Join
+from ferrule.core.loader import ChunkLoader
+from ferrule.ops.common.arrays import Mask
+from ferrule.ops.common.identical import find_identical
+from ferrule.ops.common.metrics import Metric
+from ferrule.ops.common.validate import validate
+
+
+def distinct_rows(loader: ChunkLoader, mask: Mask | None) -> tuple[Mask, Copies]:
+    """Of the valid rows that `mask` passes: the first of their kind in a chunk, and the rest."""
+    stream, nothing = loader.call.stream, np.empty(0, np.int64)
+    distinct, copies = np.zeros(loader.rows, bool), [Copies(nothing, nothing)]
+    size = Join(loader, loader, Metric.COSINE, None).division.rows
+    with closing(loader.chunks(size)) as chunks:
+        for chunk in chunks:
+            own = distinct[chunk.first :][: len(chunk.values)]
+            own[:] = True if mask is None else mask[chunk.first :][: len(own)]
+            own[chunk.unreadable] = False
+            invalid = validate(stream, chunk.values, Metric.COSINE)[1]
+            loader.account_for(chunk, invalid[own[invalid]], mask)
+            own[invalid] = False
+            rows = np.arange(len(own), dtype=np.int32)
+            rows = rows if own.all() else rows[own]
+            firsts, ranks = find_identical(stream, chunk.values, rows)
+            later, first = np.flatnonzero(ranks), np.int64(chunk.first)
+            own[rows[later]] = False
+            copies.append(Copies(rows[later] + first, firsts[later] + first))
+            loader.call.report("Finding identical rows", chunk.first + len(own), loader.rows)
+    loader.warn_of_skipped()
+    return distinct, Copies(*map(np.concatenate, zip(*copies, strict=True)))

@@ -1,0 +1,1 @@
+"""Radius searches that skip most pairs by proof. docs/exactness.md has the bound."""

@@ -1,0 +1,87 @@
+"""Trains a rough partition on a sample, and estimates from other rows how much it would skip."""
+
+import numpy as np
+
+from ferrule.algorithms.kmeans.fit import assign, train
+from ferrule.ops.common.arrays import Floats, RowIds
+from ferrule.ops.common.gather import gather_rows
+from ferrule.ops.common.metrics import Metric, widened
+from ferrule.ops.common.validate import validate
+from ferrule.ops.duplicates import lists_for, plan
+from ferrule.ops.duplicates.lists import Partition
+from ferrule.ops.kmeans import assign as assignment
+from ferrule.ops.kmeans.update.exact_sums import MOST_LIMBS, ClusterSums
+from ferrule.runtime import Array, Stream
+
+ITERATIONS = 4  # more would shorten the search by less than they take
+
+_PROBES_PER_LIST = 2
+_CENTROID_COPIES = 3  # that k-means holds beside those of an assignment
+_POWER_STEPS = 4
+
+
+def sample_size(lists: int) -> int:
+    return lists * (plan.SAMPLE_PER_LIST + _PROBES_PER_LIST)
+
+
+def bytes_to_train(stream: Stream, lists: int, width: int, stored_row: int) -> int:
+    """The most that `train_partition` holds, its sample included."""
+    per_row = 2 * stored_row + assignment.bytes_per_row(stream, width)
+    kmeans = _CENTROID_COPIES * 8 * lists * assignment.centroid_width(stream, width)
+    kmeans += assignment.fixed_bytes(stream, lists, width)
+    kmeans += ClusterSums.bytes_for(MOST_LIMBS, lists, width)
+    return sample_size(lists) * per_row + max(kmeans, lists_for(stream).least_work(lists, width))
+
+
+def train_partition(
+    stream: Stream, sample: Array, metric: Metric, radius: float, lists: int
+) -> tuple[Partition, plan.Estimate] | None:
+    """None if the sample has too few valid rows."""
+    valid = np.delete(np.arange(len(sample), dtype=np.int32), validate(stream, sample, metric)[1])
+    if len(valid) < 2 * lists:
+        return None
+    # Centroids lie closer to the rows that they were trained on, so the probes are other rows.
+    is_probe = np.zeros(len(valid), bool)
+    is_probe[:: 1 + plan.SAMPLE_PER_LIST // _PROBES_PER_LIST] = True
+    kind = Metric.COSINE if metric.normalises else Metric.EUCLIDEAN
+    training = gather_rows(stream, sample, valid[~is_probe])
+    centroids = train(stream, training, lists, kind, iterations=ITERATIONS)
+    del training
+    if not widened(centroids, Metric.SQEUCLIDEAN)[1].all():  # a mean, rounded past the longest row
+        return None
+    probes = gather_rows(stream, sample, valid[is_probe])
+    labels = stream.download(assign(stream, probes, centroids, kind)).astype(np.uint16)
+    partition, count = Partition(metric, radius, centroids), len(labels)
+    tool_type = lists_for(stream)
+    tool = tool_type(stream, partition, tool_type.least_work(lists, sample.shape[1]))
+    visits = tool.count_visits(tool.listed(probes, None, labels))
+    met = int(visits @ np.bincount(labels, minlength=lists)) - count  # each probe meets itself
+    return partition, plan.Estimate(lists, visits.sum() / count, met / max(count * (count - 1), 1))
+
+
+def near_together(centroids: Floats, parts: int) -> RowIds:
+    """An order in which each of `parts` runs of centroids is compact, so few rows visit two runs.
+
+    It halves them again and again, across the direction in which they spread most.
+    """
+    if parts < 2 or len(centroids) < 2:
+        return np.arange(len(centroids), dtype=np.int32)
+    centred = centroids - centroids.mean(axis=0)
+    centred /= np.abs(centred).max() or 1
+    along = centred @ centred[0]
+    for _ in range(_POWER_STEPS):
+        along = centred @ (along / (np.abs(along).max() or 1) @ centred)
+    order = np.argsort(along).astype(np.int32)
+    halves = np.array_split(order, 2)
+    return np.concatenate([own[near_together(centred[own], -(-parts // 2))] for own in halves])
+
+
+def regions_of(sizes: Floats | RowIds, most: float) -> RowIds:
+    """Numbers runs of lists that have at most `most` rows together, or are a single list."""
+    ends, region_of, start = np.cumsum(sizes), np.zeros(len(sizes), np.int32), 0
+    while True:
+        before = ends[start] - sizes[start]
+        start = max(start + 1, int(ends.searchsorted(before + most, "right")))
+        if start >= len(sizes):
+            return region_of
+        region_of[start:] += 1

@@ -1,0 +1,119 @@
+"""Decides whether a radius search skips pairs, and if so partitions its rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ferrule.algorithms.exact.pruning.partition import (
+    bytes_to_train,
+    near_together,
+    sample_size,
+    train_partition,
+)
+from ferrule.algorithms.exact.pruning.rows import fetch, label_rows
+from ferrule.core.loader import ChunkLoader
+from ferrule.core.sizing import MOST_ROWS_AT_ONCE, Allowance
+from ferrule.ops.common.arrays import Mask, RowNumbers
+from ferrule.ops.common.metrics import Metric
+from ferrule.ops.duplicates import lists_for, plan
+from ferrule.ops.duplicates.lists import Labels, Partition
+from ferrule.ops.kmeans import assign
+
+_LABELLING_BYTES = 2 << 30  # a larger chunk only delays the first step
+_REGIONS_PER_FILL = 8  # compact runs of lists for each time that the rows would fill the memory
+
+
+class Pruning(NamedTuple):
+    """A partition, what it is expected to leave, and the labels of the two sources' rows."""
+
+    partition: Partition
+    estimate: plan.Estimate
+    rows: Labels
+    queries: Labels
+
+
+def count_passing(loader: ChunkLoader, mask: Mask | None) -> int:
+    return loader.rows if mask is None else int(np.count_nonzero(mask))
+
+
+def sample_of(mask: Mask | None, rows: int, size: int) -> RowNumbers:
+    """Up to `size` of the `rows` rows that `mask` passes, in order and evenly spread."""
+    size = min(size, rows)
+    edges = np.arange(size + 1) * rows // size
+    picks = np.random.default_rng(0).integers(edges[:-1], edges[1:])
+    return picks if mask is None or rows == len(mask) else np.flatnonzero(mask)[picks]
+
+
+def lists_that_fit(loader: ChunkLoader, lists: int, memory: int) -> int:
+    """Up to `lists`, which can be trained and used in `memory` bytes."""
+    stream, width = loader.call.stream, loader.width
+    while lists >= plan.FEWEST_LISTS:
+        training = bytes_to_train(stream, lists, width, width * loader.dtype.itemsize)
+        if max(training, 2 * lists_for(stream).least_work(lists, width)) <= memory:
+            break
+        lists = lists * 3 // 4
+    return lists
+
+
+def _load_if_roomy(loader: ChunkLoader, work: int) -> int:
+    """Keeps all rows on the device, unless that crowds out their codes. Returns what is left."""
+    stored = loader.rows * loader.bytes_per_row
+    codes = loader.rows * lists_for(loader.call.stream).bytes_per_row(loader.width)
+    size = Allowance(loader.call, stored + 2 * codes + 5 * work).size
+    roomy = stored + min(stored, codes + min(work, size // 5)) <= size
+    if stored and roomy and loader.rows <= MOST_ROWS_AT_ONCE:
+        loader.load()
+        return size - stored
+    return size
+
+
+def labelled(loader: ChunkLoader, partition: Partition, mask: Mask | None) -> Labels:
+    stream, (lists, width) = loader.call.stream, partition.centroids.shape
+    per_row = 2 * loader.bytes_per_row + assign.bytes_per_row(stream, width)
+    fixed = 2 * assign.fixed_bytes(stream, lists, width)
+    most = max(1, min(loader.rows, _LABELLING_BYTES // per_row))
+    size = Allowance(loader.call, fixed + most * per_row).rows(fixed, per_row, most)
+    return label_rows(loader, partition, mask, size)
+
+
+def plan_pruning(
+    data: ChunkLoader, queries: ChunkLoader, metric: Metric, radius: float,
+    mask: Mask | None, asked: Mask | None, passing: float,
+) -> Pruning | None:  # fmt: skip
+    """None where the plain scan, of the share `passing` of all pairs, is expected to be faster."""
+    stream, kind, alone = data.call.stream, lists_for(data.call.stream), queries is data
+    rows, others = count_passing(data, mask), count_passing(queries, asked)
+    plain = rows * others * passing
+    if metric.is_product or not plain or plain < kind.SPEEDS.fewest_pairs:
+        return None
+    if alone:
+        mask = None if mask is None or asked is None else mask | asked
+        rows = count_passing(data, mask)
+    sizes = rows, None if alone else others
+    lists = plan.list_count(kind.SPEEDS, *sizes)
+    if plan.cost(kind.SPEEDS, plan.Estimate(lists, 1, 1 / lists), *sizes) >= plain:
+        return None
+    for loader in dict.fromkeys([data, queries]):
+        memory = _load_if_roomy(loader, kind.MOST_WORKING_BYTES)
+    larger, chosen, count = (
+        (data, mask, rows) if alone or rows >= others else (queries, asked, others)
+    )
+    if (lists := lists_that_fit(larger, lists, memory)) < plan.FEWEST_LISTS:
+        return None
+    data.call.report("Sampling", 0, 1)
+    sample = fetch(larger, sample_of(chosen, count, sample_size(lists)))
+    trained = train_partition(stream, sample, metric, radius, lists)
+    del sample
+    data.call.report("Sampling", 1, 1)
+    if trained is None or plan.cost(kind.SPEEDS, trained[1], *sizes) >= plain:
+        return None
+    partition, estimate = trained
+    if (
+        needed := count * (larger.bytes_per_row + kind.bytes_per_row(data.width))
+    ) > memory * 3 // 4:
+        order = near_together(partition.centroids, _REGIONS_PER_FILL * -(-needed // memory))
+        partition = partition._replace(centroids=partition.centroids[order])
+    labels = labelled(data, partition, mask)
+    return Pruning(
+        partition, estimate, labels, labels if alone else labelled(queries, partition, asked)
+    )

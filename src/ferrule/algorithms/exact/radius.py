@@ -1,0 +1,185 @@
+"""Every pair within a radius, by skipping pairs where that pays and by the plain scan elsewhere.
+
+Skipping finds the pairs of many queries at once, in no order. Where they are too many to hold,
+fewer queries are taken, and the plain scan takes over for a few.
+"""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+
+import numpy as np
+
+from ferrule.algorithms.exact import pairs as plain
+from ferrule.algorithms.exact.join import Join
+from ferrule.algorithms.exact.pairs import Found, pairs_within
+from ferrule.algorithms.exact.pruning.join import Side, share_memory, visit
+from ferrule.algorithms.exact.pruning.planner import Pruning, plan_pruning
+from ferrule.algorithms.exact.pruning.rows import NO_LIST, fetch
+from ferrule.core.loader import Chunk, ChunkLoader
+from ferrule.core.sizing import Allowance
+from ferrule.ops.common.arrays import Mask, RowNumbers
+from ferrule.ops.common.metrics import Metric
+from ferrule.ops.common.pair_filter import PairFilter
+from ferrule.ops.duplicates import lists_for, plan
+from ferrule.ops.duplicates.lists import TooManyPairs
+from ferrule.ops.exact.filtering.plan import layout_for
+
+_PIECES_HELD = 8  # skipping may hold as many pairs as this many pieces of the plain scan
+_PAIRS_PER_ROW = 2  # or this many for each row
+_STEP = 8  # by which the number of queries shrinks, and at most grows
+_QUERY_SHARE = 8  # queries for the plain scan take one part in so many of the memory
+_MOST_PLAIN_QUERIES = 1 << 18
+
+
+class RadiusJoin:
+    """`queries` against the rows of `data` that `mask` passes, in the `pairs` that pass.
+
+    If they are the same loader, the earlier row of a pair is its query. With `ranks`, rows are
+    earlier by rank, and pairs hold ranks for row numbers; the rows must then be known to be valid.
+    """
+
+    def __init__(
+        self,
+        data: ChunkLoader,
+        queries: ChunkLoader,
+        metric: Metric,
+        radius: float,
+        mask: Mask | None,
+        pairs: PairFilter | None = None,
+        ranks: RowNumbers | None = None,
+    ) -> None:
+        self.call, self.data, self.queries, self.alone = data.call, data, queries, queries is data
+        self.metric, self.radius, self.mask, self.ranks = metric, radius, mask, ranks
+        self.pairs = pairs
+        self.pruning: Pruning | None = None
+        self._scanned = 1 if pairs is None else layout_for(pairs).share  # by the plain scan
+        self._planned, self._done, self._total = False, 0.0, 0
+
+    def pieces(self, asked: Mask | None = None) -> Generator[Found, None, None]:
+        """The pairs of all queries, or of those that `asked` passes, in order, in bounded pieces.
+
+        Between pieces, the caller may take queries out of `asked`. Later calls, with the same or
+        fewer rows and queries, use the same partition.
+        """
+        data, queries = self.data, self.queries
+        if not self._planned:
+            self.pruning = plan_pruning(
+                data, queries, self.metric, self.radius, self.mask, asked, self._scanned
+            )
+            self._planned = True
+        if self.pruning is None and self.ranks is None:
+            join = Join(data, queries, self.metric, self.mask, pairs=self.pairs)
+            yield from pairs_within(join, self.radius, asked)
+            return
+        data.warn_of_skipped()
+        queries.warn_of_skipped()
+        rows = np.ones(data.rows, bool) if self.mask is None else self.mask.copy()
+        usable = np.ones(queries.rows, bool) if asked is None else asked
+        if self.pruning is not None:
+            rows &= self.pruning.rows != NO_LIST
+            usable = usable & (self.pruning.queries != NO_LIST)
+        waiting = np.flatnonzero(usable)
+        if self.ranks is not None:
+            waiting = waiting[np.argsort(self.ranks[waiting])]
+        yield from self._in_batches(waiting, rows, asked)
+
+    def _in_batches(self, waiting: RowNumbers, rows: Mask, asked: Mask | None) -> Iterator[Found]:
+        most = max(_PIECES_HELD * plain.MOST_PAIRS, _PAIRS_PER_ROW * self.data.rows)
+        self._total = size = len(waiting)
+        while len(waiting):
+            batch, self._done, count = waiting[:size], self._total - len(waiting), 0
+            if self.alone and self.ranks is None:
+                rows[: batch[0]] = False
+            elif self.ranks is not None:
+                rows &= self.ranks >= self.ranks[batch[0]]
+            try:
+                pieces = self._pruned(batch, rows, most)
+            except TooManyPairs:
+                size = max(1, len(batch) // _STEP) if len(batch) > 1 else 0
+                pieces = None
+                if size:
+                    continue
+            if pieces is None:
+                batch = batch[: self._plain_batch_size()]
+            for found in self._plain(batch, rows, asked) if pieces is None else pieces:
+                count += len(found.query)
+                yield found
+            del pieces
+            waiting = waiting[len(batch) :]
+            waiting = waiting if asked is None else waiting[asked[waiting]]
+            size = max(size, 1) * min(max(most // (2 * count + 1), 1), _STEP)
+            self._advance(self._total - len(waiting) - self._done)
+
+    def _advance(self, queries: float) -> None:
+        self._done += queries
+        self.call.report("Searching", min(round(self._done), self._total), self._total)
+
+    def _pruned(self, batch: RowNumbers, rows: Mask, most: int) -> list[Found] | None:
+        """The pairs of `batch` as one piece, or None if the plain scan suits it better."""
+        if self.pruning is None:
+            return None
+        partition, estimate, row_labels, query_labels = self.pruning
+        inside = np.zeros(self.queries.rows, bool)
+        inside[batch] = True
+        left = Side(
+            self.queries, query_labels, batch if self.ranks is None else np.flatnonzero(inside)
+        )
+        right = Side(self.data, row_labels, np.flatnonzero(rows & ~inside if self.alone else rows))
+        among = self.alone and bool(rows[batch].any())
+        visits = [(left, left)] * among + [(left, right), (right, left)] * bool(len(right.numbers))
+        speeds = lists_for(self.call.stream).SPEEDS
+        costs = [plan.cost(speeds, estimate, len(batch), None)] * among
+        costs += [plan.cost(speeds, estimate, len(batch), len(right.numbers)) / 2] * 2
+        rooms = [share_memory(partition, *sides) for sides in visits]
+        total = sum(costs[: len(visits)])
+        if None in rooms or total >= len(batch) * np.count_nonzero(rows) * self._scanned:
+            return None
+        pieces, count = [], 0
+        for (visitors, members), room, cost in zip(visits, rooms, costs, strict=False):
+            assert room is not None
+
+            def advance(share: float, queries: float = len(batch) * cost / total) -> None:
+                self._advance(share * queries)
+
+            for found in visit(partition, visitors, members, room, advance):
+                if (count := count + len(found.query)) > most:
+                    raise TooManyPairs
+                found = (
+                    Found(found.neighbor, found.query, found.value) if visitors is right else found
+                )
+                found = self._wanted(found.only(found.value <= self.radius), inside, rows)
+                pieces.append(found.only(self.pairs.passes(*found[:2])) if self.pairs else found)
+        return [self._ranked(Found.joined(pieces)).in_order(self.metric)]
+
+    def _wanted(self, found: Found, inside: Mask, rows: Mask) -> Found:
+        """Within one source, makes the earlier row the query, and keeps the pairs of this batch."""
+        if not self.alone:
+            return found
+        first, second, _ = self._ranked(found)
+        swap = first > second
+        query = np.where(swap, found.neighbor, found.query)
+        neighbor = np.where(swap, found.query, found.neighbor)
+        return Found(query, neighbor, found.value).only(inside[query] & rows[neighbor])
+
+    def _ranked(self, found: Found) -> Found:
+        if self.ranks is None:
+            return found
+        return Found(self.ranks[found.query], self.ranks[found.neighbor], found.value)
+
+    def _plain_batch_size(self) -> int:
+        per_row = 2 * self.queries.width * self.queries.dtype.itemsize * _QUERY_SHARE
+        allowance = Allowance(self.call, per_row * _MOST_PLAIN_QUERIES)
+        return allowance.rows(0, per_row, _MOST_PLAIN_QUERIES)
+
+    def _plain(self, batch: RowNumbers, rows: Mask, asked: Mask | None) -> Iterator[Found]:
+        copied = ChunkLoader(self.call, self.queries.source, Chunk(0, fetch(self.queries, batch)))
+        pairs = self.pairs and self.pairs.of_queries(batch)
+        join = Join(self.data, copied, self.metric, rows, pairs=pairs)
+        before, live = self._done, np.ones(len(batch), bool)
+        join.report = lambda _, done, __: self._advance(before + done - self._done)
+        with closing(pairs_within(join, self.radius, live)) as pieces:
+            for query, neighbor, value in pieces:
+                found = self._ranked(Found(batch[query], neighbor, value))
+                found = found.only(found.query < found.neighbor) if self.alone else found
+                yield found if self.ranks is None else found.in_order(self.metric)
+                live &= True if asked is None else asked[batch]

@@ -1,0 +1,69 @@
+"""Pure planning: how many lists to make, and whether they beat the plain scan.
+
+No answer depends on it. Costs are in pairs of the plain scan.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ferrule.ops.common.arrays import HostArray
+
+MOST_LISTS = 65280  # whole tiles, whose labels fit 16 bits and leave one for rows without a list
+FEWEST_LISTS = 16
+SAMPLE_PER_LIST = 24  # rows to train on
+
+
+class Speeds(NamedTuple):
+    """What the steps cost on one kind of device."""
+
+    fewest_pairs: float  # a smaller search is over before the lists are made
+    route: float  # a row and a centroid, for its label and its visits together
+    meet: float  # a visitor and a member
+    visit: float  # bringing a visitor to a list
+    row: float  # sorting and quantizing a row
+    lists_per_root: float  # lists for each square root of the rows
+
+
+class Estimate(NamedTuple):
+    """What a sample says of a partition into `lists`."""
+
+    lists: int
+    visits: float  # of a row
+    share: float  # of all rows that are in the lists that a row visits
+
+
+def list_count(speeds: Speeds, rows: int, others: int | None) -> int:
+    """For `rows` against `others`, or against themselves.
+
+    Routing grows with the lists and meeting shrinks with them, so the best is near a square root.
+    """
+    size = rows if others is None else 2 * rows * others / (rows + others)
+    return min(max(round(speeds.lists_per_root * math.sqrt(size)), FEWEST_LISTS), MOST_LISTS)
+
+
+def cost(speeds: Speeds, estimate: Estimate, rows: int, others: int | None) -> float:
+    """Each row of either side visits the other side's lists."""
+    visitors, pairs = (rows, rows * rows) if others is None else (rows + others, 2 * rows * others)
+    each = speeds.row + speeds.route * estimate.lists + speeds.visit * estimate.visits
+    return visitors * each + speeds.meet * estimate.share * pairs
+
+
+class Cut(NamedTuple):
+    """Each list's visitors in batches, list after list."""
+
+    lists: HostArray
+    before: HostArray  # visitors of the same list in earlier batches
+    filled: HostArray
+    ranges: HostArray  # the tiles that hold the list's members: the first, and the stop
+
+
+def cut_visits(visits: HostArray, starts: HostArray, size: int, tile: int) -> Cut:
+    """For lists with so many `visits`, and members from their `starts`. Empty ones get none."""
+    visits = visits[: len(starts) - 1]
+    each = np.where(np.diff(starts[: len(visits) + 1]) > 0, -(-visits // size), 0)
+    lists = np.repeat(np.arange(len(visits)), each)
+    before = (np.arange(len(lists)) - (each.cumsum() - each)[lists]) * size
+    ranges = np.stack([starts[lists] // tile, -(-starts[lists + 1] // tile)], axis=1)
+    return Cut(lists, before, np.minimum(visits[lists] - before, size), ranges)

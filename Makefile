@@ -25,10 +25,7 @@ gpu-test: $(BASE) $(VENV)/.extra-test
 
 # compute-sanitizer comes with the CUDA toolkit.
 sanitize: $(BASE) $(VENV)/.extra-test
-	for tool in memcheck racecheck; do \
-	  FERRULE_REQUIRE_GPU=1 compute-sanitizer --tool $$tool --report-api-errors no --error-exitcode 1 \
-	    $(BIN)/python -m pytest -m gpu tests/algorithms/exact/test_ragged.py $(ARGS) || exit; \
-	done
+	$(BIN)/python scripts/sanitize.py $(ARGS)
 
 lint: $(BASE) $(VENV)/.extra-lint
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ import functools
 import os
 import shutil
 import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -21,6 +22,22 @@ def pytest_configure(config):
     if "FERRULE_CACHE_DIR" not in os.environ:
         folder = os.environ["FERRULE_CACHE_DIR"] = tempfile.mkdtemp(prefix="ferrule-kernels-")
         config.add_cleanup(functools.partial(shutil.rmtree, folder, ignore_errors=True))
+    if used := os.environ.get("FERRULE_KERNELS_USED"):
+        note_kernels_in(Path(used))
+
+
+def note_kernels_in(folder):
+    """For `make sanitize`: a file for each kernel that a GPU is given to launch."""
+    from ferrule.runtime.lifecycle import DeviceState
+
+    load = DeviceState.load
+
+    def noting(device, kernel):
+        if device.scheduler.driver.kind == "cuda":
+            (folder / f"{kernel.name}.{os.urandom(4).hex()}").write_text(kernel._source, "utf-8")
+        return load(device, kernel)
+
+    DeviceState.load = noting
 
 
 @functools.cache

@@ -1,6 +1,11 @@
 """`ferrule doctor`, `--version` and `--help`."""
 
+import re
+
+import pytest
+
 import ferrule
+from ferrule.driver import library, nvrtc
 
 
 def report(done):
@@ -34,3 +39,16 @@ def test_version(cli):
 
 def test_no_summary_in_the_list_of_commands_is_cut_short(cli):
     assert "..." not in cli("--help").out.partition("Commands:")[2]
+
+
+@pytest.mark.parametrize(("driver", "advice"), [(None, None), ((12, 6), "cu12"), ((13, 0), "cu13")])
+def test_it_advises_the_extra_for_the_driver_and_none_without_one(cli, monkeypatch, driver, advice):
+    def absent():
+        raise ImportError("No module named 'cuda'")
+
+    monkeypatch.setattr(nvrtc, "_version", absent)
+    monkeypatch.setattr(library, "_LIBRARY", "libcuda-absent.so")
+    if driver:
+        monkeypatch.setattr(library, "driver_version", lambda: driver)
+    done = cli("doctor --device cpu")
+    assert re.findall(r"cu1\d", done.out.partition("Cache")[0]) == ([advice] if advice else [])

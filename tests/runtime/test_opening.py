@@ -35,7 +35,7 @@ def raiser(error):
 
 
 def test_no_driver_library(monkeypatch):
-    monkeypatch.setattr(discovery, "_LIBRARY", "libcuda-absent.so")
+    monkeypatch.setattr("ferrule.driver.library._LIBRARY", "libcuda-absent.so")
     with pytest.raises(UnavailableError, match="libcuda-absent.so.*Install the driver"):
         Device("cuda")
 

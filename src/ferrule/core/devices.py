@@ -12,7 +12,8 @@ from ferrule.tables import Source
 
 _devices: dict[str, Device] = {}
 _opening = threading.Lock()
-os.register_at_fork(after_in_child=_devices.clear)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_devices.clear)
 
 
 def default_device(spec: str | Device = "auto") -> Device:

@@ -36,6 +36,8 @@ def _local(folder: Location) -> Iterator[Location]:
         with writing(folder.name):
             for unfinished in draft.glob(".*"):  # left by a worker that died while writing
                 unfinished.unlink(missing_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                target.rmdir()  # Windows renames nothing over a folder, even an empty one.
             draft.replace(target)
     finally:
         shutil.rmtree(draft, ignore_errors=True)

@@ -1,13 +1,15 @@
 """The CUDA driver: the protocol over NVIDIA's bindings, in a card's primary context."""
 
 import ctypes
+import os
 import struct
 from itertools import accumulate
 from typing import Any, Literal
 
 from cuda.bindings import driver as cu
 
-from ferrule.driver.discovery import load_library
+from ferrule.driver import host
+from ferrule.driver.library import load_library
 from ferrule.driver.protocol import (
     KEEP_EVERYTHING,
     Function,
@@ -17,6 +19,7 @@ from ferrule.driver.protocol import (
     Program,
     kernel_error,
 )
+from ferrule.driver.unpooled import PlainPool
 from ferrule.errors import DeviceError, OutOfMemoryError, OwnershipError, UnavailableError
 
 _Status = cu.CUresult
@@ -85,6 +88,50 @@ class _Kernel:
         self.geometry: Geometry | None = None
 
 
+class _CudaPool:
+    """CUDA's own stream-ordered pool."""
+
+    def __init__(self, ordinal: int) -> None:
+        properties = cu.CUmemPoolProps()
+        properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = ordinal
+        self._handle = call("cuMemPoolCreate", properties)
+        self.set_release_threshold(KEEP_EVERYTHING)
+
+    @property
+    def reserved(self) -> int:
+        return self._attribute("RESERVED_MEM_CURRENT")
+
+    @property
+    def idle(self) -> int:
+        return max(0, self.reserved - self._attribute("USED_MEM_CURRENT"))
+
+    def allocate(self, stream: Handle, nbytes: int) -> int:
+        result = cu.cuMemAllocFromPoolAsync(nbytes, self._handle, stream.value)
+        return _allocated("cuMemAllocFromPoolAsync", *result)
+
+    def free(self, stream: Handle | None, address: int) -> None:
+        if stream is None:
+            call("cuMemFree", address)
+        else:
+            call("cuMemFreeAsync", address, stream)
+
+    def set_release_threshold(self, nbytes: int) -> None:
+        attribute = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        call("cuMemPoolSetAttribute", self._handle, attribute, cu.cuuint64_t(nbytes))
+
+    def trim(self, keep: int) -> None:
+        call("cuMemPoolTrimTo", self._handle, keep)
+
+    def close(self) -> None:
+        call("cuMemPoolDestroy", self._handle)
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(cu.CUmemPool_attribute, f"CU_MEMPOOL_ATTR_{name}")
+        return int(call("cuMemPoolGetAttribute", self._handle, attribute))
+
+
 class CudaDriver:
     kind: Literal["cuda", "cpu"] = "cuda"
 
@@ -107,25 +154,23 @@ class CudaDriver:
             read("MAX_THREADS_PER_BLOCK"),
             (read("MAX_BLOCK_DIM_X"), read("MAX_BLOCK_DIM_Y"), read("MAX_BLOCK_DIM_Z")),
             (read("MAX_GRID_DIM_X"), read("MAX_GRID_DIM_Y"), read("MAX_GRID_DIM_Z")),
+            max(1, read("SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO")),
         )
         if self.limits.compute_capability < (7, 5):
             raise UnavailableError(
                 "{} has compute capability {}.{}, and 7.5 or later is needed. Use another card, "
                 "or device='cpu'.".format(self.name, *self.limits.compute_capability)
             )
-        if not read("MEMORY_POOLS_SUPPORTED"):
-            raise UnavailableError(
-                f"{self.name} offers no stream-ordered memory pools. On a virtual GPU, turn on "
-                "unified memory; otherwise use device='cpu'."
-            )
+        self._shares_host_memory = bool(read("INTEGRATED"))
         if ordinal not in _contexts:
             _contexts[ordinal] = call("cuDevicePrimaryCtxRetain", self._device)
         self._context_address = int(_contexts[ordinal])
         self._context = _Pointer(self._context_address)
+        # Fractional virtual GPUs, and cards in Windows' TCC mode, have no pools.
+        pooled = read("MEMORY_POOLS_SUPPORTED") and os.environ.get("FERRULE_POOL") != "plain"
         previous = self.select()
         try:
-            self._pool = self._create_pool()
-            self.set_release_threshold(KEEP_EVERYTHING)
+            self._pool = _CudaPool(ordinal) if pooled else PlainPool(self)
         finally:
             self.restore(previous)
 
@@ -153,7 +198,7 @@ class CudaDriver:
             self.restore(previous)
 
     def close(self) -> None:
-        call("cuMemPoolDestroy", self._pool)
+        self._pool.close()
 
     def create_stream(self) -> Handle:
         return _Pointer(int(call("cuStreamCreate", _NON_BLOCKING)))
@@ -228,14 +273,16 @@ class CudaDriver:
         call("cuEventDestroy", event)
 
     def allocate(self, stream: Handle, nbytes: int) -> int:
-        result = cu.cuMemAllocFromPoolAsync(nbytes, self._pool, stream.value)
-        return _allocated("cuMemAllocFromPoolAsync", *result)
+        return self._pool.allocate(stream, nbytes)
 
     def free(self, stream: Handle | None, address: int) -> None:
-        if stream is None:
-            call("cuMemFree", address)
-        else:
-            call("cuMemFreeAsync", address, stream)
+        self._pool.free(stream, address)
+
+    def allocate_plain(self, nbytes: int) -> int:
+        return _allocated("cuMemAlloc", *cu.cuMemAlloc(nbytes))
+
+    def free_plain(self, address: int) -> None:
+        call("cuMemFree", address)
 
     def allocate_pinned(self, nbytes: int) -> int:
         return _allocated("cuMemHostAlloc", *cu.cuMemHostAlloc(nbytes, _PORTABLE_AND_MAPPED))
@@ -244,18 +291,19 @@ class CudaDriver:
         call("cuMemFreeHost", address)
 
     def available_memory(self) -> int:
-        idle = self.pool_reserved() - self._pool_attribute("USED_MEM_CURRENT")
-        return int(call("cuMemGetInfo")[0]) + max(0, idle)
+        free = int(call("cuMemGetInfo")[0])
+        if self._shares_host_memory:  # CUDA counts the file cache as used, but the system drops it.
+            free = min(host.available_memory(), self.limits.total_memory)
+        return free + self._pool.idle
 
     def pool_reserved(self) -> int:
-        return self._pool_attribute("RESERVED_MEM_CURRENT")
+        return self._pool.reserved
 
     def set_release_threshold(self, nbytes: int) -> None:
-        attribute = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-        call("cuMemPoolSetAttribute", self._pool, attribute, cu.cuuint64_t(nbytes))
+        self._pool.set_release_threshold(nbytes)
 
     def trim_pool(self, keep: int) -> None:
-        call("cuMemPoolTrimTo", self._pool, keep)
+        self._pool.trim(keep)
 
     def copy(self, stream: Handle, target: int, source: int, nbytes: int) -> None:
         if status := cu.cuMemcpyAsync(target, source, nbytes, stream.value)[0]:
@@ -309,17 +357,6 @@ class CudaDriver:
         call("cuFuncSetAttribute", function, ceiling, dynamic)
         return Function(_Kernel(module, function, list(program.parameter_sizes)), threads, dynamic)
 
-    def _create_pool(self) -> Handle:
-        properties = cu.CUmemPoolProps()
-        properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-        properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-        properties.location.id = self.ordinal
-        return call("cuMemPoolCreate", properties)
-
     def _attribute(self, name: str) -> int:
         attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call("cuDeviceGetAttribute", attribute, self._device))
-
-    def _pool_attribute(self, name: str) -> int:
-        attribute = getattr(cu.CUmemPool_attribute, f"CU_MEMPOOL_ATTR_{name}")
-        return int(call("cuMemPoolGetAttribute", self._pool, attribute))

@@ -2,27 +2,14 @@
 
 import ctypes
 import os
-import sys
 
 from ferrule.driver import nvrtc
+from ferrule.driver.library import NoGpuError, driver_version, install_command, load_library
 from ferrule.driver.protocol import Driver
 from ferrule.errors import DeviceError, UnavailableError
 
-_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _NO_DEVICE = 100
-_POINTER_DEVICE_ORDINAL = 9
 _initialised_in: int | None = None
-
-
-class NoGpuError(UnavailableError):
-    """There is no GPU to use, as opposed to one that does not work."""
-
-
-def driver_version() -> tuple[int, int]:
-    """The newest CUDA that the installed driver supports. Needs no Python package."""
-    version = ctypes.c_int()
-    load_library().cuDriverGetVersion(ctypes.byref(version))
-    return version.value // 1000, version.value % 1000 // 10
 
 
 def open_cuda(ordinal: int) -> Driver:
@@ -34,7 +21,7 @@ def open_cuda(ordinal: int) -> Driver:
             "The NVIDIA driver supports CUDA {}.{}, and 12.0 or later is needed. "
             "Update the driver.".format(*version)
         )
-    install = f"pip install 'ferrule[cu{min(version[0], 13)}]'"
+    install = install_command(version[0])
     try:
         from ferrule.driver import cuda
     except ImportError as error:
@@ -59,28 +46,6 @@ def open_cuda(ordinal: int) -> Driver:
         raise UnavailableError(
             f"Opening a context on cuda:{ordinal} failed: {error}. Check with nvidia-smi that the "
             "card has free memory and is not reserved by another process."
-        ) from error
-
-
-def card_holding(address: int) -> int | None:
-    """The ordinal of the card that has this address, if CUDA is running and knows it."""
-    ordinal = ctypes.c_int()
-    try:
-        ask = load_library().cuPointerGetAttribute
-    except UnavailableError:
-        return None
-    failed = ask(ctypes.byref(ordinal), _POINTER_DEVICE_ORDINAL, ctypes.c_uint64(address))
-    return None if failed else ordinal.value
-
-
-def load_library() -> ctypes.CDLL:
-    try:
-        return ctypes.CDLL(_LIBRARY)
-    except OSError as error:
-        kind = UnavailableError if os.path.exists("/dev/nvidiactl") else NoGpuError
-        raise kind(
-            f"No NVIDIA driver was found: {_LIBRARY} could not be loaded. Install the driver "
-            "(start a container with --gpus all), or use device='cpu'."
         ) from error
 
 

@@ -1,5 +1,6 @@
 """Facts about this machine, and raw host memory as NumPy sees it."""
 
+import ctypes
 import os
 import platform
 from pathlib import Path
@@ -36,14 +37,17 @@ def usable_cores() -> int:
 
 
 def total_memory() -> int:
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([physical, *(limit for limit, _ in _cgroup_memory())])
+    return min([_physical_memory()[0], *(limit for limit, _ in _cgroup_memory())])
 
 
 def available_memory() -> int:
-    kibibytes = _field(_read(Path("/proc/meminfo")), "MemAvailable:")
-    available = total_memory() // 2 if kibibytes is None else kibibytes * 1024
+    available = _physical_memory()[1]
     return max(0, min([available, *(limit - used for limit, used in _cgroup_memory())]))
+
+
+def locks_open_files() -> bool:
+    """Whether a file cannot be replaced while it is open or mapped: so it is outside POSIX."""
+    return not hasattr(os, "sysconf")
 
 
 def processor_name() -> str:
@@ -56,6 +60,20 @@ def processor_name() -> str:
 def host_limits() -> Limits:
     # Launch sizes are those of a large card, so that code written for a GPU passes here too.
     return Limits((0, 0), usable_cores(), 227 * 1024, total_memory())
+
+
+def _physical_memory() -> tuple[int, int]:
+    """The machine's bytes, and how many of them are free or only cache."""
+    if (windows := getattr(ctypes, "windll", None)) is not None:
+        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX, which begins with its own size.
+        windows.kernel32.GlobalMemoryStatusEx(status)
+        return status[1], status[2]
+    facts = _read(Path("/proc/meminfo"))
+    total, available = (_field(facts, name) for name in ("MemTotal:", "MemAvailable:"))
+    if total is not None and available is not None:
+        return total * 1024, available * 1024
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return total, total // 2
 
 
 def _cgroup_memory() -> list[tuple[int, int]]:

@@ -1,5 +1,6 @@
 """Compiling CUDA C++ with NVRTC, which needs no GPU."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Mapping, Sequence
@@ -7,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ferrule.driver import nvrtc_library
+from ferrule.driver.library import driver_version
 from ferrule.driver.protocol import kernel_error
 from ferrule.errors import CompileError, UnavailableError
 
@@ -48,9 +51,9 @@ def builtin_headers() -> dict[str, str]:
     """Headers that NVRTC lacks, and the one that reveals a kernel's parameters."""
     folder = Path(__file__).with_name("include")
     return {
-        "stdint.h": (folder / "stdint.h").read_text(),
-        "cstdint": (folder / "cstdint.h").read_text(),
-        _PARAMETERS_HEADER: (folder / _PARAMETERS_HEADER).read_text(),
+        "stdint.h": (folder / "stdint.h").read_text("utf-8"),
+        "cstdint": (folder / "cstdint.h").read_text("utf-8"),
+        _PARAMETERS_HEADER: (folder / _PARAMETERS_HEADER).read_text("utf-8"),
     }
 
 
@@ -59,6 +62,8 @@ def toolkit_headers() -> str | None:
     """The folder that holds cuda_fp16.h and cuda_bf16.h."""
     from cuda.pathfinder import find_nvidia_header_directory
 
+    if matching := nvrtc_library.headers_of(_version()[0]):
+        return matching
     try:
         folder: str | None = find_nvidia_header_directory("cudart")
     except (OSError, RuntimeError):
@@ -128,14 +133,22 @@ def _version() -> tuple[int, int]:
     return major, minor
 
 
+@functools.cache
 def _bindings() -> Any:
-    from cuda.bindings import nvrtc
+    """The NVRTC that matches cuda-bindings, or an older one if the driver can run only that."""
+    from cuda.bindings import __version__, nvrtc
 
-    return nvrtc
+    wanted = min(int(__version__.partition(".")[0]), 13)
+    with contextlib.suppress(UnavailableError):
+        wanted = max(12, min(wanted, driver_version()[0]))
+    with contextlib.suppress(OSError, RuntimeError):
+        if nvrtc.nvrtcVersion()[1] == wanted:
+            return nvrtc
+    return nvrtc_library.load(wanted) or nvrtc
 
 
 def _call(name: str, *arguments: Any) -> Any:
     status, *results = getattr(_bindings(), name)(*arguments)
     if status:
-        raise kernel_error("compile", f"{name} failed with {status.name}.")
+        raise kernel_error("compile", f"{name} failed with {getattr(status, 'name', status)}.")
     return results[0] if results else None

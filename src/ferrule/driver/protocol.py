@@ -26,6 +26,7 @@ class Limits:
     threads_per_block: int = 1024
     block: tuple[int, int, int] = (1024, 1024, 64)
     grid: tuple[int, int, int] = (2**31 - 1, 65535, 65535)
+    float64_slowdown: int = 2  # Beside float32: 2 on data-centre cards, 32 or 64 on most others.
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from typing import Literal
 from numpy.typing import DTypeLike
 
 from ferrule.driver.cpu import CpuDriver
-from ferrule.driver.discovery import NoGpuError, open_cuda
+from ferrule.driver.discovery import open_cuda
+from ferrule.driver.library import NoGpuError
 from ferrule.driver.protocol import Driver, Limits
 from ferrule.errors import CompileError, DeviceError, InputError, OwnershipError, UnavailableError
 from ferrule.runtime.array import Array
@@ -168,7 +169,7 @@ def _open_driver(spec: str | Driver) -> tuple[Driver, str | None]:
 
 def _open_gpu(ordinal: int) -> Driver:
     driver = open_cuda(ordinal)
-    probe = Kernel(Path(__file__).with_name("probe.cu").read_text(), "probe")
+    probe = Kernel(Path(__file__).with_name("probe.cu").read_text("utf-8"), "probe")
     previous = None
     try:
         previous = driver.select()

@@ -4,7 +4,7 @@ import os
 import warnings
 from typing import Any
 
-from ferrule.driver import discovery, nvrtc
+from ferrule.driver import library, nvrtc
 from ferrule.errors import FerruleError, UnavailableError
 from ferrule.runtime import cache
 from ferrule.runtime.device import Device
@@ -13,13 +13,24 @@ from ferrule.runtime.device import Device
 def diagnose(spec: str = "auto") -> dict[str, Any]:
     """Open `spec`, and report what was found. A missing part is None, with a `*_problem`."""
     facts: dict[str, Any] = {}
-    for part, version in (("driver", discovery.driver_version), ("nvrtc", nvrtc.version)):
+    for part, version in (("driver", library.driver_version), ("nvrtc", _compiler_version)):
         try:
             facts[part], facts[f"{part}_problem"] = "{}.{}".format(*version()), None
         except UnavailableError as error:
             facts[part], facts[f"{part}_problem"] = None, str(error)
+    if facts["nvrtc"] is None and facts["driver"] is None:
+        facts["nvrtc_problem"] = "Not installed, and not needed without an NVIDIA driver."
     facts["headers"] = nvrtc.toolkit_headers() if facts["nvrtc"] else None
     return facts | _device_facts(spec) | _cache_facts()
+
+
+def _compiler_version() -> tuple[int, int]:
+    """Its error names the extra that matches the driver."""
+    try:
+        major = library.driver_version()[0]
+    except UnavailableError:
+        return nvrtc.version()
+    return nvrtc.version(library.install_command(major))
 
 
 def _device_facts(spec: str) -> dict[str, Any]:

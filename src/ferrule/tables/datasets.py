@@ -165,7 +165,7 @@ def delta_dataset(table: Any) -> Any:
     from pyarrow import fs
 
     # Arrow's own local files are quicker than those that deltalake serves through Python.
-    local = table.table_uri.startswith(("file://", "/"))
+    local = table.table_uri.startswith("file://") or "://" not in table.table_uri
     root = (
         fs.SubTreeFileSystem(locate(table.table_uri).path, fs.LocalFileSystem()) if local else None
     )

@@ -32,10 +32,13 @@ class Location:
         self, path: str, name: str | None = None, filesystem: Any = None, by_name: bool = False
     ) -> None:
         self.given = path if name is None else name
+        if filesystem is None:  # Windows takes either slash, so everything else may assume one.
+            self.given = self.given.replace(os.sep, "/")
+            path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+            path = path.replace(os.sep, "/")
         self.name = printable(self.given)
         self.filesystem, self._by_name = filesystem, by_name
-        relative = filesystem is None and not os.path.isabs(path)
-        self.path = os.path.join(os.getcwd(), path) if relative else path
+        self.path = path
         self._stamp: tuple[Any, ...] | None = None  # It begins with the size.
         self._shared: pa.NativeFile | None = None
 
@@ -64,7 +67,8 @@ class Location:
     @property
     def parent(self) -> "Location":
         """The outermost folder is its own parent."""
-        path = posixpath.dirname(os.path.normpath(self.path) if self.is_local else self.path)
+        path = os.path.dirname(os.path.normpath(self.path)) if self.is_local else self.path
+        path = path if self.is_local else posixpath.dirname(path)
         outer, own = posixpath.split(self.given.rstrip("/"))
         name = path if own in ("", ".", "..") else outer or ("." if self.is_local else path)
         return Location(path, name, self.filesystem, self._by_name)
@@ -76,6 +80,8 @@ class Location:
             folder = Location(real)
         while folder.path.strip("/"):
             yield folder
+            if folder.parent == folder:  # A drive.
+                break
             folder = folder.parent
 
     def is_below(self, folder: "Location") -> bool:

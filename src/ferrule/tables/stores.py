@@ -3,11 +3,13 @@
 import contextlib
 import os
 import re
+import threading
 from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
 
+from ferrule.driver.host import locks_open_files
 from ferrule.errors import FerruleError, InputError, UnavailableError
 from ferrule.tables.location import Location
 from ferrule.tables.prefetch import each
@@ -61,8 +63,11 @@ def locate(
 
 @contextlib.contextmanager
 def local_copy(location: Location) -> Iterator[int]:
-    """The descriptor of the file itself, or of a nameless temporary one if it is in a store."""
-    if location.is_local:
+    """The descriptor of the file itself, or of a nameless temporary one if it is in a store.
+
+    Windows gets the copy too, or else the file could not be replaced while it is mapped.
+    """
+    if location.is_local and not locks_open_files():
         descriptor = os.open(location.path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0))
         try:
             yield descriptor
@@ -71,14 +76,16 @@ def local_copy(location: Location) -> Iterator[int]:
         return
     import tempfile
 
+    turn = threading.Lock()
     with tempfile.TemporaryFile(prefix="ferrule-") as file:
 
         def fetch(offset: int) -> None:
             piece = location.read(_PIECE_BYTES, offset)
             try:
-                while piece:
-                    written = os.pwrite(file.fileno(), piece, offset)
-                    piece, offset = piece[written:], offset + written
+                with turn:
+                    file.seek(offset)
+                    file.write(piece)
+                    file.flush()
             except OSError as error:
                 raise FerruleError(
                     f"Cannot keep {location.name} in a temporary file: {error.strerror}. "

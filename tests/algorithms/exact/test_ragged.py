@@ -6,6 +6,8 @@ import pytest
 import ferrule
 from tests.algorithms.reference import assert_exact, assert_same, gaussian
 
+pytestmark = pytest.mark.sanitize
+
 
 @pytest.mark.parametrize(
     ("rows", "width", "queries", "k", "metric"),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ferrule.driver.discovery import card_holding
+from ferrule.driver.library import card_holding
 from ferrule.driver.protocol import Handle
 from ferrule.errors import InputError
 from ferrule.protocols import arrow, cuda_array, cudf, dlpack

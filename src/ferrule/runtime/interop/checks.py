@@ -126,5 +126,5 @@ _KERNELS: dict[str, tuple[str, Callable[..., None]]] = {
 @cache
 def _kernel(name: str, word: str) -> Kernel:
     signature, cpu = _KERNELS[name]
-    source = Path(__file__).with_suffix(".cu").read_text()
+    source = Path(__file__).with_suffix(".cu").read_text("utf-8")
     return Kernel(source, name, signature=signature, cpu=cpu, options=[f"-DWORD={word}"])

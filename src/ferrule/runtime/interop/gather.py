@@ -122,5 +122,5 @@ def _kernel(name: str, source: str, target: str, offset: str) -> Kernel:
         "gather_column": (f"const void*, long long, long long, {matrix}", _gather_column),
     }[name]
     options = [f"-DSOURCE={source}", f"-DTARGET={target}", f"-DOFFSET={offset}"]
-    code = Path(__file__).with_suffix(".cu").read_text()
+    code = Path(__file__).with_suffix(".cu").read_text("utf-8")
     return Kernel(code, name, signature=signature, cpu=cpu, options=options)  # type: ignore[arg-type]

@@ -4,6 +4,7 @@ import numpy as np
 
 from ferrule.ops.common.arrays import Mask
 from ferrule.ops.common.best import Best
+from ferrule.ops.common.float64 import float64_cost
 from ferrule.ops.common.kernels import ceil_div, element_name, padded_width, subwarp_kernel
 from ferrule.ops.common.metrics import Metric
 from ferrule.runtime import Array, Stream
@@ -22,7 +23,8 @@ def suits(stream: Stream, rows: int, width: int, queries: int, k: int, quantized
     """Whether this is the quickest way. `rows` pass the filter, and may be `quantized` already."""
     reads = queries - (0 if quantized else _READS_TO_QUANTIZE)
     small = 0 < queries * k <= _MOST_PLACES and k <= _MOST_K and width <= _MOST_WIDTH
-    quick = rows > 0 and max(reads, 0) * rows * padded_width(width) < MOST_ELEMENTS
+    elements = max(reads, 0) * rows * padded_width(width)
+    quick = rows > 0 and elements * float64_cost(stream) < MOST_ELEMENTS
     return small and quick
 
 

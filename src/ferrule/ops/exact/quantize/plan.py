@@ -13,7 +13,8 @@ PILOT_ROWS = 64  # the samples that stand in for queries
 
 # Below this many rows a scan is so short that halving it cannot pay for more candidates.
 _FEWEST_INT8_ROWS = 32768
-# Refining one candidate takes about as long as int8 saves on this many rows.
+# Refining one candidate takes about as long as int8 saves on this many rows. By their data
+# sheets, so it does on cards with slow float64: their tensor cores are slower in like measure.
 _ROWS_PER_CANDIDATE = 1100
 
 

@@ -1,6 +1,7 @@
 """Step two of a search: an inexact product that drops only rows which provably cannot matter."""
 
 from ferrule.ops.common.dispatch import for_device
+from ferrule.ops.common.float64 import float64_cost
 from ferrule.ops.exact.batch import Precision
 from ferrule.ops.exact.scan import cpu_plan
 from ferrule.ops.exact.scan.candidates import Candidates
@@ -27,4 +28,5 @@ def most_working_bytes(stream: Stream) -> int:
 def rescan_pairs(stream: Stream, width: int) -> int:
     """How many pairs a GPU can refine in the time that a rescan takes."""
     kind = GpuCandidates
-    return kind.RESCAN_ELEMENTS // (width + -width % kind.WIDTH_STEP + _PAIR_OVERHEAD)
+    elements = (width + -width % kind.WIDTH_STEP) * float64_cost(stream)
+    return kind.RESCAN_ELEMENTS // (elements + _PAIR_OVERHEAD)

@@ -1,0 +1,86 @@
+"""Each algorithm once, on shapes that end inside a tile, and few enough rows for a sanitizer."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import ferrule
+from tests.algorithms.reference import gaussian
+
+pytestmark = pytest.mark.sanitize
+
+
+def squared_distances(queries, rows):
+    return ((queries.astype("f8")[:, None] - rows[None]) ** 2).sum(axis=2)
+
+
+def test_pairwise(gpu):
+    rows, queries = gaussian(131, 37), gaussian(67, 37, seed=1)
+    found = ferrule.pairwise(queries, rows, metric="sqeuclidean", device=gpu)
+    assert_allclose(found, squared_distances(queries, rows), rtol=1e-12)
+
+
+@pytest.mark.parametrize(("rows", "width", "k"), [(3, 1301, 7), (1, 70_001, 100)])
+def test_top_k(gpu, rows, width, k):
+    scores = gaussian(rows, width)
+    found = ferrule.top_k(scores, k, device=gpu)
+    assert_array_equal(found.indices, np.argsort(-scores, kind="stable")[:, :k])
+
+
+def test_pca(gpu, monkeypatch):
+    rows = gaussian(301, 531) * 0.8 ** np.arange(531).clip(0, 20)
+    model = ferrule.pca(rows, 3, device=gpu)
+    assert_allclose(model.explained_variance, np.linalg.eigvalsh(np.cov(rows.T))[:-4:-1], rtol=1e-4)
+    points = model.transform(rows, device=gpu)
+    assert_allclose(points, (rows - model.mean) @ model.components.T, atol=1e-4)
+
+
+@pytest.mark.parametrize("mainloop", ["", "portable"])
+@pytest.mark.parametrize("start", ["k-means++", "with an empty cluster"])
+def test_kmeans(gpu, monkeypatch, mainloop, start):
+    monkeypatch.setenv("FERRULE_SCAN", mainloop)
+    rows = gaussian(701, 19)
+    init = start if start == "k-means++" else np.concatenate([rows[:3], rows[:1], rows[:1] + 99])
+    found = ferrule.kmeans(rows, 5, init=init, iterations=3, device=gpu)
+    assert_array_equal(found.labels, squared_distances(rows, found.centroids).argmin(axis=1))
+
+
+def with_copies():
+    rows = gaussian(1201, 20)
+    rows[1000:] = rows[:201]
+    return rows
+
+
+def assert_finds_itself(index, rows, **effort):
+    allowed = np.arange(len(rows)) % 7 != 1
+    for queries, where in ((rows[:70], None), (rows[2:5], None), (rows[2:8], allowed)):
+        found = index.search(queries, k=3, where=where, **effort)
+        assert (found.distances[:, 0] == 0).mean() > 0.9
+        assert_allclose(
+            found.distances**2,
+            np.take_along_axis(squared_distances(queries, rows), found.indices, axis=1),
+        )
+
+
+@pytest.mark.parametrize("code_bytes", [None, 5])
+def test_ivf(gpu, code_bytes):
+    rows = with_copies()
+    with ferrule.IVFIndex.build(rows, lists=5, code_bytes=code_bytes, device=gpu) as index:
+        assert_finds_itself(index, rows, probes=2)
+
+
+def test_graph(gpu):
+    rows = with_copies()
+    with ferrule.GraphIndex.build(rows, device=gpu) as index:
+        assert_finds_itself(index, rows, beam=32)
+
+
+def test_borrowing_and_packing(gpu):
+    rows, stream = gaussian(67, 35), gpu.stream()
+    lists = pa.array([None, *rows.tolist()], pa.list_(pa.float32()))
+    with pytest.raises(ferrule.InputError, match="null in row 0"):
+        ferrule.pack(lists, stream=stream)
+    packed = ferrule.pack(lists[1:], stream=stream, order="F", dtype="float64")
+    assert_array_equal(stream.download(ferrule.pack(packed, stream=stream)), rows)
+    assert_array_equal(stream.download(ferrule.pack(list(rows.T[:3]), stream=stream)), rows[:, :3])

@@ -298,6 +298,11 @@ def operand(scheduler: Scheduler, array: object, operation: str, write: bool = F
     return allocation
 
 
+def outlive_device(array: Array) -> None:
+    """Keep the memory until the array goes, for a thread that uses it while the device closes."""
+    allocation_of(array).memory.outlives_device = True
+
+
 def address_of(array: Array) -> int:
     return array._address
 

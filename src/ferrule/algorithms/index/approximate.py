@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from ferrule.algorithms.exact.knn import nearest
-from ferrule.algorithms.index import recall_tuning
+from ferrule.algorithms.index import direct, recall_tuning
 from ferrule.algorithms.index.base import Index
 from ferrule.algorithms.index.recall_tuning import Answer, checked_recall
 from ferrule.algorithms.index.rows import StoredRows
@@ -28,6 +28,7 @@ from ferrule.core.sizing import check_result_fits, rows_that_fit
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import Mask
 from ferrule.ops.common.best import Best
+from ferrule.ops.common.refine import PreparedSearch
 from ferrule.ops.common.validate import validate
 from ferrule.runtime import Array, Stream
 
@@ -64,6 +65,10 @@ class ApproximateIndex(Index[Structure]):
         """
 
     @abstractmethod
+    def _prepare(self, segment: Segment[Structure], k: int, effort: int) -> PreparedSearch:
+        """What `_find` runs on the CPU, for any queries."""
+
+    @abstractmethod
     def _bytes_per_query(self, structure: Structure, k: int, effort: int) -> int:
         """The most device memory that `_find` allocates for each query, its result included."""
 
@@ -87,9 +92,37 @@ class ApproximateIndex(Index[Structure]):
             raise InputError(f"search: give {self._KNOB} or recall, not both")
         effort = None if effort is None else whole_number(effort, self._KNOB)
         recall = DEFAULT_RECALL if recall is None else checked_recall(recall)
+        if where is None and (found := self._directly(queries, k, effort, recall, **computing)):
+            return found
         return self._run_search(
             partial(self._answer, effort, recall), queries, k, where, **computing
         )
+
+    def _directly(
+        self, queries: Any, k: int, effort: int | None, recall: float,
+        device: Any, memory: Any, progress: Any, stream: Any,
+    ) -> Neighbors | None:  # fmt: skip
+        """None if the call does not suit the CPU's short path."""
+        home, held = self._device, self._open("search")
+        if home.kind != "cpu" or not home.usable or progress is not False:
+            return None
+        if stream is not None or memory is not None or self._limit is not None:
+            return None
+        if not (device is home or (isinstance(device, str) and device in ("auto", "cpu"))):
+            return None
+        main, width = held.main, held.main.rows.width
+        if k > min(main.passing, self._largest_k(main.structure)):
+            return None
+        if not direct.is_plain(queries, width, k):
+            return None
+        queries = queries.reshape(-1, width)
+        if effort is None:
+            tuned = direct.known_tuning(held, recall, k, len(queries))
+        else:
+            tuned = Tuning(self._KNOB, effort, None)
+        if tuned is None or tuned.value is None:
+            return None
+        return direct.search_directly(held, queries, k, tuned, self._prepare)
 
     def _answer(
         self,

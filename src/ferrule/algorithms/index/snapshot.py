@@ -52,6 +52,11 @@ class Snapshot(Generic[Structure]):
         """Whether the structure alone answers a search."""
         return not (self.tails or self.removed or self.catalog.shift)
 
+    @cached_property
+    def prepared(self) -> dict[Any, Any]:
+        """What direct.py has made ready, by k and effort. It goes when the snapshot does."""
+        return {}
+
     @property
     def device_bytes(self) -> int:
         numbers = 0 if self.numbers is None else self.numbers.nbytes

@@ -12,6 +12,7 @@ import numpy as np
 
 from ferrule.errors import FerruleError
 from ferrule.runtime import Array, Event, Kernel, Stream
+from ferrule.runtime.array import outlive_device
 
 ELEMENTS_PER_TASK = 1 << 26  # on the CPU: few enough that an interrupt is felt quickly
 
@@ -148,6 +149,9 @@ def host_views(
     def lend(*given: Any) -> None:
         views.extend(given)
 
+    for array in (*reads, *writes):
+        if array is not None:
+            outlive_device(array)  # closing it waits for streams, but not for this thread
     run_on_cpu(stream, lend, reads=reads, writes=writes).wait()
     return views
 

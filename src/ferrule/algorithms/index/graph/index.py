@@ -23,7 +23,9 @@ from ferrule.core.sizing import require_memory
 from ferrule.errors import InputError
 from ferrule.ops.common.best import Best
 from ferrule.ops.common.metrics import parse_metric
+from ferrule.ops.common.refine import PreparedSearch
 from ferrule.ops.graph import beam_search, plan, widest_useful_beam
+from ferrule.ops.graph.cpu import prepare_search
 from ferrule.ops.graph.structure import Graph
 from ferrule.runtime import Stream
 
@@ -96,6 +98,10 @@ class GraphIndex(ApproximateIndex[Graph]):
         self, call: CallContext, rows: StoredRows, structure: Graph, request: Request
     ) -> Best:
         return beam_search(call.stream, structure, rows.on_device, rows.lengths, *request)
+
+    def _prepare(self, segment: Segment[Graph], k: int, effort: int) -> PreparedSearch:
+        stream, values = self._device.streams[0], segment.rows.on_device
+        return prepare_search(stream, segment.structure, values, k, effort, allowed=segment.allowed)
 
     def _bytes_per_query(self, structure: Graph, k: int, effort: int) -> int:
         return plan.walker_bytes(self.width) + k * Best.BYTES

@@ -22,7 +22,9 @@ from ferrule.errors import InputError
 from ferrule.ops import ivf
 from ferrule.ops.common.best import Best
 from ferrule.ops.common.metrics import parse_metric
+from ferrule.ops.common.refine import PreparedSearch
 from ferrule.ops.ivf import plan
+from ferrule.ops.ivf.cpu import prepare_search
 from ferrule.ops.ivf.lists import InvertedLists
 from ferrule.runtime import Stream
 
@@ -112,6 +114,11 @@ class IVFIndex(ApproximateIndex[InvertedLists]):
             call.stream, structure, rows.values, rows.lengths, request.queries, request.k,
             min(request.effort, structure.count), request.allowed, request.pinned,
         )  # fmt: skip
+
+    def _prepare(self, segment: Segment[InvertedLists], k: int, effort: int) -> PreparedSearch:
+        stream, lists, values = self._device.streams[0], segment.structure, segment.rows.values
+        probes = min(effort, lists.count)
+        return prepare_search(stream, lists, values, k, probes, allowed=segment.allowed)
 
     def _bytes_per_query(self, structure: InvertedLists, k: int, effort: int) -> int:
         probes = min(effort, structure.count)

@@ -14,18 +14,22 @@ from ferrule.runtime import Array, Stream
 Found = tuple[Any, Any]  # rows and distances, queries x k: both NumPy arrays, or both `Array`s
 
 
+def merge_on_host(metric: Metric, first: int, *arrays: HostArray) -> None:
+    later_rows, later_distances, rows, distances = arrays
+    own = np.flatnonzero(metric.sign * later_distances[:, 0] < metric.sign * distances[:, -1])
+    if len(own):
+        both = np.hstack([distances[own], later_distances[own]])
+        order = np.argsort(metric.sign * both, axis=1, kind="stable")[:, : rows.shape[1]]
+        best = np.arange(len(own))[:, None], order
+        rows[own] = np.hstack([rows[own], later_rows[own] + first])[best]
+        distances[own] = both[best]
+
+
 def merge(stream: Stream, metric: Metric, found: Found, later: Found, first: int) -> Found:
     """The best k of two answers, of which `later` counts its rows from `first`. Uses up `found`."""
 
     def merge_answers(*arrays: HostArray) -> None:
-        later_rows, later_distances, rows, distances = arrays
-        own = np.flatnonzero(metric.sign * later_distances[:, 0] < metric.sign * distances[:, -1])
-        if len(own):
-            both = np.hstack([distances[own], later_distances[own]])
-            order = np.argsort(metric.sign * both, axis=1, kind="stable")[:, : rows.shape[1]]
-            best = np.arange(len(own))[:, None], order
-            rows[own] = np.hstack([rows[own], later_rows[own] + first])[best]
-            distances[own] = both[best]
+        merge_on_host(metric, first, *arrays)
 
     count, k = found[0].shape
     if not isinstance(found[0], Array):

@@ -31,10 +31,6 @@ _SAMPLES = 128
 _PADDING = 1024  # bytes by which the arrays may be rounded up
 
 
-def relative_error(width: int) -> float:
-    return (width + 8) * 2.0**-23
-
-
 def row_bytes(width: int, precision: batch.Precision) -> int:
     """Of one row's code."""
     return 4 * ceil_div(width * (1 if precision == "int8" else 2), 4)

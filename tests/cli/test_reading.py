@@ -42,3 +42,13 @@ def test_a_model_needs_a_width(cli, command):
     Path("none.csv").write_text("id,embedding\n")
     found = cli(f"{command} none.csv")
     assert found.code == 2 and "no rows" in found.err
+
+
+@pytest.mark.parametrize(
+    "line", ["dedup --clean out.csv", "kmeans -k 1 --keep v --keep on -o out.csv"]
+)
+def test_cells_are_written_as_they_were(cli, line):
+    Path("a.csv").write_text("v,on,x,y\n2.0,True,1.50,0\n0.5,False,0,1e0\n")
+    assert cli(f"{line} a.csv --column x,y").code == 0
+    written = Path("out.csv").read_text()
+    assert "2.0,True" in written and ("kmeans" in line or written == Path("a.csv").read_text())

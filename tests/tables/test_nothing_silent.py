@@ -54,6 +54,11 @@ def test_tsv_that_quotes_keeps_its_line_breaks(tmp_path, order):
     assert (found.values.tolist(), found.ids) == (numbered(4), texts)
 
 
+def test_tsv_with_escaped_quotes_still_quotes(tmp_path):
+    content = '"id"\t"t"\t"x"\t"y"\n"a"\t"say \\"hi\\""\t1.5\t2\n"b"\t"no"\t0.5\t3\n'
+    assert load(saved(tmp_path, content), id="id", column="x,y").ids == ["a", "b"]
+
+
 def test_quotes_that_join_rows_of_csv_are_named(tmp_path):
     with pytest.warns(UserWarning, match="quote on line 3"):
         found = load(saved(tmp_path, 't,x,y\na,1.5,2\n"b,2.5,3\nc",3.5,4\n'), id="t")

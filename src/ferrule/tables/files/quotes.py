@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from ferrule.tables.cells import is_value
 from ferrule.tables.files.splitting import Splitter
 
-_WELL_QUOTED = re.compile(r' *"(?:[^"]++|"")*+" *').fullmatch
+# A quote within quotes is doubled, or has a backslash as R writes it.
+_WELL_QUOTED = re.compile(r' *"(?:(?:[^"]++|"")*+|(?:[^"\\]++|\\.)*+)" *').fullmatch
 _LINE = re.compile(r"[^\r\n]+")
 
 

@@ -52,3 +52,12 @@ def test_cells_are_written_as_they_were(cli, line):
     assert cli(f"{line} a.csv --column x,y").code == 0
     written = Path("out.csv").read_text()
     assert "2.0,True" in written and ("kmeans" in line or written == Path("a.csv").read_text())
+
+
+@pytest.mark.parametrize(
+    "content", ["x;y\n-1,5;0\n0,25;-2,5\n", "e,t\n-1.5 0.0 0.0,a\n0.25 -2.5 0.0,b\n"]
+)
+def test_a_cleaned_file_reads_as_its_source(cli, content):
+    Path("a.csv").write_text(content)
+    assert cli("dedup a.csv --clean out.csv").code == 0
+    assert cli("knn out.csv --queries a.csv -k 1").column("distance") == ["0", "0"]

@@ -21,10 +21,10 @@ def redundant_rows(groups: pa.Table) -> Values:
     return np.sort(_values(groups, "row")[_values(groups, "keep") == 0])
 
 
-def without_rows(source: Source, rows: Values) -> Iterator[pa.RecordBatch]:
+def without_rows(source: Source, rows: Values, as_text: bool) -> Iterator[pa.RecordBatch]:
     """All columns of the source, types intact, less the sorted `rows`."""
     start = 0
-    for batch in source.table_batches():
+    for batch in source.table_batches(as_text):
         first, last = np.searchsorted(rows, [start, start + batch.num_rows])
         staying = np.delete(np.arange(batch.num_rows), rows[first:last] - start)
         start += batch.num_rows

@@ -26,6 +26,7 @@ def dedup(
     from ferrule.cli.cleaning import count_groups, redundant_rows, without_rows
     from ferrule.cli.job import describe
     from ferrule.cli.keep import Kept
+    from ferrule.tables.writers.writer import writes_cells
 
     source = job.open(data)
     kept = Kept(job.options.keep, output, row=source)
@@ -34,7 +35,7 @@ def dedup(
         groups = job.operation(duplicates)(source, similarity=similarity).to_arrow()
         redundant = redundant_rows(groups)
         if cleaned is not None:
-            for batch in without_rows(source, redundant):
+            for batch in without_rows(source, redundant, writes_cells(clean)):
                 cleaned.write(batch)
         if output is None:
             job.publish()  # Now, so that a reader that leaves early (`head`) does not cancel it.

@@ -11,7 +11,8 @@ from ferrule.tables.spelling import as_json, as_text, joined
 from ferrule.tables.writers.encoder import Encoder, Options
 
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"  # noqa: RUF001 - spreadsheets accept the wide forms too
-_SIGNED_NUMBER = r"^[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_NUMBER = r"[+-]?((\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?|(?i:inf|nan))"
+_SIGNED_NUMBER = rf"^ *{_NUMBER}((, *| +){_NUMBER})* *$"  # Or a vector without brackets.
 _ROWS_AT_ONCE = 1 << 16
 
 

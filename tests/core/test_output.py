@@ -7,6 +7,7 @@ import pytest
 
 import ferrule
 from ferrule import InputError, vectors
+from ferrule.cli import run
 from ferrule.core.kept import Kept
 from tests.tables.support import numbered
 
@@ -64,3 +65,24 @@ def test_a_long_cell_that_is_everyones_neighbour_is_written_a_little_at_a_time(c
     Kept(neighbor={"text": cells}).write(pa.table({"neighbor": np.zeros(400, int)}), Sink())
     rows, sizes, waits = zip(*written, strict=True)
     assert sum(rows) == 400 and sum(sizes) > 40e6 and max(sizes) < 5e6 and all(waits)
+
+
+def test_index_search_streams_block_by_block(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FERRULE_DEVICE", "cpu")
+    monkeypatch.setattr("ferrule.core.output._BLOCK_LINES", 2)
+    index = ferrule.ExactIndex.build(vectors(DOCS, id="n", keep="title"), device="cpu")
+    with pytest.raises(InputError, match="also an input"):
+        pq.write_table(DOCS, "docs.parquet")
+        ferrule.ExactIndex.build("docs.parquet", device="cpu").save("docs.parquet")
+    index.remove(rows=[0, 1])  # So many that the others move to new places.
+    index.save("i.ferrule")
+    points = [[x, 1.0] for x in (3, 7, 4, float("nan"), 8)]
+    pq.write_table(pa.table({"id": list("vwxyz"), "tag": list("VWXYZ"), "e": points}), "q.parquet")
+    line = "index search i.ferrule --queries q.parquet -k1 --id id --keep tag -o o.parquet"
+    assert run(line.split()) == 2 and "row 3 holds a NaN" in capfd.readouterr().err
+    assert run([*line.split(), "--skip-invalid"]) == 0 and "row 3" in capfd.readouterr().err
+    assert pq.read_table("o.parquet").drop_columns(["rank", "distance"]).to_pydict() == {
+        "query": [0, 1, 2, 4], "query_id": list("vwxz"), "query_tag": list("VWXZ"),
+        "neighbor": [2, 3, 2, 3], "neighbor_id": [3, 7, 3, 7], "neighbor_title": list("cdcd"),
+    }  # fmt: skip

@@ -123,3 +123,13 @@ def test_a_full_disk_leaves_every_output_of_a_command_as_it_was(tmp_path, capfd,
     assert run(line.split()) == 1
     assert "Cannot write full." in capfd.readouterr().err
     assert (tmp_path / "old.csv").read_text() == "old" and len(os.listdir()) == 4
+
+
+def test_a_folder_made_for_outputs_goes_with_them():
+    with pytest.raises(KeyError), Outputs() as outputs:
+        outputs.table(outputs.folder("new") / "a.csv").close()
+        raise KeyError
+    assert os.listdir() == []
+    with Outputs() as outputs:
+        outputs.table(outputs.folder("new") / "a.csv").write(numbered([1]))
+    assert os.listdir("new") == ["a.csv"]

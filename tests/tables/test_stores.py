@@ -81,6 +81,8 @@ def test_every_kind_of_file(s3, bucket):
     lines = "\n".join(json.dumps({"e": row.tolist()}) for row in ROWS).encode()
     for name, content in {
         "a.npy": encoded(lambda file: np.save(file, ROWS)),
+        "a.npz": encoded(lambda file: np.savez(file, ROWS)),
+        "csv.parquet": encoded(lambda file: np.savetxt(file, ROWS, delimiter=",")),
         "a.feather": encoded(pyarrow.feather.write_feather, table),
         "a.jsonl.gz": gzip.compress(lines),
         "a.csv": encoded(lambda file: np.savetxt(file, ROWS, delimiter=",")),

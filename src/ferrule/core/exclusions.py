@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ferrule.core.notices import warn
 from ferrule.core.results import Ids
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import HostArray, RowNumbers
 from ferrule.ops.common.pair_filter import Exclusions, PairFilter
 from ferrule.tables.buffers import is_text, plain, plain_type, to_numpy
+from ferrule.tables.notices import warn
 from ferrule.tables.wording import names, reading
 
 _MOST_NUMBERS = 2**31

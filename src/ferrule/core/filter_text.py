@@ -26,7 +26,6 @@ from ferrule.core.filter_cells import (
 )
 from ferrule.core.filter_keys import Incomparable, key_test, present
 from ferrule.core.filters import Filter
-from ferrule.core.notices import warn
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import Mask
 from ferrule.ops.common.pair_filter import KeyTest
@@ -42,6 +41,7 @@ from ferrule.tables.buffers import (
     without_views,
 )
 from ferrule.tables.columns import matches
+from ferrule.tables.notices import warn
 from ferrule.tables.wording import names, quoted
 
 _QUOTED = r"""'[^']*'|"[^"]*"|`[^`]*`"""

@@ -1,6 +1,6 @@
 """`keep=`: columns of the input, carried into a result's table by row number."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Protocol
@@ -30,6 +30,8 @@ class Kept:
 
     def __init__(self, order: Sequence[str] = (), /, **sides: Columns) -> None:
         names = dict.fromkeys([*order, *(name for columns in sides.values() for name in columns)])
+        # For neighbours whose cells do not lie at their row numbers: where they do.
+        self.places: Callable[[Values], Values] | None = None
         self._columns = [
             (side, name if side == "row" else f"{side}_{name}", columns[name])
             for name in names
@@ -51,6 +53,7 @@ class Kept:
             return self if self._columns else other
         both, own = Kept(), {label for _, label, _ in self._columns}
         both._columns = self._columns + [entry for entry in other._columns if entry[1] not in own]
+        both.places = other.places
         return both
 
     def add_to(self, table: pa.Table) -> pa.Table:
@@ -66,8 +69,12 @@ class Kept:
 
     def _widened(self, table: pa.Table) -> pa.Table:
         for side, label, column in self.beside(table.column_names):
-            table = table.append_column(label, take(column, table[side]))
+            table = table.append_column(label, take(column, self._rows(table, side)))
         return table
+
+    def _rows(self, table: pa.Table, side: str) -> Values:
+        rows = np.concatenate([np.empty(0, np.int64), *map(to_numpy, table[side].chunks)])
+        return self.places(rows) if self.places and side == "neighbor" else rows
 
     @cached_property
     def _row_bytes(self) -> dict[str, Values]:
@@ -82,7 +89,7 @@ class Kept:
             return [table]
         sizes = np.zeros(table.num_rows, np.int64)
         for side, known in self._row_bytes.items():
-            sizes += known[np.concatenate([to_numpy(chunk) for chunk in table[side].chunks])]
+            sizes += known[self._rows(table, side)]
         cuts = np.flatnonzero(np.diff(sizes.cumsum() // most_bytes)) + 1
         edges = [0, *cuts.tolist(), table.num_rows]
         return [table.slice(start, stop - start) for start, stop in pairwise(edges)]

@@ -233,7 +233,7 @@ class ChunkLoader:
     def warn_of_skipped(self) -> None:
         if self._skipped and not self._warned:
             self._warned = True
-            warn_of_skipped(self.skipped(), self.source.name)
+            warn_of_skipped(self.skipped() + self.source.first_row, self.source.name)
 
 
 def resident_matrix(source: Source, stream: Stream) -> Array:

@@ -10,12 +10,15 @@ from typing import Any, cast
 from ferrule.core.kept import NOTHING_KEPT, Kept, Sink, pair_columns
 from ferrule.core.results import Matches, Neighbors
 from ferrule.errors import InputError
-from ferrule.tables import open_source, open_writer
+from ferrule.tables import Source, open_source, open_writer
+from ferrule.tables.blocks import blocks
 from ferrule.tables.notices import warn
 from ferrule.tables.stores import is_url, locate
 from ferrule.tables.writers.writer import writes_cells
 
 OutputPath = str | os.PathLike[str]
+
+_BLOCK_LINES, _BLOCK_BYTES = 1 << 21, 256 << 20
 
 
 def write_results(results: Iterator[Neighbors | Matches], sink: Sink, kept: Kept) -> int:
@@ -29,6 +32,18 @@ def write_results(results: Iterator[Neighbors | Matches], sink: Sink, kept: Kept
             kept.followed_by(own).write(table, sink)
             count += table.num_rows
     return count
+
+
+def block_by_block(
+    search: Callable[[Source], Neighbors], queries: Source, k: int
+) -> Iterator[Neighbors]:
+    """`search` of a few queries at a time. Its results number them as the whole source does."""
+    row_bytes = queries.width * queries.dtype.itemsize
+    for block in blocks(queries, max(1, min(_BLOCK_LINES // max(k, 1), _BLOCK_BYTES // row_bytes))):
+        result = search(block)
+        result._first_query = block.first_row
+        result._ids = result._ids._replace(queries=queries.ids())
+        yield result
 
 
 def as_returned(output: OutputPath) -> Path | str:

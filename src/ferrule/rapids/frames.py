@@ -24,13 +24,14 @@ def to_cudf(result: Any) -> Any:
     cudf = require("cudf")
     build = _BUILDERS.get(type(result))
     lead = getattr(result, "labels" if isinstance(result, KMeans) else "indices", None)
-    if build is None or not isinstance(lead, Array) or lead.device.kind != "cuda":
+    kept = result._ids.kept if isinstance(result, Neighbors) else getattr(result, "_kept", None)
+    on_card = isinstance(lead, Array) and lead.device.kind == "cuda"
+    if build is None or lead is None or not on_card or (kept and kept.places):
         return _uploaded(result if isinstance(result, pa.Table) else result.to_arrow())
     cupy = require("cupy")
     # CuPy waits for the arrays on its current stream, and cuDF works on the default one.
     with cupy.cuda.Device(lead.__dlpack_device__()[1]), cupy.cuda.Stream.null:
         columns = build(cupy, result)
-        kept = result._ids.kept if isinstance(result, Neighbors) else getattr(result, "_kept", None)
         for side, label, values in kept.beside(columns) if kept else ():
             columns |= _labels(label, values, columns[side])
         return cudf.DataFrame(columns)

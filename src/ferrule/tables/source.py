@@ -43,6 +43,7 @@ class Source(ABC):
     textual: bool = False  # Whether the columns' types are only guessed from text.
     columns_used: tuple[str, ...] = ()
     files: tuple[Location, ...] = ()
+    first_row = 0  # Of a block of another source: the number that its row 0 has there.
     remote = False  # Whether rows are fetched from an object store.
     keep: tuple[str, ...] = ()  # The columns that travel into results.
     id_name: str | None = None

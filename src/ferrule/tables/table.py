@@ -19,7 +19,7 @@ from ferrule.tables.limits import BATCH_BYTES, READ_AHEAD
 from ferrule.tables.location import Location
 from ferrule.tables.nested import paths
 from ferrule.tables.parts import Part, Spill, Typing, common_type
-from ferrule.tables.prefetch import REQUESTS, in_any_order, in_order
+from ferrule.tables.prefetch import REQUESTS, Producer, in_any_order, in_order
 from ferrule.tables.selection import Selection, spellings
 from ferrule.tables.source import Batch, Source
 from ferrule.tables.spec import Vectors
@@ -123,7 +123,7 @@ class TableSource(Source):
             return self._decode(0, start, stop, self._step(max_bytes))
         step = self._step(min(max_bytes, BATCH_BYTES))
         spans = list(self._spans(start, stop, self._step(BATCH_BYTES)))
-        producers = [partial(self._decode, *span, step) for span in spans]
+        producers = self._producers(spans, step)
         if not spans or (len(spans) == 1 and stop - start <= step):
             return (batch for produce in producers for batch in produce())
         # A lane helps only if it has room for its whole span while earlier ones are handed out.
@@ -138,9 +138,9 @@ class TableSource(Source):
         if self._parts[0].borrowed or len(spans) < 2:
             return self.batches(max_bytes)
         step = self._step(min(max_bytes, BATCH_BYTES // 2))
-        producers = [partial(self._decode, *span, step) for span in spans]
+        producers = self._producers(spans, step)
         threads = min(usable_cores(), _MOST_THREADS)
-        if self.remote:  # Threads mostly wait, each with up to 16 steps' worth of the file.
+        if self.remote:  # Threads mostly wait, each with 8 steps of the file and their rows.
             held = 16 * min(max_bytes, BATCH_BYTES // 4)
             threads = max(1, min(REQUESTS, min(READ_AHEAD, 64 * max_bytes) // held))
         return in_any_order(producers, threads)
@@ -158,13 +158,21 @@ class TableSource(Source):
                     yield index, first, edge
                     first = edge
 
-    def _decode(self, index: int, first: int, stop: int, step: int) -> Iterator[Batch]:
+    def _producers(self, spans: list[tuple[int, int, int]], step: int) -> list[Producer[Batch]]:
+        """Whichever finishes the last span of a file checks that the file has not changed."""
+        counts = Counter(index for index, _, _ in spans)
+        left = {index: iter(range(count - 1, -1, -1)) for index, count in counts.items()}
+        return [partial(self._decode, *span, step, left[span[0]]) for span in spans]
+
+    def _decode(
+        self, index: int, first: int, stop: int, step: int, left: Iterator[int] | None = None
+    ) -> Iterator[Batch]:
         part = self._parts[index]
         selection = self._layout.selection(part)
         with reading(part.name):
             for batch in part.read(selection.stored, first, stop, step):
                 row = self._starts[index] + first
-                if part.origin is not None and first + batch.num_rows == stop:
+                if part.origin and first + batch.num_rows == stop and not (left and next(left)):
                     part.origin.verify()
                 yield self._layout.batch(part, selection.pick(batch, first), row, first)
                 first += batch.num_rows

@@ -18,8 +18,7 @@ from ferrule.core.results import Ids, SomeIds
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import RowNumbers
 from ferrule.ops.common.best.combine import renumbered
-from ferrule.tables import Source, from_numpy, take
-from ferrule.tables.buffers import to_numpy
+from ferrule.tables import Source, take
 from ferrule.tables.columns import find
 
 
@@ -106,7 +105,8 @@ class Catalog:
         if self.shift and ids is not None:
             ids = SomeIds(self.all_numbers, ids)
         if self.kept or queries.keep:
-            kept = _KeptByPlace(self, queries.kept())
+            kept = Kept(query=queries.kept(), neighbor={**self.kept, **self.written})
+            kept.places = self.places_of if self.shift else None
         return Ids(queries.ids(), ids, kept)
 
     def mapped(self, change: Callable[[pa.ChunkedArray], pa.ChunkedArray]) -> Self:
@@ -122,15 +122,3 @@ class Catalog:
         numbers = renumbered(places if shift else places[:0], self.numbers, self.shift)
         columns = self.mapped(lambda column: take(column, places))
         return replace(columns, count=len(places), numbers=numbers, shift=shift)
-
-
-class _KeptByPlace(Kept):
-    def __init__(self, catalog: Catalog, of_queries: Columns) -> None:
-        super().__init__(query=of_queries, neighbor={**catalog.kept, **catalog.written})
-        self._catalog = catalog
-
-    def add_to(self, table: pa.Table) -> pa.Table:
-        at, rows = table.column_names.index("neighbor"), table["neighbor"]
-        places = from_numpy(self._catalog.places_of(to_numpy(rows.combine_chunks())))
-        table = super().add_to(table.set_column(at, "neighbor", places))
-        return table.set_column(at, "neighbor", rows)

@@ -125,6 +125,7 @@ def search(
     from ferrule.algorithms.index.load import KINDS, load
     from ferrule.cli.job import describe
     from ferrule.cli.keep import Kept
+    from ferrule.core.output import block_by_block, write_results
 
     asked = job.open_queries(queries, query_column, query_id)
     kept = Kept(job.options.keep, output, query=asked)
@@ -135,13 +136,16 @@ def search(
     ):
         kind = next(name for name, known in KINDS.items() if isinstance(index, known))
         settings = _given(kind, recall=recall, probes=probes, beam=beam)
-        result = index.search(
-            asked, min(k, max(len(index), 1)), **settings, progress=job.computing["progress"]
-        )
-        table = kept.add_to(result.to_arrow())
-        writer.write(table)
+        k, tunings = min(k, max(len(index), 1)), []
+
+        def answer(block: Any) -> Any:
+            result = index.search(block, k, **settings, progress=job.computing["progress"])
+            tunings.append(str(result.tuning))
+            return result
+
+        found = write_results(block_by_block(answer, asked, k), writer, kept)
     work = f"{counted(len(index), 'row')}, {describe(asked, 'query', 'queries')}, {index.metric}"
-    job.summarize(work, f"{counted(table.num_rows, 'neighbour')} by {result.tuning}", output)
+    job.summarize(work, f"{counted(found, 'neighbour')} by {tunings[-1]}", output)
 
 
 def info(path: IndexPath) -> None:

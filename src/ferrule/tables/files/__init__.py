@@ -1,9 +1,12 @@
 """Files as sources. Each format's module is imported only when a file needs it."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
+
+import pyarrow as pa
 
 from ferrule.errors import InputError
 from ferrule.tables.files.detect import Format, detect
@@ -66,6 +69,11 @@ def _open_item(item: File | Managed, spec: Vectors, spill: Spill) -> list[Part] 
 def _open_part(file: Location, spec: Vectors, spill: Spill) -> Part:
     name = file.name
     with reading(name):
+        if not file.is_local and file.suffix == ".parquet":
+            from ferrule.tables.files.parquet import ParquetPart
+
+            with contextlib.suppress(pa.ArrowInvalid):  # A good guess spares the store a request.
+                return ParquetPart(file)
         kind = detect(file, spec.encoding)
         if kind is Format.PARQUET:
             from ferrule.tables.files.parquet import ParquetPart

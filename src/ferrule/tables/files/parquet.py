@@ -97,7 +97,7 @@ class ParquetPart(Part):
     def _runs(
         self, groups: list[int], columns: list[str], step: int
     ) -> Iterator[tuple[list[int], dict[str, Any]]]:
-        """The groups to read together, and how. A store is asked for about 16 steps at a time."""
+        """The groups to read together, and how. A store is asked for about 8 steps at a time."""
         if self.location.is_local:
             # Without a buffer size, pyarrow holds a row group's whole column, compressed.
             yield groups, {"buffer_size": 1 << 20, "pre_buffer": False}
@@ -112,7 +112,7 @@ class ParquetPart(Part):
         for index in groups:
             group = self._metadata.row_group(index)
             size = sum(group.column(leaf).total_compressed_size for leaf in leaves)
-            most = min(max(size * 16 * step // group.num_rows, _LEAST_FETCH), _MOST_FETCH)
+            most = min(max(size * 8 * step // group.num_rows, _LEAST_FETCH), _MOST_FETCH)
             if run and held + size > most:
                 yield run, {"pre_buffer": True}
                 run, held = [], 0

@@ -24,6 +24,7 @@ class Outputs:
         self._inputs = inputs
         self._targets: dict[str, Target] = {}
         self._writers: list[Writer] = []
+        self._folders: list[str] = []
 
     def table(self, path: Destination, **options: Any) -> Writer:
         """As `open_writer`, but closing the writer only completes its draft."""
@@ -32,6 +33,19 @@ class Outputs:
         writer = Writer(encoder, self.target(location), deferred=True, **options)
         self._writers.append(writer)
         return writer
+
+    def folder(self, path: Destination) -> Location:
+        """A folder for outputs. If it has to be made, it goes again unless they appear."""
+        location = locate(path, "write")
+        if location.is_local and not os.path.isdir(location.path):
+            try:
+                os.mkdir(location.path)
+            except OSError as error:
+                raise InputError(
+                    f"Cannot create {location.name}: {error.strerror}. Choose another path."
+                ) from error
+            self._folders.append(location.path)
+        return location
 
     def target(self, path: Destination) -> Target:
         """For any other content. Write to its seekable `file` within `writing(target.name)`."""
@@ -48,16 +62,19 @@ class Outputs:
             for writer in self._writers:
                 writer.close()
             publish(list(self._targets.values()))
+            self._folders = []
         finally:
             self.discard()
 
     def discard(self) -> None:
         with contextlib.ExitStack() as steps:
+            for folder in self._folders:
+                steps.callback(_remove_if_empty, folder)
             for target in self._targets.values():
                 steps.callback(target.discard)
             for writer in self._writers:
                 steps.callback(writer.abort)
-            self._targets, self._writers = {}, []
+            self._targets, self._writers, self._folders = {}, [], []
 
     def __enter__(self) -> Self:
         return self
@@ -67,3 +84,8 @@ class Outputs:
             self.commit()
         else:
             self.discard()
+
+
+def _remove_if_empty(folder: str) -> None:
+    with contextlib.suppress(OSError):
+        os.rmdir(folder)

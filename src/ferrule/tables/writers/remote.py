@@ -57,16 +57,18 @@ class RemoteTarget(Target):
     def _copies(self, size: int) -> bool:
         return size <= _MOST_COPIED or self._store.type_name != "s3"
 
-    def complete(self, undoable: bool) -> None:
-        self._size = self.file.seek(0, 2)
-        if self._copies(self._size):
+    def complete(self) -> None:
+        if not self.file.closed and self._copies(self.file.seek(0, 2)):
             self._upload(self._draft)
-        if undoable and self._replaced_size is not None and self._copies(self._replaced_size):
+            self.file.close()
+
+    def hold_earlier(self) -> None:
+        if self._replaced_size is not None and self._copies(self._replaced_size):
             self._made.add(self._earlier)
             self._store.copy_file(self._path, self._earlier)
 
     def rename(self) -> None:
-        if self._copies(self._size):
+        if self.file.closed:
             self._store.copy_file(self._draft, self._path)
             return
         try:

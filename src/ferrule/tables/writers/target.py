@@ -49,8 +49,12 @@ class Target(ABC):
     file: IO[bytes]
 
     @abstractmethod
-    def complete(self, undoable: bool) -> None:
-        """All that takes time or room. With `undoable`, an earlier file is held for `undo`."""
+    def complete(self) -> None:
+        """All that takes time or room. A second call does nothing."""
+
+    @abstractmethod
+    def hold_earlier(self) -> None:
+        """Keeps a file that has the name now, for `undo`."""
 
     @abstractmethod
     def rename(self) -> None: ...
@@ -72,7 +76,9 @@ def publish(targets: Sequence[Target]) -> None:
     """Give every draft its name, or leave all names as they were."""
     for target in targets:
         with writing(target.name):
-            target.complete(undoable=target is not targets[-1])
+            target.complete()
+            if target is not targets[-1]:
+                target.hold_earlier()
     renamed: list[Target] = []
     try:
         for target in targets:
@@ -134,9 +140,11 @@ class _LocalTarget(Target):
         if stat.S_ISREG(existing.st_mode) and not os.access(self._path, os.W_OK):
             raise InputError(f"Cannot write {self.name}: it is read-only. Choose another name.")
 
-    def complete(self, undoable: bool) -> None:
+    def complete(self) -> None:
         self.file.close()
-        if undoable and self._draft is not None and self._path.is_file():
+
+    def hold_earlier(self) -> None:
+        if self._draft is not None and self._path.is_file():
             try:
                 os.link(self._path, self._earlier)
             except OSError:  # Some file systems have no links.

@@ -115,7 +115,9 @@ class Writer:
                 self._run(self._encoder.begin, pa.schema([]))
             self._thread.shutdown()
             self._run(self._encoder.finish)
-            if self._target is not None and not self._deferred:
+            if self._target is not None and self._deferred:
+                self._run(self._target.complete)
+            elif self._target is not None:
                 with self._target:
                     publish([self._target])
         except BaseException:

@@ -16,7 +16,8 @@ static bool rank(struct Answer* answer, double key, i64 row) {
   for (; place > 0; --place) {
     double other = answer->keys[place - 1];
     if (other < key || (other == key && answer->rows[place - 1] < row)) break;
-    if (place < answer->k) answer->keys[place] = other, answer->rows[place] = answer->rows[place - 1];
+    if (place < answer->k)
+      answer->keys[place] = other, answer->rows[place] = answer->rows[place - 1];
   }
   if (place == answer->k) return false;
   answer->keys[place] = key, answer->rows[place] = row;

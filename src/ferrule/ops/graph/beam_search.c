@@ -46,7 +46,8 @@ struct Memory {
   i32 *visited, *neighbours;
 };
 
-static Scratch lay_out(const GraphSearch* search, i64 queries, Scratch scratch, struct Memory* own) {
+static Scratch lay_out(const GraphSearch* search, i64 queries, Scratch scratch,
+                       struct Memory* own) {
   i64 padded = search->nodes.padded, walkers = MIN(queries, (i64)WALKERS);
   own->exact = TAKE(&scratch, double, walkers * padded);
   own->singles = TAKE(&scratch, float, padded);

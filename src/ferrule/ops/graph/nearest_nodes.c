@@ -3,19 +3,21 @@
 
 enum { OWNERS_AT_ONCE = 32 };
 
-void scan_nodes(const NodeCodes* nodes, const struct Quantized* queries, Shortlist* lists, int count) {
+INLINE void offer_nodes(const NodeCodes* nodes, struct Quantized query, i64 first, int count,
+                        Shortlist* list) {
+  offer_costs(list, costs_of(query, nodes, first, nullptr, count), first, count, nullptr);
+}
+
+void scan_nodes(const NodeCodes* nodes, const struct Quantized* queries, Shortlist* lists,
+                int count) {
   i64 chunk = rows_per_chunk(nodes->padded);
-  for (i64 start = 0; start < nodes->count; start += chunk) {
-    i64 stop = MIN(start + chunk, nodes->count);
+  for (i64 start = 0; start < nodes->count; start += chunk)
     for (int q = 0; q < count; ++q) {
-      i64 first = start;
+      i64 first = start, stop = MIN(start + chunk, nodes->count);
       for (; first + LANES <= stop; first += LANES)
-        offer_costs(lists + q, costs_of(queries[q], nodes, first, nullptr, LANES), first, LANES, nullptr);
-      if (first == stop) continue;
-      Floats costs = costs_of(queries[q], nodes, first, nullptr, stop - first);
-      offer_costs(lists + q, costs, first, stop - first, nullptr);
+        offer_nodes(nodes, queries[q], first, LANES, lists + q);
+      if (first < stop) offer_nodes(nodes, queries[q], first, stop - first, lists + q);
     }
-  }
 }
 
 static struct Quantized as_query(const NodeCodes* nodes, i64 node) {
@@ -32,8 +34,8 @@ EXPORT i64 nearest_nodes_bytes(int k) {
 
 // The places of each owner's k nearest guests, nearest first, but for its own place if `places`
 // gives one. There must be enough guests.
-EXPORT void nearest_nodes(const NodeCodes* owners, const NodeCodes* guests, const i32* places, int k,
-                          void* memory, i32* nearest) {
+EXPORT void nearest_nodes(const NodeCodes* owners, const NodeCodes* guests, const i32* places,
+                          int k, void* memory, i32* nearest) {
   struct Quantized queries[OWNERS_AT_ONCE];
   Shortlist lists[OWNERS_AT_ONCE];
   for (i64 first = 0; first < owners->count; first += OWNERS_AT_ONCE) {

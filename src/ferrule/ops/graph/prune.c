@@ -18,8 +18,9 @@ static void count_detours(const i32* near, int k, const i32* own, u8* rank_of, i
   for (int rank = 0; rank < k; ++rank) rank_of[own[rank]] = 0;
 }
 
-// For the nodes from `first` to `stop`, keeps the neighbours with the fewest detours, in that order.
-EXPORT void prune(const i32* near, int k, i64 first, i64 stop, int kept, u8* rank_of, i32* forward) {
+// Each node from `first` to `stop` keeps the neighbours with the fewest detours, in that order.
+EXPORT void prune(const i32* near, int k, i64 first, i64 stop, int kept, u8* rank_of,
+                  i32* forward) {
   int detours[2 * MOST_NEAR] = {};
   for (i64 node = first; node < stop; ++node) {
     count_detours(near, k, near + node * k, rank_of, detours);

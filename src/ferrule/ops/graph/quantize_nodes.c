@@ -12,7 +12,8 @@ INLINE Doubles centred(const double* wide, i64 width, const double* centre, i64 
 struct Quantized quantize_vector(const double* wide, i64 width, const double* centre, double scale,
                                  float* singles, i8* codes) {
   Doubles peaks = 1e-300;
-  for (i64 at = 0; at < width; at += STEP) peaks = MAX(peaks, ABS(centred(wide, width, centre, at)));
+  for (i64 at = 0; at < width; at += STEP)
+    peaks = MAX(peaks, ABS(centred(wide, width, centre, at)));
   double peak = __builtin_reduce_max(peaks), shrink = 1 / peak;  // into the range of float32
   for (i64 at = 0; at < padded_codes(width); at += STEP)
     *(Singles*)(singles + at) =

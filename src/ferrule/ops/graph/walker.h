@@ -16,7 +16,8 @@ typedef struct {
 // wherever it is scored, which is how lists recognise it.
 INLINE Floats costs_of(struct Quantized query, const NodeCodes* nodes, i64 first, const i32* items,
                        int count) {
-  Ints products = multiply(query, nodes->codes + first * nodes->padded, nodes->padded, items, count);
+  const i8* codes = nodes->codes + first * nodes->padded;
+  Ints products = multiply(query, codes, nodes->padded, items, count);
   TermPairs terms = load_terms(nodes->terms + 2 * first, items, count);
   return terms.odd - CONVERT(products, Floats) * terms.even * query.step;
 }
@@ -26,4 +27,5 @@ struct Quantized quantize_vector(const double* wide, i64 width, const double* ce
                                  float* singles, i8* codes);
 
 // Offers every node to the lists of `count` queries.
-void scan_nodes(const NodeCodes* nodes, const struct Quantized* queries, Shortlist* lists, int count);
+void scan_nodes(const NodeCodes* nodes, const struct Quantized* queries, Shortlist* lists,
+                int count);

@@ -29,7 +29,8 @@ struct Quantized {
 
 INLINE struct Quantized quantize_singles(const float* vector, i64 padded, i8* codes) {
   SingleBits peaks = __builtin_bit_cast(u32, 0x1p-100f);  // sizes sort as their bits do
-  for (i64 at = 0; at < padded; at += STEP) peaks = MAX(peaks, (SingleBits)ABS(singles_at(vector, at)));
+  for (i64 at = 0; at < padded; at += STEP)
+    peaks = MAX(peaks, (SingleBits)ABS(singles_at(vector, at)));
   float peak = __builtin_bit_cast(float, __builtin_reduce_max(peaks)), multiplier = 127 / peak;
   StepInts sums = 0;
   for (i64 at = 0; at < padded; at += STEP) {
@@ -59,9 +60,11 @@ INLINE Ints multiply(struct Quantized query, const i8* codes, i64 padded, const 
       int place = MIN(part * ROWS_AT_ONCE + r, count - 1);
       rows[r] = codes + (items ? items[place] : place) * padded, sums[r] = 0;
     }
-    for (i64 at = 0; at < padded; at += sizeof(Ints))
+    for (i64 at = 0; at < padded; at += sizeof(Ints)) {
+      Ints own = *(const Ints*)(query.codes + at);
       UNROLL for (int r = 0; r < ROWS_AT_ONCE; ++r)
-        sums[r] = dot_codes(sums[r], *(const Ints*)(rows[r] + at), *(const Ints*)(query.codes + at));
+        sums[r] = dot_codes(sums[r], *(const Ints*)(rows[r] + at), own);
+    }
     folded[part] = fold(fold(sums[0], sums[1]), fold(sums[2], sums[3]));
   }
   UNROLL for (int left = LANES / ROWS_AT_ONCE / 2; left > 0; left /= 2)

@@ -2,7 +2,7 @@
 #pragma once
 #include "base.h"
 
-// A kernel lays its arrays out in one function. Run on address 0, that function also tells their size.
+// A kernel lays its arrays out in one function. Run on address 0, it also tells their size.
 typedef u64 Scratch;
 
 INLINE void* take_bytes(Scratch* scratch, i64 bytes) {

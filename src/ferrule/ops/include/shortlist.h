@@ -26,9 +26,10 @@ typedef struct {
   float limit;  // no higher cost gets in, and so never an infinity or a NaN
 } Shortlist;
 
-INLINE Key* take_keys(Scratch* scratch, i64 size) {
-  return TAKE(scratch, Key, size + KEYS_MOVED_AT_ONCE + 1);
-}
+// Moving keys up may write past the list's end.
+INLINE i64 keys_for(i64 size) { return size + KEYS_MOVED_AT_ONCE + 1; }
+
+INLINE Key* take_keys(Scratch* scratch, i64 size) { return TAKE(scratch, Key, keys_for(size)); }
 
 INLINE Shortlist empty_shortlist(Key* keys, int size) {
   return (Shortlist){keys, 0, size, __FLT_MAX__};

@@ -16,13 +16,15 @@ EXPORT void to_space(int metric, const Space* space, const Matrix* values, const
 EXPORT void to_directions(float* placed, i64 padded, i64 count, const i32* labels,
                           const float* centroids, float* lengths) {
   for (i64 index = 0; index < count; ++index, placed += padded) {
+    const float* centroid = centroids + labels[index] * padded;
     Singles squares = 0;
     for (i64 at = 0; at < padded; at += STEP) {
-      Singles residual = *(Singles*)(placed + at) -= singles_at(centroids + labels[index] * padded, at);
+      Singles residual = *(Singles*)(placed + at) -= singles_at(centroid, at);
       squares += residual * residual;
     }
     float length = lengths[index] = __builtin_sqrtf(sum_singles(squares));
-    for (i64 at = 0; at < padded; at += STEP) *(Singles*)(placed + at) *= length > 0 ? 1 / length : 0;
+    float shrink = length > 0 ? 1 / length : 0;
+    for (i64 at = 0; at < padded; at += STEP) *(Singles*)(placed + at) *= shrink;
   }
 }
 

@@ -40,8 +40,6 @@ struct Visitor {
   Shortlist* best;
 };
 
-INLINE i64 keys_each(i64 size) { return size + KEYS_MOVED_AT_ONCE + 1; }
-
 static Scratch lay_out(const ListSearch* search, i64 count, Scratch scratch, struct Batch* batch) {
   i64 padded = search->space.padded;
   batch->search = search, batch->count = count;
@@ -54,8 +52,8 @@ static Scratch lay_out(const ListSearch* search, i64 count, Scratch scratch, str
   batch->next_visit = TAKE(&scratch, i32, count * search->probes);
   batch->visitor_codes = TAKE(&scratch, i8, MIN(count, (i64)TILE) * padded);
   batch->decoded = TAKE(&scratch, i8, search->codebook ? rows_per_chunk(padded) * padded : 0);
-  batch->probe_keys = TAKE(&scratch, Key, count * keys_each(search->probes));
-  batch->best_keys = TAKE(&scratch, Key, count * keys_each(search->want));
+  batch->probe_keys = TAKE(&scratch, Key, count * keys_for(search->probes));
+  batch->best_keys = TAKE(&scratch, Key, count * keys_for(search->want));
   return scratch;
 }
 
@@ -74,8 +72,9 @@ static void place_query(struct Batch* batch, const Matrix* queries, i64 row, i64
     place(space, batch->wide, nullptr, length > 0 ? 1 / length : 0, placed);
   else
     place(space, batch->wide, space->centre, space->scale, placed);
-  batch->probes[q] = empty_shortlist(batch->probe_keys + q * keys_each(search->probes), search->probes);
-  batch->best[q] = empty_shortlist(batch->best_keys + q * keys_each(search->want), search->want);
+  int probes = search->probes, want = search->want;
+  batch->probes[q] = empty_shortlist(batch->probe_keys + q * keys_for(probes), probes);
+  batch->best[q] = empty_shortlist(batch->best_keys + q * keys_for(want), want);
   if (length < 0) batch->probes[q].limit = -INFINITY;
 }
 
@@ -113,15 +112,17 @@ INLINE void offer_centroids(const ListSearch* search, bool product, const float*
 static void select_probes(struct Batch* batch) {
   const ListSearch* search = batch->search;
   i64 padded = search->space.padded, chunk = rows_per_chunk(padded * sizeof(float));
-  for (i64 start = 0; start < search->lists; start += chunk)
+  for (i64 start = 0; start < search->lists; start += chunk) {
+    i64 stop = MIN(start + chunk, (i64)search->lists);
     for (i64 q = 0; q < batch->count; ++q)
-      for (i64 first = start; first < MIN(start + chunk, (i64)search->lists); first += ROWS_AT_ONCE) {
+      for (i64 first = start; first < stop; first += ROWS_AT_ONCE) {
         const float* query = batch->placed + q * padded;
         if (is_product(search->stored.metric))
           offer_centroids(search, true, query, first, batch->probes + q);
         else
           offer_centroids(search, false, query, first, batch->probes + q);
       }
+  }
 }
 
 static void invert_probes(struct Batch* batch) {
@@ -148,24 +149,26 @@ static struct Visitor quantize_visitor(struct Batch* batch, i64 visit, i8* codes
   return (struct Visitor){quantize_singles(query, padded, codes), cost_in(probe), batch->best + q};
 }
 
-// Copies `bytes` elements from `at` of each row's entry. As a constant, that is one move.
-INLINE void copy_entries(const i8* codebook, const u8* codes, i64 parts, i64 padded, i64 count,
-                         i64 at, i64 bytes, i8* decoded) {
-  _Pragma("clang loop unroll_count(4) vectorize(disable)") for (i64 row = 0; row < count; ++row)
-    __builtin_memcpy(decoded + row * padded + at, codebook + codes[row * parts] * padded + at, bytes);
+// Copies `bytes` elements of each row's entry. As a constant, that is one move.
+INLINE void copy_entries(const i8* entries, const u8* codes, i64 parts, i64 padded, i64 count,
+                         i64 bytes, i8* decoded) {
+#pragma clang loop unroll_count(4) vectorize(disable)
+  for (i64 row = 0; row < count; ++row)
+    __builtin_memcpy(decoded + row * padded, entries + codes[row * parts] * padded, bytes);
 }
 
 // Writes the int8 vectors that product codes stand for. A copy may run on into later parts, which
 // overwrite it, or into the padding, which meets zeros in every product.
-EXPORT void decode(const i8* codebook, const u8* codes, i64 width, i64 parts, i64 count, i8* decoded) {
+EXPORT void decode(const i8* codebook, const u8* codes, i64 width, i64 parts, i64 count,
+                   i8* decoded) {
   i64 padded = padded_codes(width);
-  for (i64 part = 0, begin = 0; part < parts; ++part) {
+  for (i64 part = 0, at = 0; part < parts; ++part) {
     i64 end = part_start(width, parts, part + 1);
-    for (i64 at = begin; at < end;) {
-      if (at + 8 <= padded) copy_entries(codebook, codes + part, parts, padded, count, at, 8, decoded), at += 8;
-      else copy_entries(codebook, codes + part, parts, padded, count, at, 1, decoded), at += 1;
-    }
-    begin = end;
+    for (; at < end && at + 8 <= padded; at += 8)
+      copy_entries(codebook + at, codes + part, parts, padded, count, 8, decoded + at);
+    for (; at < end; ++at)
+      copy_entries(codebook + at, codes + part, parts, padded, count, 1, decoded + at);
+    at = end;
   }
 }
 
@@ -184,10 +187,12 @@ static void scan_list(struct Batch* batch, int list, const struct Visitor* visit
   i64 padded = search->space.padded, chunk = rows_per_chunk(padded), end = search->starts[list + 1];
   for (i64 start = search->starts[list]; start < end; start += chunk) {
     i64 rows = MIN(chunk, end - start);
-    const i8* codes = search->codebook ? batch->decoded : (const i8*)search->codes + start * padded;
-    if (search->codebook)
-      decode(search->codebook, (const u8*)search->codes + start * search->parts, search->space.width,
-             search->parts, rows, batch->decoded);
+    const i8* codes = search->codes + start * (search->codebook ? search->parts : padded);
+    if (search->codebook) {
+      decode(search->codebook, (const u8*)codes, search->space.width, search->parts, rows,
+             batch->decoded);
+      codes = batch->decoded;
+    }
     for (const struct Visitor* visitor = visitors; visitor < visitors + count; ++visitor) {
       i64 row = 0;
       for (; row + LANES <= rows; row += LANES)
@@ -200,11 +205,11 @@ static void scan_list(struct Batch* batch, int list, const struct Visitor* visit
 // Takes the list's visits off it.
 static void visit_list(struct Batch* batch, int list) {
   struct Visitor visitors[TILE];
+  i64 padded = batch->search->space.padded;
   for (i32* visit = batch->first_visit + list; *visit >= 0;) {
     int count = 0;
     for (; *visit >= 0 && count < TILE; *visit = batch->next_visit[*visit], ++count)
-      visitors[count] =
-          quantize_visitor(batch, *visit, batch->visitor_codes + count * batch->search->space.padded);
+      visitors[count] = quantize_visitor(batch, *visit, batch->visitor_codes + count * padded);
     scan_list(batch, list, visitors, count);
   }
 }
@@ -225,9 +230,10 @@ EXPORT bool search_lists(const ListSearch* search, const Matrix* queries, i64 fi
 
   bool complete = true;
   for (i64 q = 0, k = search->k; q < batch.count; ++q) {
+    const Shortlist* best = batch.best + q;
     widen(search->stored.metric, queries, first + q, batch.wide);
-    complete &= refine_and_rank(&search->stored, batch.wide, batch.best[q].keys, batch.best[q].count,
-                                k, rows + (first + q) * k, distances + (first + q) * k);
+    complete &= refine_and_rank(&search->stored, batch.wide, best->keys, best->count, k,
+                                rows + (first + q) * k, distances + (first + q) * k);
   }
   return complete;
 }

@@ -15,8 +15,8 @@ INLINE void place(const Space* space, const double* wide, const double* centre, 
                   float* placed) {
   const Doubles largest = 1e15;  // keeps sums of squares finite in float32
   for (i64 at = 0; at < space->padded; at += STEP) {
-    Doubles step = 0;
-    if (at < space->width) step = centre ? doubles_at(wide, at) - doubles_at(centre, at) : doubles_at(wide, at);
+    Doubles step = at < space->width ? doubles_at(wide, at) : 0;
+    if (centre) step -= doubles_at(centre, at);
     *(Singles*)(placed + at) = CONVERT(MIN(MAX(step * scale, -largest), largest), Singles);
   }
 }

@@ -59,7 +59,8 @@ EXPORT void encode_points(const Points* points, const bool* read, i64 first, i64
 static void store_terms(const Centroids* centroids, i64 cluster, struct Encoded own) {
   bool far = own.squared == INFINITY;
   double bias = own.squared / 2, least = far ? 3 * FAR * FAR : bias * (1 - ROUNDING);
-  *centroid_term(centroids, cluster, LEAST_BIAS) = cluster < centroids->exact.count ? least : INFINITY;
+  if (cluster >= centroids->exact.count) least = INFINITY;
+  *centroid_term(centroids, cluster, LEAST_BIAS) = least;
   *centroid_term(centroids, cluster, BIAS_SLACK) = 2 * ROUNDING * bias;
   *centroid_term(centroids, cluster, CENTROID_STEP) = own.terms.step;
   *centroid_term(centroids, cluster, CENTROID_ERROR) = own.terms.error;

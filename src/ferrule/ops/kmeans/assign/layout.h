@@ -7,7 +7,9 @@
 enum { TILE_CENTROIDS = 64 };
 
 // Each kind of term has a run of TILE_CENTROIDS floats in a tile.
-enum CentroidTerm { LEAST_BIAS, BIAS_SLACK, CENTROID_STEP, CENTROID_ERROR, CENTROID_NORM, CENTROID_TERMS };
+enum CentroidTerm {
+  LEAST_BIAS, BIAS_SLACK, CENTROID_STEP, CENTROID_ERROR, CENTROID_NORM, CENTROID_TERMS
+};
 
 struct PointTerms {
   float step, error;

@@ -69,7 +69,8 @@ INLINE void bound_block(const struct Assignment* own, bool int8, const i32* cons
   rows += first / TILE_CENTROIDS * TILE_CENTROIDS * words + first % TILE_CENTROIDS;
   Ints sums[BLOCK_QUERIES][BLOCK_VECTORS];
   UNROLL for (int p = 0; p < BLOCK_QUERIES; ++p)
-    UNROLL for (int v = 0; v < BLOCK_VECTORS; ++v) sums[p][v] = int8 ? -ROW_OFFSET * terms[p].sum : 0;
+    UNROLL for (int v = 0; v < BLOCK_VECTORS; ++v)
+      sums[p][v] = int8 ? -ROW_OFFSET * terms[p].sum : 0;
   for (i64 word = 0; word < words; ++word, rows += TILE_CENTROIDS)
     UNROLL for (int p = 0; p < BLOCK_QUERIES; ++p)
       UNROLL for (int v = 0; v < BLOCK_VECTORS; ++v)
@@ -77,12 +78,18 @@ INLINE void bound_block(const struct Assignment* own, bool int8, const i32* cons
 
   UNROLL for (int v = 0; v < BLOCK_VECTORS; ++v) {
     i64 cluster = first + v * LANES;
-    Floats biases = terms_at(own, cluster, LEAST_BIAS), norms = terms_at(own, cluster, CENTROID_NORM);
-    Floats steps = terms_at(own, cluster, CENTROID_STEP), errors = terms_at(own, cluster, CENTROID_ERROR);
+    Floats biases = terms_at(own, cluster, LEAST_BIAS);
+    Floats norms = terms_at(own, cluster, CENTROID_NORM);
+    Floats steps = terms_at(own, cluster, CENTROID_STEP);
+    Floats errors = terms_at(own, cluster, CENTROID_ERROR);
     UNROLL for (int p = 0; p < BLOCK_QUERIES; ++p) {
       Floats bounds = biases - terms[p].error * norms;
-      if (int8) bounds = bounds - terms[p].norm * errors - CONVERT(sums[p][v], Floats) * (steps * terms[p].step);
-      else bounds -= (Floats)sums[p][v];
+      if (int8) {
+        bounds -= terms[p].norm * errors;
+        bounds -= CONVERT(sums[p][v], Floats) * (steps * terms[p].step);
+      } else {
+        bounds -= (Floats)sums[p][v];
+      }
       *(Floats*)(own->bounds + p * own->panel_size + cluster - own->first) = bounds;
       least[p] = bounds < least[p] ? bounds : least[p];
     }
@@ -110,7 +117,8 @@ static void consider(const struct Assignment* own, struct Nearest* point, i64 cl
 // An upper bound on a cost, from its lower bound, with room for the rounding of float64 distances.
 static float upper_bound(const struct Assignment* own, bool int8, struct PointTerms point,
                          i64 cluster, double lower) {
-  double norm = point.norm, margin = (double)point.error * *centroid_term(own->centroids, cluster, CENTROID_NORM);
+  double norm = point.norm, error = point.error;
+  double margin = error * *centroid_term(own->centroids, cluster, CENTROID_NORM);
   if (int8) margin += norm * *centroid_term(own->centroids, cluster, CENTROID_ERROR);
   double upper = lower + 2 * margin + *centroid_term(own->centroids, cluster, BIAS_SLACK);
   return MIN(upper + ABS(upper) * 0x1p-23 + norm * norm * 0x1p-33, (double)__FLT_MAX__);
@@ -156,10 +164,11 @@ INLINE const i32* prepare(const struct Assignment* own, bool int8, i64 row, int 
   *terms = ((const struct PointTerms*)points->terms)[row];
   if (int8) return (const i32*)(points->codes + row * padded);
   widen(points->metric, &points->values, row, own->wide);
+  float* singles = own->singles + slot * padded;
   for (i64 at = 0; at < width; at += STEP)
-    *(Singles*)(own->singles + slot * padded + at) = CONVERT(centred(points, own->wide, at), Singles);
+    *(Singles*)(singles + at) = CONVERT(centred(points, own->wide, at), Singles);
   terms->error = (width + 16) * 0x1p-23f * terms->norm;
-  return (const i32*)(own->singles + slot * padded);
+  return (const i32*)singles;
 }
 
 // Scans the panel for the points in `waiting`. Leaves those there that it could not settle, and
@@ -171,7 +180,8 @@ INLINE int scan_panel(const struct Assignment* own, bool int8, u8* waiting, int 
     struct PointTerms terms[BLOCK_QUERIES];
     Floats least[BLOCK_QUERIES];
     for (int p = 0; p < BLOCK_QUERIES; ++p) {
-      vectors[p] = prepare(own, int8, own->nearest[waiting[MIN(first + p, count - 1)]].row, p, terms + p);
+      i64 row = own->nearest[waiting[MIN(first + p, count - 1)]].row;
+      vectors[p] = prepare(own, int8, row, p, terms + p);
       least[p] = INFINITY;
     }
     for (i64 cluster = own->first; cluster < own->stop; cluster += BLOCK_ROWS)
@@ -224,8 +234,8 @@ EXPORT void nearest(const Points* points, const Centroids* centroids, i64 first,
 }
 
 // Each point's distance to its centroid, or 0 if it has none. `wide` has room for a padded vector.
-EXPORT void point_costs(int metric, const Matrix* values, const Matrix* centroids, const i32* labels,
-                        double* wide, double* costs) {
+EXPORT void point_costs(int metric, const Matrix* values, const Matrix* centroids,
+                        const i32* labels, double* wide, double* costs) {
   for (i64 row = 0; row < values->count; ++row) {
     costs[row] = 0;
     if (labels[row] < 0) continue;

@@ -34,24 +34,32 @@ static void add_point(const ClusterSums* sums, const double* wide, i64 cluster, 
   sums->sizes[cluster] += sign;
 }
 
+INLINE bool is_within(i32 cluster, i32 first, i32 stop) {
+  return (u32)(cluster - first) < (u32)(stop - first);
+}
+
+// The next row from `row` that leaves or joins one of the clusters from `first` to `stop`.
+static i64 next_mover(const i32* before, const i32* after, i32 first, i32 stop, i64 row, i64 rows) {
+  for (; row < rows; ++row) {
+    i32 source = before ? before[row] : -1, target = after[row];
+    bool ours = is_within(source, first, stop) + is_within(target, first, stop);
+    if (ours & (source != target)) break;
+  }
+  return row;
+}
+
 // Moves each point whose label changed from one cluster's sums to another's, but touches only the
 // clusters from `first` to `stop`. `before` may be null. `wide` has room for a padded vector.
 EXPORT void move_points(const ClusterSums* sums, const Matrix* values, const i32* before,
                         const i32* after, i32 first, i32 stop, double* wide) {
-  i64 held = -1;  // a point waits while the next is fetched
-  for (i64 row = 0; row <= values->count; ++row) {
-    if (row < values->count) {
-      i32 source = before ? before[row] : -1, target = after[row];
-      bool ours = ((u32)(source - first) < (u32)(stop - first)) | ((u32)(target - first) < (u32)(stop - first));
-      if (!(ours & (source != target))) continue;
-      prefetch_row(values, row);
-    }
-    if (held >= 0) {
-      widen(sums->metric, values, held, wide);
-      if (first <= after[held] && after[held] < stop) add_point(sums, wide, after[held], 1);
-      if (before && first <= before[held] && before[held] < stop) add_point(sums, wide, before[held], -1);
-    }
-    held = row;
+  i64 rows = values->count;
+  for (i64 next = next_mover(before, after, first, stop, 0, rows); next < rows;) {
+    i64 row = next;
+    next = next_mover(before, after, first, stop, row + 1, rows);
+    if (next < rows) prefetch_row(values, next);
+    widen(sums->metric, values, row, wide);
+    if (is_within(after[row], first, stop)) add_point(sums, wide, after[row], 1);
+    if (before && is_within(before[row], first, stop)) add_point(sums, wide, before[row], -1);
   }
 }
 
@@ -92,8 +100,8 @@ INLINE Doubles mean_at(const ClusterSums* sums, i64 cluster, i64 at) {
   return quotient(sum, MAX(sums->sizes[cluster], (i64)1)) / sums->scale;
 }
 
-// For the clusters from `first` to `stop`. One with no mean, or under cosine no direction, keeps its
-// centroid. `stats` has the rows that ClusterStats in __init__.py names.
+// For the clusters from `first` to `stop`. One with no mean, or under cosine no direction, keeps
+// its centroid. `stats` has the rows that ClusterStats in __init__.py names.
 EXPORT void find_means(const ClusterSums* sums, i64 first, i64 stop, const double* anchor,
                        const double* centroids, double* wide, double* means, double* stats) {
   i64 width = sums->width, clusters = sums->clusters;
@@ -106,8 +114,9 @@ EXPORT void find_means(const ClusterSums* sums, i64 first, i64 stop, const doubl
       Doubles c = mean - load_doubles(centroid, FLOAT64, at, width - at);
       squares += mean * mean, to_anchor += a * a, to_centroid += c * c;
     }
-    double squared = stats[clusters + cluster] = sum_lanes(squares), length = __builtin_sqrt(squared);
+    double squared = sum_lanes(squares), length = __builtin_sqrt(squared);
     stats[cluster] = sums->sizes[cluster];
+    stats[clusters + cluster] = squared;
     stats[2 * clusters + cluster] = sum_lanes(to_anchor);
     stats[3 * clusters + cluster] = sum_lanes(to_centroid);
     bool unit = normalises(sums->metric);

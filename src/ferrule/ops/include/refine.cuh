@@ -1,5 +1,5 @@
 // The last step of an approximate search, by one block for one query: computes the exact distances
-// of the finalists, and writes their best k rows in order. refine.py does the same on the CPU.
+// of the finalists, and writes their best k rows in order. refine.c does the same on the CPU.
 #pragma once
 #include "groups.cuh"
 #include "ranked.cuh"

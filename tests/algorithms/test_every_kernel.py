@@ -6,6 +6,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ferrule
+from ferrule.ops.common.best import Best
+from ferrule.ops.common.gather import scatter_rows
+from ferrule.ops.common.metrics import Metric
+from ferrule.ops.exact.scan import plan
 from tests.algorithms.reference import gaussian
 
 pytestmark = pytest.mark.sanitize
@@ -28,8 +32,9 @@ def test_top_k(gpu, rows, width, k):
     assert_array_equal(found.indices, np.argsort(-scores, kind="stable")[:, :k])
 
 
-def test_pca(gpu, monkeypatch):
-    rows = gaussian(301, 531) * 0.8 ** np.arange(531).clip(0, 20)
+@pytest.mark.parametrize(("count", "width"), [(301, 531), (301, 131)])
+def test_pca(gpu, count, width):
+    rows = gaussian(count, width) * 0.8 ** np.arange(width).clip(0, 20)
     model = ferrule.pca(rows, 3, device=gpu)
     assert_allclose(model.explained_variance, np.linalg.eigvalsh(np.cov(rows.T))[:-4:-1], rtol=1e-4)
     points = model.transform(rows, device=gpu)
@@ -40,10 +45,54 @@ def test_pca(gpu, monkeypatch):
 @pytest.mark.parametrize("start", ["k-means++", "with an empty cluster"])
 def test_kmeans(gpu, monkeypatch, mainloop, start):
     monkeypatch.setenv("FERRULE_SCAN", mainloop)
+    # Small data takes the ways of large: choosing a start on the card, and partitioning the rows.
+    monkeypatch.setattr("ferrule.ops.kmeans.init._MOST_CLUSTERS_ON_HOST", 0)
+    monkeypatch.setattr("ferrule.ops.kmeans.assign.gpu._FEWEST_PARTITIONED_POINTS", 0)
+    monkeypatch.setattr("ferrule.ops.kmeans.assign.gpu._MOST_CANDIDATES", -1)
     rows = gaussian(701, 19)
     init = start if start == "k-means++" else np.concatenate([rows[:3], rows[:1], rows[:1] + 99])
     found = ferrule.kmeans(rows, 5, init=init, iterations=3, device=gpu)
     assert_array_equal(found.labels, squared_distances(rows, found.centroids).argmin(axis=1))
+
+
+def test_guessed_limits(gpu, monkeypatch):
+    monkeypatch.setattr(plan, "_TWO_STAGE_QUERIES", 0)
+    monkeypatch.setattr(plan, "stages_for", plan.stages_for.__wrapped__)
+    rows, queries = gaussian(70_001, 3), gaussian(3, 3, seed=1)
+    found = ferrule.knn(rows, queries, k=32, memory="1GiB", device=gpu)
+    assert_array_equal(found.indices, squared_distances(queries, rows).argsort()[:, :32])
+
+
+@pytest.mark.parametrize("mainloop", ["", "portable"])
+def test_a_filter_for_each_query(gpu, monkeypatch, mainloop):
+    monkeypatch.setenv("FERRULE_SCAN", mainloop)
+    rows, tenants = gaussian(1301, 7), np.arange(1301) % 3
+    table = pa.table({"x": rows.tolist(), "tenant": tenants})
+    found = ferrule.knn(table, table[:131], k=3, where="tenant = query.tenant", device=gpu)
+    distances = squared_distances(rows[:131], rows)
+    distances[tenants[:131, None] != tenants] = np.inf
+    assert_array_equal(found.indices, distances.argsort()[:, :3])
+
+
+def test_rows_are_scattered_and_padding_is_found(gpu):
+    stream, rows = gpu.stream(), gaussian(3, 5)
+    scatter_rows(
+        stream, stream.upload(rows), np.int32([4, 0, 2]), into := stream.zeros((5, 5), "f4")
+    )
+    assert_array_equal(stream.download(into)[[4, 0, 2]], rows)
+    assert Best.cleared(stream, Metric.EUCLIDEAN, 7001, 11).has_padding(stream)
+
+
+def test_an_index_that_changed(gpu):
+    rows = gaussian(601, 7)
+    with ferrule.ExactIndex.build(rows[:500], device=gpu) as index:
+        index.remove(rows=np.arange(3, 400))
+        index.add(rows[500:])
+        index.remove(rows=[505])
+        found = index.search(rows[:9], k=3, stream=(stream := gpu.stream()))
+        distances = squared_distances(rows[:9], rows)
+        distances[:, [*range(3, 400), 505]] = np.inf
+        assert_array_equal(stream.download(found.indices), distances.argsort()[:, :3])
 
 
 def with_copies():

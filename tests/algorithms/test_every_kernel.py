@@ -66,7 +66,7 @@ def test_guessed_limits(gpu, monkeypatch):
 @pytest.mark.parametrize("mainloop", ["", "portable"])
 def test_a_filter_for_each_query(gpu, monkeypatch, mainloop):
     monkeypatch.setenv("FERRULE_SCAN", mainloop)
-    rows, tenants = gaussian(1301, 7), np.arange(1301) % 3
+    rows, tenants = gaussian(4201, 7), np.arange(4201) % 3
     table = pa.table({"x": rows.tolist(), "tenant": tenants})
     found = ferrule.knn(table, table[:131], k=3, where="tenant = query.tenant", device=gpu)
     distances = squared_distances(rows[:131], rows)

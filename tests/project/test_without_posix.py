@@ -69,7 +69,7 @@ def test_the_commands_run_and_replace_their_files(tmp_path):
         "pca docs.parquet -n 2 -o out.npy",
         "knn out.npy -k 1 -o out.arrow",
         "index build docs.parquet --id id -o docs.index",
-        "index search docs.index docs.parquet -k 2 -o out.csv",
+        "index search docs.index --queries docs.parquet -k 2 -o out.csv",
     ]
     settings = {"FERRULE_DEVICE": "cpu", "PYTHONIOENCODING": "cp1252"}
     done = subprocess.run(

@@ -165,7 +165,7 @@ class Location:
     def _compare(self, file: pa.NativeFile) -> None:
         stamp: tuple[Any, ...]
         if self.filesystem is None:
-            found = os.fstat(file.fileno())
+            found = os.stat(self.path)  # `fileno` fails in pyarrow 21.
             stamp = (found.st_size, found.st_mtime_ns, found.st_ino)
         elif version := getattr(getattr(self.filesystem, "handler", None), "version", None):
             stamp = (file.size(), version(self.path))

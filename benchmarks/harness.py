@@ -178,6 +178,7 @@ def parse_options() -> argparse.Namespace:
     add("--without", nargs="+", default=[], metavar="PEER", help="such as FlashLib")
     add("--no-variants", dest="variants", action="store_false", help="only ferrule's default way")
     add("--lines", type=Path, default=DEFAULT_PATH, metavar="FILE", help="made if missing")
+    add("--model", type=Path, metavar="FOLDER", help="the model of `lines`; else it is downloaded")
     add("--smoke", action="store_true", help="tiny sizes, no GPU needed: the times mean nothing")
     return parser.parse_args()
 

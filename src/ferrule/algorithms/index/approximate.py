@@ -26,7 +26,7 @@ from ferrule.core.loader import Chunk, ChunkLoader
 from ferrule.core.results import Ids, Neighbors, Tuning
 from ferrule.core.sizing import check_result_fits, rows_that_fit
 from ferrule.errors import InputError
-from ferrule.ops.common.arrays import Mask
+from ferrule.ops.common.arrays import HostArray, Mask
 from ferrule.ops.common.best import Best
 from ferrule.ops.common.refine import PreparedSearch
 from ferrule.ops.common.validate import validate
@@ -258,9 +258,9 @@ class ApproximateIndex(Index[Structure]):
         return Tuner(call, segment, k, recall, self._KNOB, efforts, find)
 
     def _calibrate_on(
-        self, asked: ChunkLoader, main: Segment[Structure], k: int, recall: float
+        self, call: CallContext, queries: HostArray, main: Segment[Structure], k: int, recall: float
     ) -> Tuning:
-        return self._tuner(asked.call, main, min(k, main.passing), recall).calibrate(asked)
+        return self._tuner(call, main, min(k, main.passing), recall).calibrate(queries)
 
     def _without(
         self, call: CallContext, main: Segment[Structure], removed: Mask

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ferrule.algorithms.index import changes, columns
+from ferrule.algorithms.index import changes, columns, stand_ins
 from ferrule.algorithms.index.catalog import Catalog
 from ferrule.algorithms.index.recall_tuning import checked_recall
 from ferrule.algorithms.index.segment import Segment, Structure
@@ -19,11 +19,10 @@ from ferrule.algorithms.index.storage.saving import Sections, write_index
 from ferrule.algorithms.index.tunings import EXACT
 from ferrule.core.arguments import whole_number
 from ferrule.core.context import CallContext, Memory
-from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
 from ferrule.core.results import Neighbors, Tuning
 from ferrule.errors import ClosedError, InputError
-from ferrule.ops.common.arrays import Mask
+from ferrule.ops.common.arrays import HostArray, Mask
 from ferrule.runtime import Device, Stream
 from ferrule.tables import Location, Source, Vectors, open_source, vectors
 
@@ -182,10 +181,12 @@ class Index(ABC, changes.Upkeep[Structure]):
         with self._changing:
             main = self._open("calibrate").main
             with self._call(queries, progress=progress) as call:
-                return self._calibrate_on(main.rows.queries(call), main, k, recall)
+                asked = main.rows.queries(call)
+                sample = stand_ins.calibration_queries(asked, self._metric)
+                return self._calibrate_on(call, sample, main, k, recall)
 
     def _calibrate_on(
-        self, asked: ChunkLoader, main: Segment[Structure], k: int, recall: float
+        self, call: CallContext, queries: HostArray, main: Segment[Structure], k: int, recall: float
     ) -> Tuning:
         return EXACT
 

@@ -5,8 +5,10 @@ from contextlib import closing
 
 import numpy as np
 
+from ferrule.algorithms.index.recall_tuning import SAMPLE_QUERIES
 from ferrule.core.loader import ChunkLoader
 from ferrule.core.sizing import rows_that_fit
+from ferrule.errors import InputError
 from ferrule.ops.common.arrays import Floats, HostArray, RowIds
 from ferrule.ops.common.gather import gather_rows
 from ferrule.ops.common.metrics import Metric, widened
@@ -26,14 +28,19 @@ def spread_over(count: int, most: int) -> RowIds:
     return (runs[:-1] + np.arange(most) * 2654435761 // 65536 % np.diff(runs)).astype(np.int32)
 
 
-def check_queries(asked: ChunkLoader, metric: Metric) -> None:
-    """Refuses or skips invalid queries, as a search would."""
+def calibration_queries(asked: ChunkLoader, metric: Metric) -> HostArray:
+    """A sample, after refusing or skipping invalid queries as a search would."""
     each = 2 * asked.bytes_per_row + 16
     size = rows_that_fit(asked.call, 0, each, _BATCH_BYTES // each, "read the queries")
     with closing(asked.chunks(size)) as chunks:
         for chunk in chunks:
             asked.account_for(chunk, validate(asked.call.stream, chunk.values, metric)[1])
     asked.warn_of_skipped()
+    if not len(sample := sample_queries(asked, metric, SAMPLE_QUERIES)):
+        raise InputError(
+            f"calibrate: {asked.source.name} has no valid queries. Give a few hundred."
+        )
+    return sample
 
 
 def sample_queries(asked: ChunkLoader, metric: Metric, most: int) -> HostArray:

@@ -26,7 +26,6 @@ from ferrule.algorithms.index.tunings import (
 from ferrule.core.context import CallContext
 from ferrule.core.loader import Chunk, ChunkLoader
 from ferrule.core.results import Ids, Neighbors, Tuning
-from ferrule.errors import InputError
 from ferrule.ops.common.arrays import HostArray, Mask, RowIds, to_host
 from ferrule.ops.common.gather import gather_rows
 from ferrule.ops.common.metrics import Metric
@@ -84,14 +83,8 @@ class Tuner:
                     tunings.watches[key] = watch
         return watch
 
-    def calibrate(self, asked: ChunkLoader) -> Tuning:
-        tunings, metric = self.segment.tunings, self.segment.rows.metric
-        stand_ins.check_queries(asked, metric)
-        sample = stand_ins.sample_queries(asked, metric, recall_tuning.SAMPLE_QUERIES)
-        if not len(sample):
-            raise InputError(
-                f"calibrate: {asked.source.name} has no valid queries. Give a few hundred."
-            )
+    def calibrate(self, sample: HostArray) -> Tuning:
+        tunings = self.segment.tunings
         with tunings.lock:
             watch = self._calibrated(sample)
             # Other recalls and ks that stood on rows alone are better calibrated on these queries.

@@ -31,8 +31,8 @@ THINGS = """
     a sparse matrix, a data frame, a tensor on the GPU, an HTTP response, a config file, an image,
     a time series, a nested dictionary, a trained model, a polynomial, a log file, a CUDA stream,
     a tokenizer, a directed graph, a zip archive, a histogram, a date with a time zone,
-    a thread pool, an optimizer's state, a regular expression, a symbolic expression, a database row,
-    a colour map, a memory buffer, a test fixture
+    a thread pool, an optimizer's state, a regular expression, a symbolic expression,
+    a database row, a colour map, a memory buffer, a test fixture
 """
 
 
@@ -62,7 +62,7 @@ def adding(case: Case) -> None:
 
 
 def grown(case: Case) -> None:
-    """A third of `lines` gains the rest, moved to another region, and loses a quarter on the way."""
+    """A third of `lines` gains the rest, moved to another region, and loses a quarter meanwhile."""
     data, random = lines(case), np.random.default_rng(0)
     rows, queries, third = data.rows.clone(), data.queries.clone(), len(data.rows) // 3
     for moved in rows[third:], queries[len(queries) // 3 :]:

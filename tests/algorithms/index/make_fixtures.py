@@ -13,6 +13,7 @@ from ferrule.algorithms.index.storage.file_format import VERSION
 from tests.algorithms.index.kinds import KINDS
 
 SKIPPED = 7
+REMOVED = range(50, 81)  # from version 2 on
 
 
 def rows():
@@ -24,9 +25,15 @@ def rows():
 
 if __name__ == "__main__":
     table = pa.table({"id": [f"r{row}" for row in range(120)], "vector": list(rows())})
+    table = table.append_column("even", [np.arange(120) % 2 == 0])
     for name, kind in KINDS.items():
         path = Path(__file__).parent / "fixtures" / f"{name}-v{VERSION}.ferrule"
         if not path.exists():
             settings = {"lists": 3} if kind.class_name == "IVFIndex" else {}
-            data = ferrule.vectors(table, id="id", invalid="skip")
-            kind.build(data, "cpu", **settings).save(path)
+            how = {"id": "id", "keep": "even", "invalid": "skip"}
+            index = kind.build(ferrule.vectors(table[:110], **how), "cpu", **settings)
+            index.remove(rows=REMOVED[:-1])  # enough to be dropped
+            index.add(table[110:])
+            index.remove(rows=REMOVED[-1])
+            index.calibrate(rows()[:5], 3)
+            index.save(path)

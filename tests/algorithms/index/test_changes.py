@@ -72,6 +72,7 @@ def test_every_step_of_a_history(device, kind, metric, tmp_path):
             assert_holds(index, kind, data[: len(live)], live, queries, metric)
 
 
+@pytest.mark.sanitize
 @every_kind
 def test_an_answer_on_a_stream_has_the_same_rows(device, kind):
     data, queries = embeddings(640, 70)
@@ -316,6 +317,7 @@ def test_a_search_beside_a_change_sees_it_whole_or_not_at_all(device, kind):
     assert searches[0].result() | searches[1].result() <= {0, *(own.start for own in ranges)}
 
 
+@pytest.mark.sanitize
 @approximate_kinds
 def test_rows_from_another_region_are_found_without_a_new_build(device, kind, monkeypatch):
     data, queries = embeddings(3600, 40)
@@ -343,6 +345,19 @@ def test_a_file_of_the_first_version_can_be_added_to(name, tmp_path):
     found = index.search(data[[3, 4, 5]] + np.float32([[1], [1], [0]]), 1, **KINDS[name].knob)
     assert found.to_arrow()["neighbor_id"].to_pylist() == ["r3", "new", "r5"]
     assert len(index) == 121
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_files_of_the_second_version_still_load(device, name):
+    data = make_fixtures.rows()
+    index = ferrule.load(fixture(name).with_name(f"{name}-v2.ferrule"), device=device)
+    live = np.isfinite(data).all(axis=1) & ~np.isin(np.arange(120), make_fixtures.REMOVED)
+    queries = data[[1, 50, 80, 99, 115]] + 0.25
+    found = index.search(queries, 3, **KINDS[name].knob)
+    assert checked_recall(found, np.nan_to_num(data), queries, mask=live) == 1 and len(index) == 89
+    table, rows = found.to_arrow(), found.indices.ravel()
+    assert table["neighbor_id"].to_pylist() == [f"r{row}" for row in rows]
+    assert table["neighbor_even"].to_pylist() == (rows % 2 == 0).tolist()
 
 
 @pytest.mark.parametrize(

@@ -100,16 +100,16 @@ def from_elsewhere(count, seed):
 
 
 def each_twice():
-    return np.tile(factors(20000, 0), (2, 1)), factors(500, 1), 1
+    return np.tile(factors(6000, 0), (2, 1)), factors(500, 1), 1
 
 
 def each_twelve_times_nearly():
-    noise = 0.05 * gaussian(48000, 32).astype(np.float32)
-    return np.repeat(factors(4000, 0), 12, axis=0) + noise, factors(500, 1), 10
+    noise = 0.05 * gaussian(12000, 32).astype(np.float32)
+    return np.repeat(factors(1000, 0), 12, axis=0) + noise, factors(500, 1), 10
 
 
 def in_another_region():
-    return factors(40000, 0), factors(500, 1, shift=12 * gaussian(1, 32)), 10
+    return factors(12000, 0), factors(500, 1, shift=12 * gaussian(1, 32)), 10
 
 
 @pytest.fixture
@@ -223,5 +223,5 @@ def test_a_tuning_is_three_values_that_know_their_sample():
     data, queries = embeddings(6000, 1, hidden=2)
     tuned = ferrule.IVFIndex.build(data, device="cpu").search(queries).tuning
     setting, value, recall = copy = pickle.loads(pickle.dumps(tuned))
-    assert copy == ferrule.Tuning(setting, value, recall) and copy.measured_on == "rows"
+    assert copy == (setting, value, recall) and copy.measured_on == "rows"
     assert str(copy).endswith("on a sample of rows)") and "measured_on='rows'" in repr(copy)

@@ -133,3 +133,13 @@ def test_a_folder_made_for_outputs_goes_with_them():
     with Outputs() as outputs:
         outputs.table(outputs.folder("new") / "a.csv").write(numbered([1]))
     assert os.listdir("new") == ["a.csv"]
+
+
+@pytest.mark.parametrize("memory", [None, "4MiB"])
+def test_a_matrix_file_goes_to_the_device_in_pieces(device, memory):
+    rows = np.random.default_rng(0).normal(size=(40_001, 67)).astype(np.float32)
+    np.save("a.npy", rows)
+    chosen = [0, 15_651, 15_652, 40_000]
+    for source, width in (("a.npy", 67), (ferrule.vectors("a.npy", dims=60), 60)):
+        found = ferrule.knn(source, rows[chosen, :width], k=1, device=device, memory=memory)
+        assert found.indices.ravel().tolist() == chosen and not found.distances.any()

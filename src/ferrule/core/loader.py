@@ -21,9 +21,12 @@ from ferrule.ops.common.kernels import row_blocks
 from ferrule.ops.common.metrics import why_invalid
 from ferrule.runtime import Array, Stream
 from ferrule.runtime.interop import device_matrix, first_columns
+from ferrule.runtime.staging import Unread
 from ferrule.tables import Batch, Source
 from ferrule.tables.limits import check_width, used_width
 from ferrule.tables.notices import warn
+from ferrule.tables.parts import RawRows
+from ferrule.tables.wording import reading
 
 NONE: RowIds = np.empty(0, np.int32)
 _BATCH_BYTES = 128 << 20
@@ -146,6 +149,11 @@ class ChunkLoader:
             stream, done = self.call.stream, 0
             values = stream.empty((self.rows, self.width), self.dtype)
             unreadable: list[tuple[int, RowIds, str | None]] = []
+            if (raw := self.source.raw) is not None:
+                for rows_read in _read_raw(stream, raw, 0, values):
+                    self.call.report("Reading", rows_read, self.rows)
+                self.whole = Chunk(0, values)
+                return self.whole
             with closing(self._batches(in_order=False)) as batches:
                 for batch in batches:
                     count = len(batch.values)
@@ -175,14 +183,16 @@ class ChunkLoader:
                 yield whole.part(start, start + size)
             return
         buffers = [self.call.stream.empty((size, self.width), self.dtype) for _ in range(2)]
-        starts, matrix = range(0, self.rows, size), self.source.matrix
+        starts, matrix, raw = range(0, self.rows, size), self.source.matrix, self.source.raw
         with (
             self.call.stream.sibling() as stream,
             closing(self._batches(in_order=True)) as batches,
             # A matrix fills both buffers at once, so the copying threads never run dry.
-            ThreadPoolExecutor(1 if matrix is None else 2, "ferrule-upload") as uploader,
+            ThreadPoolExecutor(
+                1 if matrix is None and raw is None else 2, "ferrule-upload"
+            ) as uploader,
         ):
-            filler = _Filler(stream, batches, matrix)
+            filler = _Filler(stream, batches, matrix, raw)
 
             def fill(turn: int) -> Future[Chunk]:
                 buffer = buffers[turn % 2][: self.rows - starts[turn]]
@@ -251,6 +261,18 @@ def _views_of(matrix: HostArray) -> list[slice]:
     return row_blocks(len(matrix), matrix.shape[1] * matrix.itemsize, _VIEW_BYTES)
 
 
+def _read_raw(stream: Stream, raw: RawRows, first: int, values: Array) -> Iterator[int]:
+    """Fills `values` from row `first` on, with one copy on the host. Yields the rows done."""
+    row_bytes = values.shape[1] * values.dtype.itemsize
+    for span in row_blocks(len(values), row_bytes, _VIEW_BYTES):
+        part = values[span]
+        unread: Any = Unread(raw.read, (first + span.start) * row_bytes, part.nbytes)
+        stream.copy(part, unread)
+        with reading(raw.file.name):
+            raw.file.verify()
+        yield span.start + len(part)
+
+
 def other_width(queries: str, width: int, rows: str, rows_width: int) -> InputError:
     return InputError(
         f"the queries ({queries}) have width {width}, but the rows of "
@@ -267,14 +289,25 @@ def _ended_early(rows: int) -> InputError:
 
 
 class _Filler:
-    """Copies a matrix, or else batches, into chunks whose edges need not match theirs."""
+    """Fills chunks from a matrix, a raw file, or batches whose edges need not match theirs."""
 
-    def __init__(self, stream: Stream, batches: Iterator[Batch], matrix: HostArray | None) -> None:
-        self.stream, self.batches, self.matrix = stream, batches, matrix
+    def __init__(
+        self,
+        stream: Stream,
+        batches: Iterator[Batch],
+        matrix: HostArray | None,
+        raw: RawRows | None,
+    ) -> None:
+        self.stream, self.batches, self.matrix, self.raw = stream, batches, matrix, raw
         self.batch: Batch | None = None
         self.cancelled = threading.Event()
 
     def fill(self, first: int, values: Array) -> Chunk:
+        if self.raw is not None:
+            for _ in _read_raw(self.stream, self.raw, first, values):
+                if self.cancelled.is_set():
+                    break
+            return Chunk(first, values)
         if self.matrix is not None:
             rows = self.matrix[first:][: len(values)]
             for part in takewhile(lambda _: not self.cancelled.is_set(), _views_of(rows)):

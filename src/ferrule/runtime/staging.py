@@ -11,6 +11,8 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +39,19 @@ class _Buffer:
         self.bytes = host_bytes(memory.address, memory.nbytes)
 
 
+@dataclass(frozen=True)
+class Unread:
+    """Bytes that `read(offset, into)` brings straight into a pinned buffer, on any thread."""
+
+    read: Callable[[int, NDArray[np.uint8]], None]
+    offset: int
+    size: int
+
+    def __getitem__(self, span: slice) -> "Unread":
+        start, stop, _ = span.indices(self.size)
+        return Unread(self.read, self.offset + start, stop - start)
+
+
 class Staging:
     """Buffers are made when first needed, and kept until the device closes."""
 
@@ -52,16 +67,19 @@ class Staging:
         timeline: Timeline,
         target: Allocation,
         address: int,
-        source: NDArray[np.uint8],
+        source: NDArray[np.uint8] | Unread,
         after: list[Event],
     ) -> Event:
         """Returns once `source` has been read."""
         scheduler = self._scheduler
 
-        def move(start: int, part: NDArray[np.uint8]) -> Event:
+        def move(start: int, part: NDArray[np.uint8] | Unread) -> Event:
             buffer = self._take(timeline, part.size)
             try:
-                buffer.bytes[: part.size] = part
+                if isinstance(part, Unread):
+                    part.read(part.offset, buffer.bytes[: part.size])
+                else:
+                    buffer.bytes[: part.size] = part
                 copy = scheduler.driver.copy, address + start, buffer.address, part.size
                 return scheduler.submit(timeline, [buffer.allocation], [target], after, *copy)
             finally:
@@ -138,7 +156,7 @@ class Staging:
                 self._rings[buffer.bytes.size].append(buffer)
 
     def _in_chunks(
-        self, move: Callable[[int, NDArray[np.uint8]], Event], host: NDArray[np.uint8]
+        self, move: Callable[[int, Any], Event], host: NDArray[np.uint8] | Unread
     ) -> Event:
         chunk = self._sizes[-1] if host.size >= LARGE_TRANSFER else min(self._sizes[-2:])
         if host.size <= chunk:

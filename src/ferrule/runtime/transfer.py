@@ -15,6 +15,7 @@ from ferrule.runtime.array import (
 )
 from ferrule.runtime.event import Event
 from ferrule.runtime.lifecycle import StreamState
+from ferrule.runtime.staging import Unread
 
 
 def host_values(values: object, operation: str) -> NDArray[Any]:
@@ -34,6 +35,8 @@ def copy(stream: StreamState, target: object, source: object, after: list[Event]
     if isinstance(target, Array):
         if isinstance(source, Array):
             return _copy_on_device(stream, target, source, after)
+        if isinstance(source, Unread):
+            return _upload_unread(stream, target, source, after)
         return upload(stream, target, host_values(source, "copy"), after)
     if isinstance(target, np.ndarray) and isinstance(source, Array):
         return download(stream, target, source, after)
@@ -52,6 +55,12 @@ def upload(stream: StreamState, target: Array, source: NDArray[Any], after: list
         return stream.scheduler.submit(stream.timeline, (), (), after, None)
     raw = _bytes_of(np.ascontiguousarray(source))
     return stream.staging.upload(stream.timeline, allocation, address_of(target), raw, after)
+
+
+def _upload_unread(stream: StreamState, target: Array, source: Unread, after: list[Event]) -> Event:
+    allocation = operand(stream.scheduler, target, "copy", write=True)
+    assert target.contiguous and target.nbytes == source.size > 0
+    return stream.staging.upload(stream.timeline, allocation, address_of(target), source, after)
 
 
 def download(stream: StreamState, target: NDArray[Any], source: Array, after: list[Event]) -> Event:

@@ -8,12 +8,12 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate
-from typing import IO, Literal
+from typing import IO, Literal, NamedTuple
 
 import pyarrow as pa
 
 from ferrule.errors import ClosedError, FerruleError, InputError
-from ferrule.tables.buffers import is_text, plain_type, without_views
+from ferrule.tables.buffers import Values, is_text, plain_type, without_views
 from ferrule.tables.limits import SAMPLE_ROWS, SPILL_AFTER
 from ferrule.tables.location import Location
 from ferrule.tables.wording import reading
@@ -28,12 +28,26 @@ class NoRowsError(InputError):
     """An input is empty, and does not say how wide its vectors would be."""
 
 
+class RawRows(NamedTuple):
+    """A local file that holds the rows as they lie in memory, from byte `offset` on."""
+
+    file: Location
+    offset: int
+
+    def read(self, offset: int, into: Values) -> None:
+        with reading(self.file.name), self.file.open() as handle:
+            handle.seek(self.offset + offset)
+            if handle.readinto(into) < len(into):
+                raise EOFError("it ends early")
+
+
 class Part(ABC):
     """Rows in groups, each of which can be read without those before it."""
 
     name: str
     schema: pa.Schema  # For a text file, what its first rows suggest.
     origin: Location | None = None  # The file, if `read` goes back to it.
+    raw: RawRows | None = None
     bare = False  # A matrix file, shown as a table with one column.
     counted = True  # Whether `groups` is known without a full pass.
     borrowed = False  # Whether `read` gives views of a table in memory, at no cost.

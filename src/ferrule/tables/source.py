@@ -14,6 +14,7 @@ from ferrule.protocols.cudf import DeviceColumns
 from ferrule.tables.buffers import Values, from_numpy
 from ferrule.tables.limits import BATCH_BYTES
 from ferrule.tables.location import Location
+from ferrule.tables.parts import RawRows
 from ferrule.tables.wording import quoted
 
 MATRIX_COLUMN = "vector"  # What the rows of a bare matrix are called where a table is needed.
@@ -72,6 +73,11 @@ class Source(ABC):
     @property
     def matrix(self) -> Values | None:
         """All rows as one C-contiguous matrix, if that needs no copy and no row is unreadable."""
+        return None
+
+    @property
+    def raw(self) -> RawRows | None:
+        """Where all rows lie in one file, if they need no decoding."""
         return None
 
     @property

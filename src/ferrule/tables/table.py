@@ -18,7 +18,7 @@ from ferrule.tables.layout import has_rows, lay_out
 from ferrule.tables.limits import BATCH_BYTES, READ_AHEAD
 from ferrule.tables.location import Location
 from ferrule.tables.nested import paths
-from ferrule.tables.parts import Part, Spill, Typing, common_type
+from ferrule.tables.parts import Part, RawRows, Spill, Typing, common_type
 from ferrule.tables.prefetch import REQUESTS, Producer, in_any_order, in_order
 from ferrule.tables.selection import Selection, spellings
 from ferrule.tables.source import Batch, Source
@@ -116,6 +116,11 @@ class TableSource(Source):
         if not dense or array.values.slice(starts[0], len(array) * self.width).null_count:
             return None
         return decode_lists(array, self.width, self.dtype, 0, self.name, 0).values
+
+    @property
+    def raw(self) -> RawRows | None:
+        whole = len(self._parts) == 1 and self.width == self._layout.length
+        return self._parts[0].raw if whole else None
 
     def batches(self, max_bytes: int, start: int = 0, stop: int | None = None) -> Iterator[Batch]:
         start, stop = self._span(start, stop)

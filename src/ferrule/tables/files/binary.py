@@ -13,7 +13,7 @@ from ferrule.tables.buffers import Values, from_numpy
 from ferrule.tables.limits import BATCH_BYTES, check_width
 from ferrule.tables.location import Location
 from ferrule.tables.matrices import element_type, matrix_shape
-from ferrule.tables.parts import Part
+from ferrule.tables.parts import Part, RawRows
 from ferrule.tables.source import MATRIX_COLUMN
 
 _ELEMENTS = {
@@ -66,6 +66,8 @@ class MatrixPart(Part):
                 f"values, but the file holds {held:,}. Copy or write it again."
             )
         self._groups = sorted({0, rows}) if sequential else even_groups(rows, self._row_bytes)
+        if file.is_local and stored == self._dtype and not (prefix or by_column or sequential):
+            self.raw = RawRows(file, offset)
         kind = pa.list_(pa.from_numpy_dtype(self._dtype), width)
         self.schema = pa.schema([(MATRIX_COLUMN, kind)])
 

@@ -19,7 +19,8 @@ from ferrule.runtime import Array, Stream
 
 ROWS_PER_EDGE = 16  # an exact search scans so many rows in the time that following an edge takes
 
-_BLOCK_QUERIES = 32  # as WALKERS in beam_search.c
+_WALKERS = 32  # as in beam_search.c
+_BLOCK_PLACES = 1 << 12  # in the beams of one call of C, which then takes a few milliseconds
 _FEWEST_TABLE_BITS, _MOST_TABLE_BITS = 12, 17
 
 
@@ -77,7 +78,7 @@ def prepare_search(
     )  # fmt: skip
     return PreparedSearch(
         params.metric, k, arguments, kernels.beam_search, kernels.beam_search_bytes,
-        _BLOCK_QUERIES, (graph, values, groups, allowed, hidden),
+        max(_WALKERS, _BLOCK_PLACES // sizes.beam), (graph, values, groups, allowed, hidden),
     )  # fmt: skip
 
 

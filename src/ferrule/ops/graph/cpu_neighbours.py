@@ -40,7 +40,8 @@ def _decoded(codes: HostArray, terms: HostArray, nodes: HostArray | slice) -> Ho
 
 def _grouped(cells: HostArray, count: int) -> list[HostArray]:
     """For each of `count` cells, the lines of `cells` that name it."""
-    order = np.argsort(cells, axis=None, kind="stable") // cells.shape[1]
+    keys = cells.astype(np.min_scalar_type(count))  # NumPy sorts 16-bit keys in linear time
+    order = np.argsort(keys, axis=None, kind="stable") // cells.shape[1]
     return np.split(order, np.bincount(cells.ravel(), minlength=count).cumsum()[:-1])
 
 

@@ -31,3 +31,35 @@ EXPORT void prune(const i32* near, int k, i64 first, i64 stop, int kept, u8* ran
     }
   }
 }
+
+INLINE bool contains(const i32* nodes, int count, i32 node) {
+  int found = 0;
+  for (int i = 0; i < count; ++i) found |= nodes[i] == node;
+  return found;
+}
+
+// `targets` has each node's forward edge of one rank. Those from `first` to `stop` get an edge
+// back, if they have room and it is not among their `fixed` ones. `counts` are their edges so far.
+EXPORT void claim_reverse(const i32* targets, i32 nodes, i32 first, i32 stop, int fixed, int degree,
+                          u8* counts, i32* edges) {
+  for (i32 source = 0; source < nodes; ++source) {
+    i64 target = targets[source];
+    if ((u64)(target - first) >= (u64)(stop - first) || counts[target] == degree) continue;
+    i32* own = edges + target * degree;
+    if (!contains(own, fixed, source)) own[counts[target]++] = source;
+  }
+}
+
+// Fills up the nodes from `first` to `stop` with more forward edges, and then with -1.
+EXPORT void join_edges(const i32* forward, int kept, i64 first, i64 stop, int fixed, int degree,
+                       const u8* counts, i32* edges) {
+  for (i64 node = first; node < stop; ++node) {
+    i32* own = edges + node * degree;
+    int count = counts[node];
+    for (int rank = fixed; rank < kept && count < degree; ++rank) {
+      i32 target = forward[node * kept + rank];
+      if (!contains(own + fixed, count - fixed, target)) own[count++] = target;
+    }
+    while (count < degree) own[count++] = -1;
+  }
+}

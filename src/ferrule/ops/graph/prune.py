@@ -6,14 +6,18 @@ Half of a node's edges are its best by that count. The others lead back along ed
 at it, so that nodes which are nobody's near neighbour can be found too.
 """
 
+from functools import partial
+
 import numpy as np
 
 from ferrule.ops.common.arrays import HostArray, RowIds
 from ferrule.ops.common.dispatch import dispatch
-from ferrule.ops.common.kernels import ceil_div, gpu_kernel, host_views, row_blocks, run_on_cpu
-from ferrule.ops.common.threads import share_out, thread_count
+from ferrule.ops.common.kernels import ceil_div, gpu_kernel, host_views, row_blocks
+from ferrule.ops.common.threads import even_blocks, for_each_block, share_out, thread_count
 from ferrule.ops.native import cpu_kernels
 from ferrule.runtime import Array, Stream
+
+_THREAD_NODES = 1 << 15  # the fewest that are worth waking another thread for
 
 
 def prune(stream: Stream, near: Array, degree: int) -> Array:
@@ -86,36 +90,27 @@ def _prune_on_cpu(stream: Stream, near: Array, forward: Array) -> None:
 
 
 def _join_on_cpu(stream: Stream, forward: Array, fixed: int, edges: Array) -> None:
-    def join_edges(forward: HostArray, edges: HostArray) -> None:
-        (nodes, kept), degree = forward.shape, edges.shape[1]
-        edges[:, :fixed], edges[:, fixed:] = forward[:, :fixed], -1
-        counts, everyone = np.full(nodes, fixed), np.arange(nodes)
-        for targets in forward.T:
-            sources = everyone[counts[targets] < degree]
-            sources = sources[(forward[targets[sources], :fixed] != sources[:, None]).all(axis=1)]
-            claims = np.sort(targets[sources].astype(np.int64) << 32 | sources)
-            claimed, sources = claims >> 32, claims & 0xFFFFFFFF
-            places = counts[claimed] + np.arange(len(claims)) - np.searchsorted(claimed, claimed)
-            won = places < degree
-            edges[claimed[won], places[won]] = sources[won]
-            counts += np.bincount(claimed[won], minlength=nodes)
-        for targets in forward.T[fixed:kept]:
-            short = everyone[counts < degree]
-            short = short[(edges[short, fixed:] != targets[short, None]).all(axis=1)]
-            edges[short, counts[short]] = targets[short]
-            counts[short] += 1
+    kernels, (nodes, kept), degree = cpu_kernels(), forward.shape, edges.shape[1]
+    lines, out = host_views(stream, reads=[forward], writes=[edges])
+    out[:, :fixed], counts = lines[:, :fixed], np.full(nodes, fixed, np.uint8)
+    shares = even_blocks(nodes, nodes, _THREAD_NODES)
 
-    run_on_cpu(stream, join_edges, reads=[forward], writes=[edges])
+    def claim(targets: HostArray, own: slice) -> None:
+        kernels.claim_reverse(targets, nodes, own.start, own.stop, fixed, degree, counts, out)
+
+    def join(own: slice) -> None:
+        kernels.join_edges(lines, kept, own.start, own.stop, fixed, degree, counts, out)
+
+    for targets in lines.T:
+        for_each_block(partial(claim, np.ascontiguousarray(targets)), shares)
+    for_each_block(join, row_blocks(nodes, 1, _THREAD_NODES))
 
 
 def _spread_on_cpu(stream: Stream, edges: Array, depths: Array) -> None:
-    def spread(edges: HostArray, depths: HostArray) -> None:
-        """Gives a depth to every node of depth 0 that can be reached from those of depth 1."""
-        depth = 1
-        while len(frontier := np.flatnonzero(depths == depth)):
-            depth += 1
-            for block in row_blocks(len(frontier), edges.shape[1], 1 << 20):
-                ends = edges[frontier[block]]
-                depths[ends[(ends >= 0) & (depths[ends] == 0)]] = depth
-
-    run_on_cpu(stream, spread, reads=[edges], writes=[depths])
+    """Gives a depth to every node of depth 0 that can be reached from those of depth 1."""
+    (lines, own), depth = host_views(stream, reads=[edges], writes=[depths]), 1
+    while len(frontier := np.flatnonzero(own == depth)):
+        depth += 1
+        for block in row_blocks(len(frontier), lines.shape[1], 1 << 20):
+            ends = lines[frontier[block]]
+            own[ends[(ends >= 0) & (own[ends] == 0)]] = depth

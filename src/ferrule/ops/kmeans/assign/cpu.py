@@ -18,7 +18,7 @@ from ferrule.runtime import Array, Stream
 _TILE_CENTROIDS, _CENTROID_TERMS, _POINT_TERMS, _NORM = 64, 5, 4, 2  # as in layout.h
 _POINTS_AT_ONCE = 96  # as in nearest.c
 _BLOCK_ELEMENTS = 1 << 19
-_BLOCK_PRODUCTS = 1 << 28  # a tenth of a second if all of them need float64
+_BLOCK_PRODUCTS = 1 << 29  # a fifth of a second if all of them need float64
 _BYTES_BESIDE_CODE = 36  # a point's terms, three labels and cost
 
 
@@ -97,7 +97,7 @@ class CpuPoints(Points):
 
         most = _BLOCK_PRODUCTS // (tiles * _TILE_CENTROIDS * max(width, 64))
         most = max(most, _POINTS_AT_ONCE)
-        for_each_block(assign_block, even_blocks(self.count, most, most // 8))
+        for_each_block(assign_block, even_blocks(self.count, most, most // 16))
         return arrays[-1]
 
     def costs(self, centroids: Array, labels: Array) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ BIN := $(VENV)/bin
 # One stamp per installed extra, so that each target installs only what it uses.
 BASE := $(VENV)/.base $(if $(CUDA),$(VENV)/.extra-$(CUDA))
 
-.PHONY: demo test gpu-test sanitize lint bench
+.PHONY: demo test gpu-test sanitize lint bench wheels
 
 demo: $(BASE)
 	$(BIN)/python examples/same_meaning.py os.remove
@@ -35,6 +35,13 @@ lint: $(BASE) $(VENV)/.extra-lint
 
 bench: $(BASE) $(VENV)/.extra-bench $(if $(CUDA),$(VENV)/.extra-bench-gpu)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Any machine builds them all.
+wheels: $(BASE)
+	for platform in linux-x86_64 linux-aarch64 darwin-x86_64 darwin-aarch64 win32-x86_64; do \
+	  FERRULE_WHEEL=$$platform $(BIN)/python -m pip wheel --quiet --disable-pip-version-check \
+	    --no-deps --wheel-dir dist . || exit; \
+	done
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) scripts/cuda_extra.py > /dev/null

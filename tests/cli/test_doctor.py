@@ -22,6 +22,14 @@ def test_it_reports_the_device_and_the_cache(cli, device, monkeypatch, tmp_path)
     assert ("Why CPU" in lines) == (device.kind == "cpu")
 
 
+def test_it_names_the_cpu_kernels(cli, monkeypatch):
+    monkeypatch.setenv("FERRULE_CPU", "portable")
+    monkeypatch.setenv("FERRULE_THREADS", "3")
+    assert report(cli("doctor"))["CPU"] == "portable kernels, 3 threads"
+    monkeypatch.setenv("FERRULE_CPU", "mmx")
+    assert "this processor runs" in report(cli("doctor"))["CPU"]
+
+
 def test_it_says_why_auto_chose_the_cpu(cli, monkeypatch):
     monkeypatch.delenv("FERRULE_DEVICE")
     with ferrule.Device("auto") as device:

@@ -30,10 +30,10 @@ def address_of(array: NDArray[Any]) -> int:
 def usable_cores() -> int:
     """The cores that this process may use, under its affinity and its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quota = _read(_CGROUP / "cpu.max").split()
-    if len(quota) == 2 and quota[0].isdigit():
-        return max(1, min(cores or 1, -(-int(quota[0]) // int(quota[1]))))
-    return cores or 1
+    quotas = [_read(folder / "cpu.max").split() for folder in _cgroups()]
+    quotas.append([_read(_CGROUP / "cpu" / f"cpu.cfs_{name}_us") for name in ("quota", "period")])
+    limited = [quota for quota in quotas if len(quota) == 2 and all(map(str.isdigit, quota))]
+    return max(1, min([cores or 1, *(-(-int(time) // int(period)) for time, period in limited)]))
 
 
 def total_memory() -> int:
@@ -76,11 +76,15 @@ def _physical_memory() -> tuple[int, int]:
     return total, total // 2
 
 
+def _cgroups() -> list[Path]:
+    """This process's control group, and those above it."""
+    own = _read(Path("/proc/self/cgroup")).partition("0::/")[2].partition("\n")[0]
+    return [_CGROUP / part for part in (Path(own), *Path(own).parents)]
+
+
 def _cgroup_memory() -> list[tuple[int, int]]:
     """(limit, use) of every control group above this process. File cache is not use."""
-    own = _read(Path("/proc/self/cgroup")).partition("0::/")[2].partition("\n")[0]
-    folders = [_CGROUP / part for part in (Path(own), *Path(own).parents)]
-    files = [(folder, "memory.max", "memory.current", "") for folder in folders]
+    files = [(folder, "memory.max", "memory.current", "") for folder in _cgroups()]
     files.append((_CGROUP / "memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"))
     found = []
     for folder, limit_file, use_file, prefix in files:

@@ -22,6 +22,16 @@ def doctor(
         raise typer.Exit(1)
 
 
+def _cpu_kernels() -> str:
+    from ferrule.ops.common.threads import thread_count
+    from ferrule.ops.native import cpu_kernels
+
+    try:
+        return f"{cpu_kernels().variant} kernels, {counted(thread_count(), 'thread')}"
+    except ferrule.FerruleError as error:
+        return str(error)
+
+
 def _report(facts: dict[str, Any]) -> dict[str, str]:
     from ferrule.runtime import format_bytes
 
@@ -42,6 +52,7 @@ def _report(facts: dict[str, Any]) -> dict[str, str]:
     if facts["kind"]:
         free, total = format_bytes(facts["free_memory"]), format_bytes(facts["total_memory"])
         lines["Memory"] = f"{free} free of {total}"
+    lines["CPU"] = _cpu_kernels()
     contents = f"{counted(facts['cache_entries'], 'kernel')}, {format_bytes(facts['cache_bytes'])}"
     if not facts["cache_writable"]:
         contents += "; not writable, so every run compiles again. Set FERRULE_CACHE_DIR"

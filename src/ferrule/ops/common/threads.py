@@ -20,11 +20,16 @@ _cores = functools.cache(usable_cores)
 
 
 def thread_count() -> int:
-    """All usable cores, unless FERRULE_THREADS says how many."""
-    given = os.environ.get("FERRULE_THREADS")
-    if given and not (given.isdecimal() and 0 < int(given) <= 4096):
-        raise InputError(f"FERRULE_THREADS is {given!r}: use a number from 1 to 4096, or unset it")
-    return int(given) if given else _cores()
+    """As FERRULE_THREADS says, or else all usable cores.
+
+    OMP_NUM_THREADS lowers the latter, because Dask and joblib set it for workers that share cores.
+    """
+    if given := os.environ.get("FERRULE_THREADS"):
+        if not (given.isdecimal() and 0 < int(given) <= 4096):
+            raise InputError(f"FERRULE_THREADS is {given!r}: use 1 to 4096, or unset it")
+        return int(given)
+    shared = os.environ.get("OMP_NUM_THREADS", "")
+    return min(int(shared) or 1, _cores()) if shared.isdecimal() else _cores()
 
 
 class _Job(Generic[T]):
@@ -42,9 +47,10 @@ class _Job(Generic[T]):
             except IndexError:
                 return
             if isinstance(steps := self.work(block, thread), GeneratorType):
-                for _ in steps:
-                    if self.stopped:
-                        return
+                with contextlib.closing(steps):
+                    for _ in steps:
+                        if self.stopped:
+                            return
 
     def assist(self, thread: int, busy: Any) -> None:
         with busy:

@@ -7,7 +7,7 @@ import os
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule.errors import CompileError, InputError
+from ferrule.errors import CompileError, InputError, UnavailableError
 from ferrule.ops.native import build
 from ferrule.ops.native.binding import Library
 
@@ -25,7 +25,7 @@ def padded_width(width: int) -> int:
 
 def aligned_bytes(nbytes: int) -> NDArray[np.uint8]:
     """Uninitialised memory that starts on a cache line."""
-    memory = np.empty(nbytes + _CACHE_LINE, np.uint8)
+    memory = np.empty(nbytes + _CACHE_LINE - 1, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
     return memory[start : start + nbytes]
 
@@ -65,7 +65,10 @@ def _load(variant: str) -> Library:
 @functools.cache
 def runnable_variants() -> tuple[str, ...]:
     """The fastest first."""
-    target = build.Target.host()
+    try:
+        target = build.Target.host()
+    except build.BuildError as error:
+        raise UnavailableError(str(error)) from None
     runs = _x86_variants() if target.family == "x86_64" else {"dotprod": _has_dotprod(target)}
     return tuple(name for name in build.VARIANTS[target.family] if runs.get(name, True))
 

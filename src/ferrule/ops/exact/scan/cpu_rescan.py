@@ -21,7 +21,7 @@ PATIENCE = 128
 
 # Quantizing a row takes about as long as refining it, and a rescan must save that a few times over.
 _RESCAN_COST = 3
-_MOST_RESCANS = 2
+_MOST_RESCANS = 3
 _CLUSTER_SHRINKS = 16  # a new centre must make the errors at least this much smaller
 _MOST_RESCAN_BYTES = 128 << 20
 _MOST_FRUITLESS_CENTRES = 8
@@ -74,6 +74,9 @@ class HostSearch:
         widens = tiles.precision == "int8" and shares[others].sum() >= _RESCAN_COST
         if clusters or widens:
             rows = self._without_surplus(tiles, rows, deferred["slot"])
+        if tiles.precision == "int8" and len(clusters) > 2:  # one rescan may do for them all
+            self._rescan(tiles, rows, tiles.centre, deferred, self.rescans + 1)
+            return
         for centre, members in clusters:
             self._rescan(tiles, rows, centre, deferred[members], self.rescans + 1)
         if widens:

@@ -109,3 +109,18 @@ def test_a_memory_limit_gives_the_same_file(cli):
     assert cli("knn rows.npy -k 3 -o tight.ivecs --memory 16MiB").code == 0
     assert Path("free.ivecs").stat().st_size == 3000 * 4 * 4
     assert Path("free.ivecs").read_bytes() == Path("tight.ivecs").read_bytes()
+
+
+def test_a_filter_may_depend_on_the_query(cli, docs, tmp_path, monkeypatch):
+    monkeypatch.setattr("ferrule.core.output._BLOCK_LINES", 2)
+    earlier = "--where 'year < query.year' --id id"
+    assert cli(f"knn docs.parquet -k 1 {earlier}").column("neighbor_id") == ["a", "b", "c"]
+    later = cli("within docs.parquet --radius 3 --where 'year > query.year' --where 'id != c'")
+    assert (later.column("query"), later.column("neighbor")) == (["0"], ["1"])
+
+    (tmp_path / "known.csv").write_text("query_id,neighbor_id\nd,c\nb,a\n")
+    assert cli("index build docs.parquet --id id --keep year -o docs.ferrule").code == 0
+    for command in ("knn docs.parquet", "index search docs.ferrule --queries docs.parquet"):
+        found = cli(f"{command} -k 1 {earlier} --exclude known.csv")
+        assert (found.column("query_id"), found.column("neighbor_id")) == (["c", "d"], ["b", "b"])
+        assert cli(f"{command} --id id --exclude known.csv -o known.csv").code == 2

@@ -1,7 +1,6 @@
 """Keys and intervals give what Python's own exact comparisons give, for every two types."""
 
 import datetime as dt
-import operator
 from decimal import Decimal
 from itertools import product
 from zoneinfo import ZoneInfo
@@ -12,11 +11,8 @@ import pytest
 
 from ferrule.core.filter_keys import Incomparable, key_test, present
 from ferrule.ops.common.pair_filter import Exclusions, PairFilter
+from tests.algorithms.filtering import SIGNS
 
-SIGNS = {
-    **{"=": operator.eq, "!=": operator.ne, "<": operator.lt},
-    **{"<=": operator.le, ">": operator.gt, ">=": operator.ge},
-}
 EDGES = [0, 7, 127, 2**24, 2**31, 2**32, 2**53, 2**63, 2**64]
 INTEGERS = sorted({sign * edge + step for sign in (1, -1) for edge in EDGES for step in (-1, 0, 1)})
 FLOATS = [*map(float, INTEGERS), -0.0, 0.1, 6.5, -0.5, 5e-324, 1e300, np.inf, -np.inf, np.nan]

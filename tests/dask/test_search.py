@@ -166,3 +166,14 @@ def test_cuts_prefer_row_groups_but_do_not_need_them():
     assert edges_for(100, 4, [0, 22, 56, 90]) == [0, 22, 56, 75, 100]
     assert edges_for(2, 4) == [0, 1, 2]
     assert edges_for(0, 4) == [0, 0]
+
+
+@pytest.mark.parametrize("alone", [True, False])
+def test_filters_that_depend_on_the_query_equal_the_local_result(client, files, kind, alone):
+    data, count = ferrule.vectors(files, id="name"), ROWS if alone else len(QUERIES)
+    queries = None if alone else {"year": np.arange(count) % 8 + 2015, "e": list(QUERIES)}
+    known = ferrule.knn(data, queries, k=3, device="cpu")
+    where = ["year != query.year", "year > 2015"]
+    found = both("knn", client, data, queries, where=where, exclude=known, device=kind)
+    assert not (found.indices[:, :, None] == known.indices[:, None]).any()
+    assert (found.indices % 7 != (np.arange(count) % (7 if alone else 8))[:, None]).all()

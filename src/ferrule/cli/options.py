@@ -45,7 +45,16 @@ Where = Annotated[
     option(
         "--where",
         value="TEST",
-        help="Search only rows that pass, such as 'year>=2020' or 'lang in de,fr'. Repeatable.",
+        help="Search only rows that pass, such as 'year>=2020', 'lang in de,fr' or "
+        "'doc != query.doc'. Repeatable.",
+    ),
+]
+Exclude = Annotated[
+    str | None,
+    option(
+        "--exclude",
+        value="FILE",
+        help="Pairs never to return: query and neighbor, or query_id and neighbor_id.",
     ),
 ]
 

@@ -6,9 +6,19 @@ from typing import Any
 from ferrule.cli.job import Job, describe
 from ferrule.cli.keep import Kept
 from ferrule.cli.terminal import counted
+from ferrule.core.exclusions import read_pairs
+from ferrule.core.filters import Filter
 from ferrule.core.output import write_results
 from ferrule.errors import InputError
 from ferrule.tables import Source
+
+
+def open_exclusions(job: Job, path: str | None) -> Any:
+    """The pairs of --exclude, whose file no output may replace."""
+    if path is None:
+        return None
+    job.inputs.append(path)
+    return read_pairs(path, job.options.encoding)
 
 
 class Pairing:
@@ -31,22 +41,18 @@ class Pairing:
         if queries is not None:
             self.queries = job.open_queries(queries, query_column, query_id)
         self._asking = self.queries or self.data
-        self._mask = None
-        if where:
-            from ferrule.core.filter_text import parse_filter  # It loads pyarrow.compute.
-
-            self._mask = parse_filter(where).passing(self.data, self.data.count_rows())
+        self._where = Filter.of(where).select(self.data, self.data.count_rows(), self._asking)
 
     def run(self, search: Callable[..., Any], output: str | None, noun: str, **how: Any) -> None:
         """Write each batch of results while `search` finds the next."""
         job = self._job
         kept = Kept(job.options.keep, output, query=self._asking, neighbor=self.data)
         with job.output(output, queries=self._asking.count_rows()) as writer:
-            results = job.operation(search)(self.data, self.queries, where=self._mask, **how)
+            results = job.operation(search)(self.data, self.queries, where=self._where, **how)
             found = write_results(results, writer, kept)
         work = describe(self.data)
-        if self._mask is not None:
-            work += f", {self._mask.sum():,} passing --where"
+        if self._where.mask is not None:
+            work += f", {self._where.mask.sum():,} passing --where"
         if self.queries is not None:
             work += f", {describe(self.queries, 'query', 'queries')}"
         job.summarize(f"{work}, {how['metric']}", counted(found, noun), output)

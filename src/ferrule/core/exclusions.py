@@ -7,33 +7,50 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ferrule.core.results import Ids
+from ferrule.core.results import Ids, SomeIds
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import HostArray, RowNumbers
 from ferrule.ops.common.pair_filter import Exclusions, PairFilter
-from ferrule.tables.buffers import is_text, plain, plain_type, to_numpy
+from ferrule.tables import Source
+from ferrule.tables.buffers import is_text, plain, plain_type, take, to_numpy
 from ferrule.tables.notices import warn
+from ferrule.tables.parts import Part
 from ferrule.tables.wording import names, reading
 
 _MOST_NUMBERS = 2**31
+_COLUMNS = ("query", "neighbor", "query_id", "neighbor_id")
 _FORMS = (
     "Give an n x 2 integer array of query and row numbers, or a table with the columns query and "
     "neighbor, or query_id and neighbor_id."
 )
 
 
+class Blockwise:
+    """`exclude` for searches of one block of `queries` after another, from query `first` on."""
+
+    def __init__(self, exclude: Any, queries: Source) -> None:
+        self.first, self._exclude, self._queries = 0, exclude, queries
+        self._all: Exclusions | None = None
+
+    def pairs(self, count: int, rows: int, ids: Ids) -> tuple[HostArray, HostArray]:
+        if self._all is None:
+            whole, ids = self._queries.count_rows(), ids._replace(queries=self._queries.ids())
+            self._all = Exclusions.of(*excluded_pairs(self._exclude, whole, rows, ids))
+        return self._all.of_queries(slice(self.first, self.first + count)).numbers()
+
+
 def with_exclusions(
-    pairs: PairFilter | None, exclude: Any, queries: int, rows: int, ids: Ids
+    pairs: PairFilter | None, query: HostArray, row: HostArray, queries: int, rows: int
 ) -> PairFilter | None:
-    """The filter that also leaves out the pairs which a caller gave as `exclude`."""
-    if exclude is None:
-        return pairs
-    excluded = Exclusions.of(*excluded_pairs(exclude, queries, rows, ids))
+    """The filter that also leaves out these pairs, of so many `queries` and `rows`."""
+    excluded = Exclusions.of(query, row)
     return (pairs or PairFilter(queries, rows))._replace(excluded=excluded) if excluded else pairs
 
 
 def excluded_pairs(exclude: Any, queries: int, rows: int, ids: Ids) -> tuple[HostArray, HostArray]:
-    """The numbers of their queries and of their rows."""
+    """The numbers of the queries and of the rows in what a caller gave as `exclude`."""
+    if isinstance(exclude, Blockwise):
+        return exclude.pairs(queries, rows, ids)
     if max(queries, rows) > _MOST_NUMBERS:
         raise InputError(f"exclude: works for up to {_MOST_NUMBERS:,} queries and rows.")
     listed = _opened(exclude)
@@ -41,16 +58,37 @@ def excluded_pairs(exclude: Any, queries: int, rows: int, ids: Ids) -> tuple[Hos
         return _checked(listed[:, 0], queries, "query"), _checked(listed[:, 1], rows, "row")
     if not listed.num_rows:
         return np.empty(0, np.int64), np.empty(0, np.int64)
+    listed = listed.rename_columns([*map(_plain, listed.column_names)])
     lines, query = _numbers_in(listed, "query", queries, ids.queries)
-    places, row = _numbers_in(listed.take(lines), "neighbor", rows, ids.rows)
+    places, row = _numbers_in(listed, "neighbor", rows, ids.rows, lines)
     return query[places], row
+
+
+def read_pairs(path: str | os.PathLike[str], encoding: str | None = None) -> pa.Table | HostArray:
+    """A file or a folder of pairs, as `exclude` takes them."""
+    from ferrule.tables.files.lists import read_array, read_columns
+    from ferrule.tables.stores import locate
+
+    def choose(part: Part) -> list[str]:
+        if not (found := [name for name in part.schema.names if _plain(name) in _COLUMNS]):
+            raise InputError(f"exclude: {part.name} has {names(part.schema.names)}. {_FORMS}")
+        return found
+
+    if (file := locate(path)).suffix == ".npy":
+        return read_array(file)
+    if not (tables := read_columns(path, choose, encoding)):
+        return np.empty((0, 2), np.int64)
+    with reading(file.name):
+        return pa.concat_tables(tables, promote_options="permissive")
+
+
+def _plain(name: str) -> str:
+    return name.strip().lower()
 
 
 def _opened(exclude: Any) -> pa.Table | HostArray:
     if isinstance(exclude, str | os.PathLike):
-        from ferrule.tables.plain import read_plain
-
-        exclude = read_plain(exclude, ("query", "neighbor", "query_id", "neighbor_id"))
+        exclude = read_pairs(exclude)
     library = type(exclude).__module__.partition(".")[0]
     with reading("exclude"):
         if isinstance(exclude, Mapping) or (library == "pandas" and hasattr(exclude, "columns")):
@@ -83,10 +121,14 @@ def _checked(numbers: HostArray, count: int, noun: str) -> RowNumbers:
     return wide
 
 
-def _numbers_in(table: pa.Table, side: str, count: int, ids: Any) -> tuple[RowNumbers, RowNumbers]:
-    """The table's lines and the numbers that they name. An id may name several, or none."""
-    if ids is not None and f"{side}_id" in table.column_names:
-        return _with_ids(table[f"{side}_id"], ids, f"{side}_id")
+def _numbers_in(
+    table: pa.Table, side: str, count: int, ids: Any, lines: RowNumbers | slice = slice(None)
+) -> tuple[RowNumbers, RowNumbers]:
+    """Places among these `lines`, and the numbers named there. An id may name several, or none."""
+    if ids is not None and f"{side}_id" in table.column_names and not _agree(table, side, ids):
+        some = isinstance(ids, SomeIds)
+        places, found = _with_ids(table, f"{side}_id", ids.values if some else ids, lines)
+        return places, ids.rows[found] if some else found
     if side not in table.column_names and f"{side}_id" in table.column_names:
         raise InputError(
             f"exclude: has {side}_id, but the {'queries' if side == 'query' else 'rows'} have no "
@@ -100,14 +142,26 @@ def _numbers_in(table: pa.Table, side: str, count: int, ids: Any) -> tuple[RowNu
         raise InputError(f"exclude: column {side!r} holds {found}, not only row numbers. {_FORMS}")
     parts = [to_numpy(plain(chunk)) for chunk in column.chunks if len(chunk)]
     numbers = np.concatenate(parts) if parts else np.empty(0, np.int64)
-    return np.arange(len(column)), _checked(numbers, count, side.replace("neighbor", "row"))
+    numbers = _checked(numbers, count, side.replace("neighbor", "row"))[lines]
+    return np.arange(len(numbers)), numbers
+
+
+def _agree(table: pa.Table, side: str, ids: Any) -> bool:
+    """Whether it has these rows' numbers beside their ids, as a result does. Numbers are surer."""
+    if isinstance(ids, SomeIds) or side not in table.column_names:
+        return False
+    try:
+        return bool(take(ids, table[side]).equals(table[f"{side}_id"]))
+    except pa.ArrowException:
+        return False
 
 
 def _with_ids(
-    listed: pa.ChunkedArray, ids: pa.ChunkedArray, name: str
+    table: pa.Table, name: str, ids: pa.ChunkedArray, lines: RowNumbers | slice
 ) -> tuple[RowNumbers, RowNumbers]:
     from ferrule.core.filter_keys import Incomparable, key_test, present  # They load slowly.
 
+    listed = table[name]
     try:
         if is_text(plain_type(listed.type)) != is_text(plain_type(ids.type)):
             # In a text file, ids are numbers or text only by the look of those that it holds.
@@ -128,5 +182,6 @@ def _with_ids(
             f"ids; the first is {listed[int(unknown[0])].as_py()!r}",
             UserWarning,
         )
-    lines = np.repeat(np.arange(len(listed)), counts)
-    return lines, numbers[np.arange(len(lines)) + (starts + counts - counts.cumsum())[lines]]
+    starts, counts = starts[lines], counts[lines]
+    places = np.repeat(np.arange(len(counts)), counts)
+    return places, numbers[np.arange(len(places)) + (starts + counts - counts.cumsum())[places]]

@@ -37,6 +37,7 @@ from ferrule.tables.buffers import (
     number_dtype,
     plain,
     plain_type,
+    take,
     to_numpy,
     without_views,
 )
@@ -65,6 +66,7 @@ _SIGNS = {
 }
 _ORDERS = ("<", "<=", ">", ">=")
 _QUERY = re.compile(r"query\.(.+)", re.DOTALL)
+_SAMPLE_CELLS = 64
 _TRUTH = {"true": 1, "false": 0, "1": 1, "0": 0}
 
 
@@ -82,10 +84,7 @@ class _Side(NamedTuple):
 
     @classmethod
     def of(cls, source: Source, name: str) -> "_Side":
-        values = source.column(name)
-        return cls(
-            source, name, trimmed(values) if source.textual and holds_text(values) else values
-        )
+        return cls(source, name, source.column(name))
 
     def read_as(self, reading: Reading, test: str, way_out: str = "") -> "_Side":
         """Text as numbers or dates. Any other column stays as it is."""
@@ -100,10 +99,11 @@ class _Side(NamedTuple):
             ) from None
         return self._replace(values=typed)
 
-    def first_reading(self) -> Reading | None:
-        """What a text file's cells look like, going by the first few."""
-        cells = self.values[:64].to_pylist() if self.source.textual else []
-        return next(filter(None, map(reading_of, filter(None, cells))), None)
+    def readings(self) -> list[Reading | None]:
+        """What some of the text cells look like."""
+        step = max(1, len(self.values) // _SAMPLE_CELLS)
+        cells = take(self.values, np.arange(0, len(self.values), step)).to_pylist()
+        return [reading_of(cell.strip()) for cell in cells if cell]
 
 
 class _Comparison(NamedTuple):
@@ -150,22 +150,22 @@ class _Comparison(NamedTuple):
     def _as_meant(self, source: Source, column: pa.ChunkedArray) -> pa.ChunkedArray:
         """Text cells as dates if the values are dates, or as numbers if they are ordered by one."""
         values, in_quotes = self.values, self.values != list(self.words)
-        if any(value != value.strip() for value in values):
-            return column
         side, ordered = _Side.of(source, self.column), self.relation in _ORDERS
         reading = reading_of(values[0]) if len(set(map(reading_of, values))) == 1 else None
         if reading is None or (reading is NUMBERS and (in_quotes or not ordered)):
-            return side.values
+            return column
         try:
             way_out = "" if in_quotes else ", or put quotes around the value to compare text"
             typed = side.read_as(reading, self.text, way_out).values
         except InputError as error:
             if not ordered and pc.any(pc.is_in(trimmed(column), from_strings(values))).as_py():
-                return side.values  # labels, of which some look like dates
-            if source.textual and not in_quotes:
+                return column  # labels, of which some look like dates
+            readings = side.readings()
+            mostly = 2 * readings.count(reading) > len(readings)
+            if not in_quotes and (source.textual or mostly or (ordered and reading is DATES)):
                 raise
             warn(f"{error} They are compared as text.", UserWarning)
-            return side.values
+            return column
         if reading is DATES and typed.type == pa.date32():
             return typed.cast(pa.timestamp("us"))  # the value may have a time of day
         return typed
@@ -176,9 +176,13 @@ class _Comparison(NamedTuple):
         texts = [side for side in (own, asked) if holds_text(side.values)]
         reading = None
         if len(texts) == 2 and self.relation in _ORDERS:
-            reading = own.first_reading() or asked.first_reading()
-        elif len(texts) == 1 and texts[0].source.textual:
+            guessed = [found for side in texts if side.source.textual for found in side.readings()]
+            reading = next(
+                (r for r in (NUMBERS, DATES) if 2 * guessed.count(r) > len(guessed)), None
+            )
+        elif len(texts) == 1:
             reading = reading_for((asked if texts[0] is own else own).values.type)
+            reading = reading if texts[0].source.textual or reading is DATES else None
         if reading is not None:
             own, asked = own.read_as(reading, self.text), asked.read_as(reading, self.text)
         try:

@@ -54,16 +54,20 @@ class Selection(NamedTuple):
 
 
 class Filter:
-    """Selects the rows that meet all its conditions."""
+    """Selects the rows that meet all its conditions, in the `pairs` that pass if it has those."""
 
-    def __init__(self, *conditions: Condition) -> None:
-        self.conditions = conditions
+    def __init__(self, *conditions: Condition, pairs: PairFilter | None = None) -> None:
+        self.conditions, self.pairs = conditions, pairs
 
     @staticmethod
     def of(where: Any) -> "Filter":
         """What a caller gave as `where`: None, texts, a boolean mask or a pyarrow expression."""
         if where is None or isinstance(where, Filter):
             return where or NO_FILTER
+        if isinstance(where, Selection):
+            return Filter(
+                *([] if where.mask is None else [_Booleans(where.mask)]), pairs=where.pairs
+            )
         texts = [where] if isinstance(where, str) else where
         if isinstance(texts, list | tuple) and all(isinstance(text, str) for text in texts):
             from ferrule.core.filter_text import parse_filter  # It loads pyarrow.compute.
@@ -104,7 +108,7 @@ class Filter:
             else:
                 condition.warn_of_lookalikes(source, queries)
                 constant.append(_Constant(condition))
-        return Filter(*constant), PairFilter.of(tests) if tests else None
+        return Filter(*constant), PairFilter.of(tests) if tests else self.pairs
 
     def query_signs(self, queries: Source) -> list[tuple[str, str]]:
         """The text and the sign of each test that depends on the query."""

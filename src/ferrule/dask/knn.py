@@ -24,6 +24,7 @@ from ferrule.dask.worker import Placement, ShardLoader, working
 from ferrule.ops.common.arrays import Floats, RowNumbers
 from ferrule.ops.common.best import Best
 from ferrule.ops.common.metrics import Metric, parse_metric
+from ferrule.ops.common.pair_filter import PairFilter
 from ferrule.tables import Location, open_writer
 from ferrule.tables.stores import locate
 
@@ -51,13 +52,20 @@ def _best(
 
 
 def _search_shard(
-    placement: Placement, block: Shard, shard: Shard, *, metric: Metric, k: int, alone: bool
+    placement: Placement,
+    block: Shard,
+    shard: Shard,
+    pairs: PairFilter | None = None,
+    *,
+    metric: Metric,
+    k: int,
+    alone: bool,
 ) -> Candidates:
     overlap = alone and block.start < shard.stop and shard.start < block.stop
     with working(placement) as call:
         rows, asked = ShardLoader(call, shard), ShardLoader(call, block)
         wanted = max(1, min(k + overlap, rows.rows))
-        found = nearest(rows, asked, metric, shard.passing(), wanted, Ids())
+        found = nearest(rows, asked, metric, shard.passing(), wanted, Ids(), pairs=pairs)
     indices, distances = found.indices, found.distances
     indices[indices >= 0] += shard.start
     if overlap:
@@ -91,9 +99,9 @@ def _write(
 
 
 class _Search:
-    def __init__(self, cluster: Cluster, k: int, metric: Metric, where: Any) -> None:
+    def __init__(self, cluster: Cluster, k: int, metric: Metric, where: Any, exclude: Any) -> None:
         self.metric, self.k = metric, max(1, min(k, cluster.sources[0].count_rows()))
-        crossing = Crossing(cluster, where, self.k * Best.BYTES)
+        crossing = Crossing(cluster, where, self.k * Best.BYTES, exclude)
         self.queries, self.kept = crossing.queries, pair_columns(cluster.sources[-1], crossing.data)
         self.run = partial(
             crossing.run,
@@ -137,6 +145,7 @@ def knn(  # type: ignore[misc]
     k: int = 10,
     metric: str = "euclidean",
     where: Any = None,
+    exclude: Any = None,
     device: str = "auto",
     memory: Memory = None,
     progress: Progress = False,
@@ -150,7 +159,7 @@ def knn(  # type: ignore[misc]
     k, kind = whole_number(k, "k"), parse_metric(metric)
     inputs = [data] if queries is None else [data, queries]
     with Cluster(client, *inputs, device=device, memory=memory, progress=progress) as cluster:
-        search = _Search(cluster, k, kind, where)
+        search = _Search(cluster, k, kind, where, exclude)
         if output is None:
             return search.gather(k)
         path = as_returned(output)
@@ -162,12 +171,20 @@ def knn(  # type: ignore[misc]
 
 
 def iter_knn(
-    client: Client, data: Any, queries: Any, *, k: int, metric: str, where: Any, **computing: Any
+    client: Client,
+    data: Any,
+    queries: Any,
+    *,
+    k: int,
+    metric: str,
+    where: Any,
+    exclude: Any = None,
+    **computing: Any,
 ) -> Iterator[Neighbors]:
     """`knn` for one block of queries after another."""
     k, kind = whole_number(k, "k"), parse_metric(metric)
     with Cluster(client, *([data] if queries is None else [data, queries]), **computing) as cluster:
-        search = _Search(cluster, k, kind, where)
+        search = _Search(cluster, k, kind, where, exclude)
         for found in search.run():
             ids = Ids(search.queries.ids(), found.ids)
             yield Neighbors(found.indices, found.distances, kind, ids, found.first)

@@ -18,6 +18,7 @@ from ferrule.dask.shards import Shard, joined_ids
 from ferrule.dask.worker import Placement, ShardLoader, working
 from ferrule.ops.common.arrays import Mask
 from ferrule.ops.common.metrics import Metric, parse_metric
+from ferrule.ops.common.pair_filter import PairFilter
 
 
 class Pairs(NamedTuple):
@@ -52,7 +53,14 @@ def merge_pairs(*parts: Pairs, metric: Metric) -> Pairs:
 
 
 def _match_shard(
-    placement: Placement, block: Shard, shard: Shard, *, metric: Metric, radius: float, alone: bool
+    placement: Placement,
+    block: Shard,
+    shard: Shard,
+    pairs: PairFilter | None = None,
+    *,
+    metric: Metric,
+    radius: float,
+    alone: bool,
 ) -> Pairs:
     with working(placement) as call:
         rows, asked = ShardLoader(call, shard), ShardLoader(call, block)
@@ -60,7 +68,7 @@ def _match_shard(
         if alone:  # each pair once: rows before the block are never the later of a pair
             later = np.arange(shard.start, shard.stop) >= block.start
             mask = later if mask is None else later & mask
-        join = Join(rows, asked, metric, mask)
+        join = Join(rows, asked, metric, mask, pairs=pairs)
         found = find_pairs(join, radius, None, (block.start, shard.start))
     if alone:
         once = found.query < found.neighbor

@@ -43,6 +43,10 @@ class Vectors:
         return f"<Vectors: {', '.join(parts)}>"
 
 
+class Listing(Vectors):
+    """A table of ids or numbers, which needs no vectors."""
+
+
 def _given(spec: Vectors) -> dict[str, Any]:
     """The options that are not at their defaults."""
     given = {}

@@ -1,30 +1,23 @@
 """A filter that depends on the query gives the answer of each query under its own mask."""
 
-import operator
-
 import numpy as np
 import pyarrow as pa
 import pytest
 
 import ferrule
+from tests.algorithms.filtering import SIGNS, mask_of, table
 from tests.algorithms.reference import METRICS, all_distances, assert_exact, assert_same, gaussian
 
-SIGNS = {
-    **{"=": operator.eq, "!=": operator.ne, "<": operator.lt},
-    **{"<=": operator.le, ">": operator.gt, ">=": operator.ge},
+# Filters are the same code on every instruction set, and in both portable main loops.
+GPU_SCANS = {
+    "native-int8": ("", "int8"),
+    "native-float16": ("", "float16"),
+    "portable": ("portable", "int8"),
 }
-
-
-def table(vectors, **columns):
-    flat = pa.array(vectors.ravel())
-    return pa.table(
-        {"vector": pa.FixedSizeListArray.from_arrays(flat, vectors.shape[1]), **columns}
-    )
-
-
-def mask_of(own, sign, asked):
-    """For masked arrays, whose masked entries are nulls."""
-    return np.ma.filled(SIGNS[sign](own[None], asked[:, None]), False)
+SCANS = [pytest.param(scan, id=name, marks=pytest.mark.gpu) for name, scan in GPU_SCANS.items()]
+pytestmark = pytest.mark.parametrize(
+    "scanner", [pytest.param(None, id="cpu"), *SCANS], indirect=True
+)
 
 
 def some_keys(random, count, distinct):
@@ -60,7 +53,7 @@ def random_search(seed, most_rows, most_queries):
     return rows, None if alone else queries, tables, where, exclude, mask
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(16))
 def test_knn_equals_a_search_of_each_query_under_its_mask(scanner, seed):
     rows, queries, tables, where, exclude, mask = random_search(seed, 9000, 200)
     k, metric = (1, 10, 40)[seed % 3], METRICS[seed % 4]
@@ -70,7 +63,7 @@ def test_knn_equals_a_search_of_each_query_under_its_mask(scanner, seed):
     assert_same(ferrule.knn(*tables, **how, memory="1200KiB"), found)
 
 
-@pytest.mark.parametrize("seed", range(0, 20, 2))
+@pytest.mark.parametrize("seed", range(0, 12, 2))
 def test_within_finds_the_pairs_that_pass(scanner, seed):
     rows, queries, tables, where, _, mask = random_search(seed, 9000, 200)
     distances = all_distances(rows, rows if queries is None else queries, "euclidean")

@@ -12,7 +12,7 @@ from ferrule.algorithms.exact.join import Join, open_loaders, search_call
 from ferrule.core.arguments import whole_number
 from ferrule.core.context import DeviceSpec, Memory
 from ferrule.core.delivery import HostResults
-from ferrule.core.exclusions import with_exclusions
+from ferrule.core.exclusions import excluded_pairs, with_exclusions
 from ferrule.core.filters import Filter, Selection
 from ferrule.core.kept import pair_columns
 from ferrule.core.loader import ChunkLoader
@@ -108,7 +108,10 @@ def selection(
 ) -> Selection:
     """What a caller's `where` and `exclude` leave of a search."""
     mask, pairs = Filter.of(where).select(rows.source, rows.rows, queries.source)
-    return Selection(mask, with_exclusions(pairs, exclude, queries.rows, rows.rows, ids))
+    if exclude is not None:
+        counts = queries.rows, rows.rows
+        pairs = with_exclusions(pairs, *excluded_pairs(exclude, *counts, ids), *counts)
+    return Selection(mask, pairs)
 
 
 def nearest(

@@ -12,6 +12,7 @@ import numpy as np
 from ferrule.algorithms.exact.knn import nearest
 from ferrule.algorithms.index import direct, recall_tuning
 from ferrule.algorithms.index.base import Index
+from ferrule.algorithms.index.post_filter import answer_filtered
 from ferrule.algorithms.index.recall_tuning import Answer, checked_recall
 from ferrule.algorithms.index.rows import StoredRows
 from ferrule.algorithms.index.segment import Pending, Segment, Structure
@@ -85,7 +86,14 @@ class ApproximateIndex(Index[Structure]):
         return 0
 
     def _search(
-        self, queries: Any, k: Any, where: Any, effort: Any, recall: Any, **computing: Any
+        self,
+        queries: Any,
+        k: Any,
+        where: Any,
+        exclude: Any,
+        effort: Any,
+        recall: Any,
+        **computing: Any,
     ) -> Neighbors:
         k = whole_number(k, "k")
         if effort is not None and recall is not None:
@@ -95,7 +103,7 @@ class ApproximateIndex(Index[Structure]):
         if where is None and (found := self._directly(queries, k, effort, recall, **computing)):
             return found
         return self._run_search(
-            partial(self._answer, effort, recall), queries, k, where, **computing
+            partial(self._answer, effort, recall), queries, k, where, exclude, **computing
         )
 
     def _directly(
@@ -134,13 +142,15 @@ class ApproximateIndex(Index[Structure]):
         ids: Ids,
         fast: bool,
     ) -> Neighbors | Pending:
+        # Calibrating for a mask would cost a few queries more than their exact answer.
+        few = segment.filtered and effort is None and asked.rows < recall_tuning.SAMPLE_QUERIES
+        if few or segment.pairs is not None:
+            return answer_filtered(partial(self._answer, effort), recall, asked, segment, k, ids)
         call, rows, due = asked.call, segment.rows, min(k, segment.passing)
         if not due or not asked.rows or due > self._largest_k(segment.structure):
             tuned = EXACT
         elif effort is not None:
             tuned = Tuning(self._KNOB, effort, None)
-        elif segment.filtered and asked.rows < recall_tuning.SAMPLE_QUERIES:
-            tuned = EXACT  # calibrating for this filter would cost more than the exact answer
         elif asked.rows >= BATCH:
             answer = partial(self._answer_all, asked, segment, k, ids)
             return self._tuner(call, segment, due, recall).answer_batch(asked, answer)

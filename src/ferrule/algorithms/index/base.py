@@ -93,6 +93,7 @@ class Index(ABC, changes.Upkeep[Structure]):
         queries: Any,
         k: int,
         where: Any,
+        exclude: Any,
         memory: Memory,
         **computing: Any,
     ) -> Neighbors:
@@ -103,11 +104,13 @@ class Index(ABC, changes.Upkeep[Structure]):
         """
         held = self._open("search")
         computing["memory"] = memory = self._spare_memory if memory is None else memory
-        fast = where is None and memory is None
+        fast = where is None and exclude is None and memory is None
         while True:
             with CallContext(queries, home=self._device, like=self._outline, **computing) as call:
                 asked = held.main.rows.queries(call)
-                found = held.answer(answer, asked, k, where, fast and call.stream.budget is None)
+                found = held.answer(
+                    answer, asked, k, where, exclude, fast and call.stream.budget is None
+                )
             if (result := found() if callable(found) else found) is not None:
                 return result
             fast = False

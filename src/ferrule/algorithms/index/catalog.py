@@ -51,7 +51,7 @@ class Catalog:
     numbers: RowNumbers = field(default_factory=lambda: np.empty(0, np.int64))
     shift: int = 0
 
-    name = NAME
+    name, textual = NAME, False
 
     @classmethod
     def of(

@@ -58,14 +58,15 @@ class ExactIndex(Index[QuantizedRows | None]):
         k: int = 10,
         *,
         where: Any = None,
+        exclude: Any = None,
         device: DeviceSpec = "auto",
         memory: Memory = None,
         progress: Progress = False,
         stream: Stream | None = None,
     ) -> Neighbors:
-        """The `k` nearest rows to each query. `where` is a boolean mask over the index's rows."""
+        """The `k` nearest rows to each query. `where` and `exclude` are as in `knn`."""
         return self._run_search(
-            answer_exactly, queries, whole_number(k, "k"), where, memory,
+            answer_exactly, queries, whole_number(k, "k"), where, exclude, memory,
             device=device, progress=progress, stream=stream,
         )  # fmt: skip
 

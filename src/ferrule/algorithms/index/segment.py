@@ -15,6 +15,7 @@ from ferrule.core.loader import ChunkLoader
 from ferrule.core.results import Ids, Neighbors
 from ferrule.core.sizing import MOST_ROWS_AT_ONCE
 from ferrule.ops.common.arrays import Mask
+from ferrule.ops.common.pair_filter import PairFilter
 from ferrule.ops.exact import quantize, small_batch
 from ferrule.ops.exact.batch import QuantizedRows
 from ferrule.ops.exact.scan.plan import bytes_for
@@ -42,6 +43,8 @@ class Segment(Generic[Structure]):
     filtered: bool = False
     allowed: Array | None = None  # `mask` on the device, where a search takes it from there
     tunings: Tunings = field(default_factory=Tunings)
+    pairs: PairFilter | None = None  # which of its rows each query may get
+    original: "Segment[Structure] | None" = None  # the same before any filter
 
     @classmethod
     def over(cls, rows: StoredRows, structure: Structure, structure_bytes: int) -> Self:
@@ -53,18 +56,26 @@ class Segment(Generic[Structure]):
         mask = 0 if self.allowed is None else self.allowed.nbytes
         return self.rows.device_bytes + self.structure_bytes + mask
 
-    def narrowed(self, mask: Mask | None) -> Self:
+    def narrowed(self, mask: Mask | None, pairs: PairFilter | None = None) -> Self:
         if mask is None:
-            return self
+            return self if pairs is None else replace(self, pairs=pairs, original=self)
         mask = mask if self.mask is None else mask & self.mask
         passing = int(np.count_nonzero(mask))
-        return replace(self, mask=mask, passing=passing, filtered=True, allowed=None)
+        return replace(
+            self,
+            mask=mask,
+            passing=passing,
+            filtered=True,
+            allowed=None,
+            pairs=pairs,
+            original=self,
+        )
 
     def without(self, removed: Mask) -> Self:
         """Also without these rows, which stay in the structure."""
         left = self.narrowed(~removed)
         removed = removed if self.removed is None else removed | self.removed
-        return replace(left, removed=removed, stale=True, filtered=False)
+        return replace(left, removed=removed, stale=True, filtered=False, original=None)
 
 
 ExactSegment = Segment[QuantizedRows | None]
@@ -105,14 +116,16 @@ def answer_exactly(
     call, rows = asked.call, segment.rows
     if segment.stale and not segment.filtered:
         # Not on the call's stream: this takes the room that the index gave up, not the search's.
-        segment.structure = _quantized(call.device.streams[0], rows, segment.mask)
-        segment.stale = False
+        kept = segment.original or segment
+        kept.structure = segment.structure = _quantized(call.device.streams[0], rows, segment.mask)
+        kept.stale = False
     # Quantizing only the rows that pass keeps filters out of the scan.
     quantized = None if segment.filtered else segment.structure
     if not (fast and quantized and small_batch.suits(call.stream, quantized, asked.rows, k)) or len(
         (chunk := asked.load()).unreadable
     ):
-        return nearest(rows.loader(call), asked, rows.metric, segment.mask, k, ids, quantized)
+        loader, pairs = rows.loader(call), segment.pairs
+        return nearest(loader, asked, rows.metric, segment.mask, k, ids, quantized, pairs)
     indices, distances, unanswered = small_batch.search(
         call.stream, quantized, chunk.values, k, pinned=call.blocking
     )

@@ -16,7 +16,8 @@ from ferrule.algorithms.index.segment import (
     Structure,
     answer_exactly,
 )
-from ferrule.core.filters import Filter
+from ferrule.core.exclusions import excluded_pairs, with_exclusions
+from ferrule.core.filters import Filter, Selection
 from ferrule.core.loader import ChunkLoader
 from ferrule.core.results import Ids, Neighbors
 from ferrule.ops.common.arrays import Mask
@@ -82,17 +83,36 @@ class Snapshot(Generic[Structure]):
         test = Filter.of(where)
         return test.of_rows(catalog.all_numbers, catalog, catalog.given) if catalog.shift else test
 
+    def _selection(self, asked: ChunkLoader, where: Any, exclude: Any, ids: Ids) -> Selection:
+        """By place."""
+        catalog = self.catalog
+        mask, pairs = self.filter(where).select(catalog, catalog.count, asked.source)
+        if pairs is not None and pairs.queries == 1 and pairs.first_negated:
+            # One query's tests are a mask, and so only the rows that pass are read.
+            own = np.logical_and.reduce([test.passes(0, slice(None)) for test in pairs.tests])
+            mask, pairs = own if mask is None else mask & own, None
+        if exclude is not None:
+            query, row = excluded_pairs(exclude, asked.rows, catalog.given, ids)
+            if catalog.shift:
+                row = catalog.places_of(row)
+                query, row = query[row >= 0], row[row >= 0]
+            pairs = with_exclusions(pairs, query, row, asked.rows, catalog.count)
+        return Selection(mask, pairs)
+
     def answer(
-        self, answer: Answerer[Structure], asked: ChunkLoader, k: int, where: Any, fast: bool
-    ) -> Neighbors | Pending:
+        self, answer: Answerer[Structure], asked: ChunkLoader, k: int, where: Any, exclude: Any,
+        fast: bool,
+    ) -> Neighbors | Pending:  # fmt: skip
         """The best of all segments. `answer` searches the main one."""
         catalog = self.catalog
         ids, parts = catalog.labels(asked.source), []
-        if where is None and self.plain:
+        if where is None and exclude is None and self.plain:
             return answer(asked, self.main, k, ids, fast)
-        mask = self.filter(where).passing(catalog, catalog.count)
+        mask, pairs = self._selection(asked, where, exclude, ids)
         for span, segment in self.spans():
-            own = segment.narrowed(None if mask is None else mask[span])
+            own = segment.narrowed(
+                None if mask is None else mask[span], pairs and pairs.of_rows(span)
+            )
             if segment is self.main:
                 parts.append((0, answer(asked, own, k, ids, fast)))
             elif own.passing:

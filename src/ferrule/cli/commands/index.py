@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ferrule.cli.options import Data, Metric, Output, QueryColumn, QueryId, option
+from ferrule.cli.options import Data, Exclude, Metric, Output, QueryColumn, QueryId, Where, option
 from ferrule.cli.terminal import counted, say
 from ferrule.errors import InputError
 
@@ -117,6 +117,8 @@ def search(
         int | None,
         option("--beam", value="SIZE", help="graph: rows to keep, in place of --recall."),
     ] = None,
+    where: Where = None,
+    exclude: Exclude = None,
     output: Output = None,
     query_column: QueryColumn = None,
     query_id: QueryId = None,
@@ -125,11 +127,14 @@ def search(
     from ferrule.algorithms.index.load import KINDS, load
     from ferrule.cli.job import describe
     from ferrule.cli.keep import Kept
+    from ferrule.cli.pairs import open_exclusions
+    from ferrule.core.exclusions import Blockwise
     from ferrule.core.output import block_by_block, write_results
 
     asked = job.open_queries(queries, query_column, query_id)
     kept = Kept(job.options.keep, output, query=asked)
     job.inputs.append(path)
+    excluded = None if exclude is None else Blockwise(open_exclusions(job, exclude), asked)
     with (
         job.output(output, queries=asked.count_rows()) as writer,
         load(path, **job.computing) as index,
@@ -139,7 +144,12 @@ def search(
         k, tunings = min(k, max(len(index), 1)), []
 
         def answer(block: Any) -> Any:
-            result = index.search(block, k, **settings, progress=job.computing["progress"])
+            if excluded is not None:
+                excluded.first = block.first_row
+            filters = {"where": where or None, "exclude": excluded}
+            result = index.search(
+                block, k, **settings, **filters, progress=job.computing["progress"]
+            )
             tunings.append(str(result.tuning))
             return result
 

@@ -1,6 +1,16 @@
 from typing import TYPE_CHECKING, Annotated
 
-from ferrule.cli.options import Data, Metric, Output, Queries, QueryColumn, QueryId, Where, option
+from ferrule.cli.options import (
+    Data,
+    Exclude,
+    Metric,
+    Output,
+    Queries,
+    QueryColumn,
+    QueryId,
+    Where,
+    option,
+)
 
 if TYPE_CHECKING:
     from ferrule.cli.job import Job
@@ -13,13 +23,16 @@ def knn(
     k: Annotated[int, option("-k", value="COUNT", help="Neighbours for each query.")] = 10,
     metric: Metric = "euclidean",
     where: Where = None,
+    exclude: Exclude = None,
     output: Output = None,
     query_column: QueryColumn = None,
     query_id: QueryId = None,
 ) -> None:
     """Find each query's k nearest rows, exactly."""
     from ferrule.algorithms.exact.knn import iter_knn
-    from ferrule.cli.pairs import Pairing
+    from ferrule.cli.pairs import Pairing, open_exclusions
 
     pairing = Pairing(job, data, queries, query_column, query_id, where)
-    pairing.run(iter_knn, output, "neighbour", k=k, metric=metric)
+    pairing.run(
+        iter_knn, output, "neighbour", k=k, metric=metric, exclude=open_exclusions(job, exclude)
+    )

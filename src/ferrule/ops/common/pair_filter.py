@@ -30,7 +30,7 @@ class KeyTest(NamedTuple):
     high: NDArray[np.int64]
     negated: bool = False
 
-    def passes(self, queries: HostArray, rows: HostArray) -> Mask:
+    def passes(self, queries: HostArray | int, rows: Picks) -> Mask:
         keys = self.keys[rows]
         inside: Mask = (self.low[queries] <= keys) & (keys <= self.high[queries])
         return ~inside if self.negated else inside
@@ -40,7 +40,7 @@ class Exclusions:
     """Pairs that are never returned, each as its query's number above its row's."""
 
     def __init__(self, codes: NDArray[np.int64]) -> None:
-        self._codes = codes  # its own to sort
+        self._codes = codes
 
     @classmethod
     def of(cls, queries: HostArray, rows: HostArray) -> "Exclusions":
@@ -54,8 +54,12 @@ class Exclusions:
     @cached_property
     def codes(self) -> NDArray[np.int64]:
         """In order. They are sorted at their first use, when a GPU is already at work."""
-        self._codes.sort()
+        self._codes = np.sort(self._codes)
         return self._codes
+
+    def numbers(self) -> tuple[HostArray, HostArray]:
+        """Of each pair's query, and of its row."""
+        return self._codes >> ROW_BITS, self._codes & ((1 << ROW_BITS) - 1)
 
     def spans(self, queries: HostArray) -> NDArray[np.int64]:
         """Where each query's codes start and stop."""
@@ -79,7 +83,7 @@ class Exclusions:
         return Exclusions.of(owners, self.codes[places] % (1 << ROW_BITS))
 
     def of_rows(self, picks: Picks) -> "Exclusions":
-        queries, rows = self._codes >> ROW_BITS, self._codes & ((1 << ROW_BITS) - 1)
+        queries, rows = self.numbers()
         if isinstance(picks, slice):
             kept, places = (picks.start <= rows) & (rows < picks.stop), rows - picks.start
         else:

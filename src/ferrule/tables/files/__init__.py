@@ -30,7 +30,7 @@ def open_files(given: Sequence[str | os.PathLike[str]], spec: Vectors) -> Source
     spill = Spill()
     try:
         remote = any(not pattern.is_local for pattern in patterns)
-        opened = each(partial(_open_item, spec=spec, spill=spill), found.items, together=remote)
+        opened = each(partial(open_item, spec=spec, spill=spill), found.items, together=remote)
         parts: list[Part] = []
         owners = []
         for item, inside in zip(found.items, opened, strict=True):
@@ -55,7 +55,7 @@ def _no_files(name: str) -> NoRowsError:
     return NoRowsError(f"{name} has no rows: its manifest lists no files.")
 
 
-def _open_item(item: File | Managed, spec: Vectors, spill: Spill) -> list[Part] | NoRowsError:
+def open_item(item: File | Managed, spec: Vectors, spill: Spill) -> list[Part] | NoRowsError:
     if isinstance(item, Managed):
         from ferrule.tables.files.managed import open_managed
 

@@ -22,7 +22,7 @@ from ferrule.tables.files.quotes import StrayQuotes
 from ferrule.tables.files.splitting import Splitter
 from ferrule.tables.limits import check_columns, check_width
 from ferrule.tables.parts import NoRowsError
-from ferrule.tables.spec import Vectors
+from ferrule.tables.spec import Listing, Vectors
 from ferrule.tables.wording import quoted
 
 _RECORDS, _CELLS = 200, 30_000
@@ -120,7 +120,10 @@ def sniff(text: str, name: str, spec: Vectors) -> Dialect:
     declared = re.match(r'"?sep=([^\w\r\n"])"?[,;\t]*(?:\r\n|\r|\n)', text)
     offset = declared.end() if declared else 0
     text = text[offset:]
-    reading = _best_reading(text, spec.separator or (declared and declared[1]), bool(spec.decode))
+    given, listing = spec.separator or (declared and declared[1]), isinstance(spec, Listing)
+    if listing and not given:  # Its cells may be any text, so only the header tells.
+        given = max(",;\t|", key=text.lstrip().partition("\n")[0].count)
+    reading = _best_reading(text, given, bool(spec.decode))
     rows = reading.rows
     if not rows:
         error = InputError if text.strip() else NoRowsError
@@ -129,7 +132,8 @@ def sniff(text: str, name: str, spec: Vectors) -> Dialect:
     check_width(max(sum(reading.numeric), 1), name)
     if not reading.valued:
         encoded = not spec.decode and any(map(looks_encoded, rows[-1].cells))
-        if len(rows) > 1 or len(text) >= 1 << 16 or encoded or '"' in text[rows[0].end :]:
+        more = len(rows) > 1 or len(text) >= 1 << 16 or encoded or '"' in text[rows[0].end :]
+        if more and not listing:
             raise InputError(
                 f"{name} has no numbers or vectors; it begins with "
                 f"{quoted(text[rows[0].start : rows[0].end].strip())}. A column of vectors such as "
@@ -139,7 +143,9 @@ def sniff(text: str, name: str, spec: Vectors) -> Dialect:
             )
         names = _names([cell.strip() for cell in rows[0].cells], [], 0)
         end = offset + rows[0].end
-        return Dialect(reading.splitter, ".", end, names, [False] * len(names), reading.quotes)
+        padded = _is_padded(text, rows[0], rows[1:], reading.splitter.separator)
+        splitter = Splitter(reading.splitter.separator, reading.splitter.quoting, padded=padded)
+        return Dialect(splitter, ".", end, names, [False] * len(names), reading.quotes)
     header, first = _header(reading, name)
     body = [row.cells for row in rows[first:]]
     _check_brackets(body, name)

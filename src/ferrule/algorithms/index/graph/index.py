@@ -77,6 +77,7 @@ class GraphIndex(ApproximateIndex[Graph]):
         k: int = 10,
         *,
         where: Any = None,
+        exclude: Any = None,
         beam: int | None = None,
         recall: float | None = None,
         device: DeviceSpec = "auto",
@@ -87,10 +88,10 @@ class GraphIndex(ApproximateIndex[Graph]):
         """About the `k` nearest rows to each query, with their true distances.
 
         Give the `recall` to reach (0.95 if neither is given), or the `beam`: how many of the best
-        nodes a search keeps exploring, from `k` to 2,048. `where` is a boolean mask over the rows.
+        nodes a search keeps exploring, from `k` to 2,048. `where` and `exclude` are as in `knn`.
         """
         return self._search(
-            queries, k, where, beam, recall,
+            queries, k, where, exclude, beam, recall,
             device=device, memory=memory, progress=progress, stream=stream,
         )  # fmt: skip
 

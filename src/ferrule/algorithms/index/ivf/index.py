@@ -85,6 +85,7 @@ class IVFIndex(ApproximateIndex[InvertedLists]):
         k: int = 10,
         *,
         where: Any = None,
+        exclude: Any = None,
         probes: int | None = None,
         recall: float | None = None,
         device: DeviceSpec = "auto",
@@ -95,10 +96,11 @@ class IVFIndex(ApproximateIndex[InvertedLists]):
         """Most of the `k` nearest rows to each query, with their true distances.
 
         Give the share of true neighbours to find (`recall`, 0.95 by default) or the number of lists
-        to visit (`probes`). The result's `tuning` tells what was used. `where` is a boolean mask.
+        to visit (`probes`). The result's `tuning` tells what was used.
+        `where` and `exclude` are as in `knn`.
         """
         return self._search(
-            queries, k, where, probes, recall,
+            queries, k, where, exclude, probes, recall,
             device=device, memory=memory, progress=progress, stream=stream,
         )  # fmt: skip
 

@@ -99,7 +99,7 @@ CONTENDERS = {
     ),
     "cuVS IVF": Contender(
         partial(cuvs_peer.Index, "ivf_flat", half=True, n_lists=4096, kmeans_n_iters=10),
-        each("n_probes", 16, 48, 128, 256),
+        each("n_probes", 16, 48, 128, 256, 512, 768),
     ),
     "cuVS IVF-PQ": Contender(
         partial(cuvs_peer.Index, "ivf_pq", n_lists=4096, pq_dim=48, kmeans_n_iters=10),

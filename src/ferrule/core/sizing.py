@@ -2,8 +2,10 @@
 
 import bisect
 import math
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,7 +14,7 @@ from ferrule.core.context import CallContext
 from ferrule.core.devices import default_device
 from ferrule.errors import InputError, OutOfMemoryError
 from ferrule.ops.common.mainloop import TILE_ROWS
-from ferrule.runtime import parse_bytes
+from ferrule.runtime import Device, parse_bytes
 
 # An entry in a scan's candidate list has 24 bits to name a group of eight rows.
 MOST_ROWS_AT_ONCE = 1 << 27
@@ -20,8 +22,19 @@ MOST_ROWS_AT_ONCE = 1 << 27
 _MOST_QUERIES_AT_ONCE = 1 << 17
 # Asking the driver what is free takes longer than a small search, which is simply tried.
 _SMALL_BYTES = 128 << 20
+_FRESH_SECONDS, _AMPLE = 0.1, 4
+_last_asked: WeakKeyDictionary[Device, tuple[float, int]] = WeakKeyDictionary()
 _SLACK = 8 << 10  # for the small arrays of a step
 _LENGTH_BYTES = 8  # the quantizer keeps every row's length, even where a filter drops the row
+
+
+def _free_memory(device: Device, wanted: int) -> int:
+    """Calls in quick succession share one answer of the driver, if it leaves ample room."""
+    now, used = time.monotonic(), device.pool.used
+    asked_at, capacity = _last_asked.get(device, (-math.inf, 0))
+    if now - asked_at > _FRESH_SECONDS or capacity - used < _AMPLE * wanted:
+        _last_asked[device] = now, (capacity := device.free_memory() + used)
+    return capacity - used
 
 
 class Allowance:
@@ -33,7 +46,7 @@ class Allowance:
             call.stream.synchronize()  # so that pending frees count as free
             limits.append(budget.limit - budget.used)
         if min([wanted, *limits]) > _SMALL_BYTES:
-            limits.append(call.device.free_memory() * 7 // 8)
+            limits.append(_free_memory(call.device, wanted) * 7 // 8)
         self._call, self.size = call, min(limits, default=wanted)
 
     def require(self, least: int, action: str, advised: int | None = None) -> None:

@@ -37,7 +37,7 @@ def test_every_node_is_in_one_cell_with_enough_others():
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_the_card_fetches_pinned_rows_itself(gpu, monkeypatch, tmp_path, dtype):
-    data, queries = (part.astype(dtype) for part in embeddings(2001, 30, 21))
+    data, queries = (part.astype(dtype) for part in embeddings(2001, 70, 21))
     index = ferrule.IVFIndex.build(data, code_bytes=7, lists=200, device=gpu)
     index.save(tmp_path / "index")
     loaded = ferrule.load(tmp_path / "index", device=gpu)

@@ -50,10 +50,7 @@ def _on_gpu(
         return None
     if (data := _loaded(rows)) is None or (asked := _loaded(queries)) is None:
         return None
-    best = direct.search(stream, data, mask, asked, queries is rows, metric, k, call.blocking)
-    if best is None:
-        return None
-    return (best.rows.read(), best.distances.read()) if best.pinned else (best.rows, best.distances)
+    return direct.search(stream, data, mask, asked, queries is rows, metric, k, call.blocking)
 
 
 def _host_matrix(loader: ChunkLoader) -> HostArray | None:

@@ -107,11 +107,11 @@ def search(
         costs=batch.costs, capacity=batch.capacity, probes=batch.probes, probes_each=probes,
         starts=lists.starts, members=members, want=want, shortlists=shortlists,
     )  # fmt: skip
-    fetched = gather_shortlists(stream, values, shortlists)
+    fetched, copies = gather_shortlists(stream, values, shortlists)
     subwarp_kernel("refine_fetched", values.dtype, width)(
         stream, count, batch.threads, shared=plan.FINALIST_BYTES * want,
         metric=metric, queries=batch.exact, fetched=fetched, width=width, shortlists=shortlists,
-        want=want, k=k, rows=best.rows, distances=best.distances,
+        copies=copies, want=want, k=k, rows=best.rows, distances=best.distances,
     )  # fmt: skip
     return best
 

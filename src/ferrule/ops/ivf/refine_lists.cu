@@ -57,7 +57,8 @@ shortlist_rows(const float* costs, int capacity, const void* probes, int probes_
 // `fetched` holds a vector for each entry of the shortlists.
 extern "C" __global__ void __launch_bounds__(512, 2)
 refine_fetched(int metric, const double* queries, const void* fetched, int width,
-               const int* shortlists, int want, int k, i64* rows, double* distances) {
+               const int* shortlists, const int* copies, int want, int k, i64* rows,
+               double* distances) {
   extern __shared__ double keys[];
   Span* own = reinterpret_cast<Span*>(keys + want);
   Answer answer(metric, k, rows, distances);
@@ -67,7 +68,8 @@ refine_fetched(int metric, const double* queries, const void* fetched, int width
   while (count > 0 && shortlists[first + count - 1] < 0) --count;
   for (int i = threadIdx.x; i < count; i += blockDim.x) own[i] = {i, 1};
   auto distance_of = [&](int i, i64) {
-    const Element* vector = static_cast<const Element*>(fetched) + (first + i) * width;
+    i64 copy = copies ? copies[first + i] : first + i;
+    const Element* vector = static_cast<const Element*>(fetched) + copy * width;
     double length = normalises(metric) ? sqrt(squared_length(vector, width)) : 1;
     return exact_distance(metric, query, vector, width, length);
   };

@@ -21,6 +21,7 @@ from ferrule.core.results import Neighbors
 from ferrule.errors import InputError
 from ferrule.ops import ivf
 from ferrule.ops.common.best import Best
+from ferrule.ops.common.gather import SHARING_BYTES
 from ferrule.ops.common.metrics import parse_metric
 from ferrule.ops.common.refine import PreparedSearch
 from ferrule.ops.ivf import plan
@@ -125,7 +126,8 @@ class IVFIndex(ApproximateIndex[InvertedLists]):
     def _bytes_per_query(self, structure: InvertedLists, k: int, effort: int) -> int:
         probes = min(effort, structure.count)
         capacity, candidates = structure.capacity(probes), structure.candidates(k, probes)
-        fetched = candidates * self.width * self._outline.dtype.itemsize if structure.parts else 0
+        row_bytes = self.width * self._outline.dtype.itemsize
+        fetched = candidates * (row_bytes + SHARING_BYTES) if structure.parts else 0
         return plan.bytes_per_query(self.width, k, probes, capacity, candidates) + fetched
 
     def _fixed_bytes(self, structure: InvertedLists, filtered: bool) -> int:

@@ -12,6 +12,8 @@ from ferrule.ops.common.kernels import ceil_div, gpu_kernel, run_on_cpu
 from ferrule.runtime import Array, Stream
 
 _PIECE_BYTES = 4 << 20
+_ROWS_PER_SHARED_FETCH = 8  # with more rows than this to each fetch, few fetches repeat
+SHARING_BYTES = 4 * (2 + _ROWS_PER_SHARED_FETCH)  # for each fetch
 
 
 def _fetch(stream: Stream, values: HostArray, rows: RowIds, chosen: Array) -> None:
@@ -52,13 +54,22 @@ def gather_rows(stream: Stream, values: Array | HostArray, rows: RowIds) -> Arra
     return chosen
 
 
-def gather_shortlists(stream: Stream, values: HostArray, rows: Array) -> Array:
-    """`values[rows]` on a GPU, which holds `rows`. A row of -1 gives arbitrary values."""
+def gather_shortlists(stream: Stream, values: HostArray, rows: Array) -> tuple[Array, Array | None]:
+    """`values[rows]` on a GPU, which holds `rows`. A row of -1 gives arbitrary values.
+
+    Where many rows repeat, each is fetched once, and the second result says where its copy is.
+    """
     if (pinned := pinned_array_of(values)) is None or pinned.device is not stream.device:
-        return gather_rows(stream, values, np.maximum(stream.download(rows), 0))
-    chosen = stream.empty((len(rows), values.shape[1]), values.dtype)
+        return gather_rows(stream, values, np.maximum(stream.download(rows), 0)), None
+    count, copies = len(rows), None
+    if len(values) <= _ROWS_PER_SHARED_FETCH * count:
+        wanted, claims = rows, stream.zeros((len(values),), np.int32)
+        rows, copies = stream.empty((count,), np.int32), stream.empty((count,), np.int32)
+        kernel = gpu_kernel("share_fetches")
+        stream.launch(kernel, ceil_div(count, 256), 256, wanted, count, claims, rows, copies)
+    chosen = stream.empty((count, values.shape[1]), values.dtype)
     _gather_on_gpu(stream, pinned, rows, chosen)
-    return chosen
+    return chosen, copies
 
 
 def _scatter_on_cpu(stream: Stream, values: Array, rows: Array, target: Array) -> None:

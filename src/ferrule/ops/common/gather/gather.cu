@@ -28,3 +28,14 @@ extern "C" __global__ void scatter_rows(const void* values, int row_bytes, const
   else
     copy_row<u8>(target, values, rows[index], index, row_bytes);
 }
+
+// One thread per entry of `rows`. The first to claim a row fetches it, and the others read its
+// copy. `claims` has a zero for every row of the matrix.
+extern "C" __global__ void share_fetches(const int* rows, int count, int* claims, int* to_fetch,
+                                         int* copies) {
+  i64 index = i64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (index >= count) return;
+  int earlier = rows[index] < 0 ? 0 : atomicCAS(claims + rows[index], 0, int(index) + 1);
+  to_fetch[index] = earlier ? -1 : rows[index];
+  copies[index] = earlier ? earlier - 1 : int(index);
+}

@@ -1,9 +1,10 @@
 """A float64 brute force in two launches on a GPU, for searches too small to pay for quantizing."""
 
+from typing import Any
+
 import numpy as np
 
 from ferrule.ops.common.arrays import Mask
-from ferrule.ops.common.best import Best
 from ferrule.ops.common.float64 import float64_cost
 from ferrule.ops.common.kernels import ceil_div, element_name, padded_width, subwarp_kernel
 from ferrule.ops.common.metrics import Metric
@@ -30,26 +31,36 @@ def suits(stream: Stream, rows: int, width: int, queries: int, k: int, quantized
 
 def search(
     stream: Stream, values: Array, mask: Mask | None, queries: Array, drop_own: bool,
-    metric: Metric, k: int, pinned: bool,
-) -> Best | None:  # fmt: skip
-    """Blocks. None if a row or query is invalid, or if too many rows are left for the merge."""
+    metric: Metric, k: int, to_host: bool,
+) -> tuple[Any, Any] | None:  # fmt: skip
+    """The best rows and their distances. Blocks.
+
+    None if a row or query is invalid, or if too many rows are left for the merge.
+    """
     (rows, width), count, device = values.shape, len(queries), stream.device
     # Enough lists to fill the card, and for the k-th best of their heads to be a tight bound.
     lists = min(max(2 * k, 4 * device.limits.multiprocessors // count), _MOST_LISTS)
     window = min(max(ceil_div(rows, lists), _LEAST_WINDOW), _WINDOW)
     lists = min(lists, ceil_div(rows, window))
-    found, unanswered = stream.empty((count, lists, k, 2), np.int64), device.pinned((1,), np.int32)
+    found, places = stream.empty((count, lists, k, 2), np.int64), count * k
+    # A flag and then the answer, in one array: at this size each further one shows in the time.
+    answer = device.pinned((1 + 2 * places * to_host,), np.int64)
     bits = None if mask is None else stream.upload(np.packbits(mask, bitorder="little"))
     query_type = element_name(queries.dtype)
     subwarp_kernel("direct_scan", values.dtype, width, QUERY=query_type)(
         stream, (lists, count), _WINDOW, shared=8 * padded_width(width),
         metric=metric, values=values, rows=rows, width=width, mask=bits, window=window,
-        queries=queries, drop_own=drop_own, k=k, lists=found, unanswered=unanswered,
+        queries=queries, drop_own=drop_own, k=k, lists=found, unanswered=answer,
     )  # fmt: skip
-    best = Best.unwritten(stream, metric, count, k, pinned)
+    if to_host:
+        best = answer[1:], answer[1 + places :]
+    else:
+        best = stream.empty((count, k), np.int64), stream.empty((count, k), np.float64)
     merge = subwarp_kernel("direct_merge", values.dtype, width, QUERY=query_type)
-    threads = ceil_div(lists, 32) * 32
-    stream.launch(
-        merge, count, threads, metric, found, lists, k, best.rows, best.distances, unanswered
-    )
-    return None if unanswered.read()[0] else best
+    stream.launch(merge, count, ceil_div(lists, 32) * 32, metric, found, lists, k, *best, answer)
+    if (words := answer.read())[0]:
+        return None
+    if not to_host:
+        return best
+    numbers, distances = words[1:].reshape(2, count, k)
+    return numbers, distances.view(np.float64)

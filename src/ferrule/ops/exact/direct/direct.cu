@@ -35,7 +35,7 @@ __device__ double key_of_row(int metric, const double* exact, const Element* row
 // for each row, or is null. An invalid row or query sets `unanswered`.
 extern "C" __global__ void __launch_bounds__(WINDOW)
 direct_scan(int metric, const void* values, int rows, int width, const u8* mask, int window,
-            const void* queries, int drop_own, int k, void* lists, int* unanswered) {
+            const void* queries, int drop_own, int k, void* lists, i64* unanswered) {
   extern __shared__ __align__(16) double exact[];
   __shared__ Ranked items[MOST_K + WINDOW];
   __shared__ int filled;
@@ -82,7 +82,7 @@ direct_scan(int metric, const void* values, int rows, int width, const u8* mask,
 // which usually leaves little more than k rows to rank. With too many, it sets `unanswered`.
 extern "C" __global__ void __launch_bounds__(MOST_LISTS)
 direct_merge(int metric, const void* lists, int count, int k, i64* best_rows,
-             double* best_distances, int* unanswered) {
+             void* best_distances, i64* unanswered) {
   __shared__ Ranked items[MOST_FINALISTS], bound;
   __shared__ int filled;
   int own = threadIdx.x;
@@ -104,6 +104,6 @@ direct_merge(int metric, const void* lists, int count, int k, i64* best_rows,
     int rank = i < filled ? rank_up_to(k, item, items, filled) : i;
     if (rank >= k) continue;
     best_rows[blockIdx.x * k + rank] = item.row;
-    best_distances[blockIdx.x * k + rank] = metric_sign(metric) * item.key;
+    static_cast<double*>(best_distances)[blockIdx.x * k + rank] = metric_sign(metric) * item.key;
   }
 }

@@ -18,14 +18,16 @@ from ferrule.ops.exact.batch import QuantizedQueries
 from ferrule.runtime import Stream
 
 LEAST_K = 32  # below it, guesses are hardly tighter than proved limits
+# Every sample has the first tile, whose rows are nearest to the centre and so to many queries.
+_FIRST_TILE_SHARE = 0.03
 _RISK = 1e-6  # of one wrong guess, if rows fall into the sample independently
 
 
 @functools.lru_cache(256)
 def safe_rank(k: int, stride: int) -> int:
     """A sample of one row in `stride` will hold fewer of the best k, by the Chernoff bound."""
-    share = 1 / stride
-    for rank in range(k // stride + 1, k):
+    share = min(1 / stride + _FIRST_TILE_SHARE, 1)
+    for rank in range(int(k * share) + 1, k):
         own = rank / k
         divergence = own * math.log(own / share) + (1 - own) * math.log((1 - own) / (1 - share))
         if math.exp(-k * divergence) <= _RISK:

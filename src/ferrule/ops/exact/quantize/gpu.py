@@ -31,17 +31,20 @@ def fixed_bytes(stream: Stream, width: int) -> int:
     return sample_and_centre + 4 * BUCKETS + last_tile + _SMALL_ARRAYS
 
 
-def _choose_params(
+def _start_choosing(
     stream: Stream, values: Array, metric: Metric, rows: Array | None, k: int | None
-) -> QuantParams:
-    """Without a `k`, the precision is the widest."""
+) -> tuple[Array, Array, Callable[[], QuantParams]]:
+    """The centre and the scale on the device, and a function that waits for all parameters.
+
+    Without a `k`, the precision is the widest.
+    """
     count, width, dtype = len(values if rows is None else rows), values.shape[1], values.dtype
     padded, samples = padded_width(width), plan.sample_size(count, width)
     pilots, precision = min(samples, plan.PILOT_ROWS), plan.settled_precision(count, width)
     precision = WIDEST if k is None else precision
     sample = stream.empty((samples, padded), np.float64)
     centre = stream.empty((padded,), np.float64)
-    reports = stream.empty((pilots, 4), np.float64)
+    reports = stream.empty((pilots + 1, 4), np.float64)  # the last line starts with the scale
     subwarp_kernel("gather_sample", dtype, width)(
         stream, subwarp_blocks(samples, width), 256, metric=metric, values=values, width=width,
         rows=rows, count=count, sample=sample, samples=samples,
@@ -49,16 +52,24 @@ def _choose_params(
     stream.launch(subwarp_kernel("find_centre", dtype, width), padded, 256, sample, samples, centre)
     kernel, others = subwarp_kernel("report_pilots", dtype, width), 0 if precision else samples
     stream.launch(kernel, pilots, plan.MOST_SAMPLES, sample, others, padded, centre, reports)
-    found = stream.download(reports).tolist()
-    precision = precision or plan.precision_for(found, samples, count, width, k or 1)
-    return QuantParams(metric, centre, plan.scale_for([report[0] for report in found]), precision)
+    kernel = subwarp_kernel("choose_scale", dtype, width)
+    stream.launch(kernel, 1, plan.PILOT_ROWS, pilots, reports)
+    on_host = stream.device.pinned(reports.shape, np.float64)
+    stream.copy(on_host, reports)
+
+    def finish() -> QuantParams:
+        *found, (scale, *_) = on_host.read().tolist()
+        chosen = precision or plan.precision_for(found, samples, count, width, k or 1)
+        return QuantParams(metric, centre, scale, chosen)
+
+    return centre, reports[pilots:], finish
 
 
 def widest_params(
     stream: Stream, values: Array, metric: Metric, chosen: RowIds | None
 ) -> QuantParams:
     rows = None if chosen is None else stream.upload(chosen)
-    return _choose_params(stream, values, metric, rows, None)
+    return _start_choosing(stream, values, metric, rows, None)[2]()
 
 
 def quantize_rows(
@@ -73,10 +84,10 @@ def quantize_rows(
     places = stream.empty((count, 2), np.int32)
     order = stream.empty((count,), np.int32)
     sizes = stream.zeros((BUCKETS + 1,), np.int32)
-    params = _choose_params(stream, values, metric, rows, k)
+    centre, scale, finish_choosing = _start_choosing(stream, values, metric, rows, k)
     subwarp_kernel("bucket_by_norm", dtype, width)(
         stream, subwarp_blocks(count, width), 256, metric=metric, values=values, width=width,
-        rows=rows, count=count, centre=params.centre, scale=params.scale,
+        rows=rows, count=count, centre=centre, chosen_scale=scale,
         lengths=lengths, peaks=peaks, places=places, sizes=sizes,
     )  # fmt: skip
     stream.launch(subwarp_kernel("sizes_to_starts", dtype, width), 1, 1024, sizes)
@@ -85,6 +96,7 @@ def quantize_rows(
     if reorder is not None:
         reorder(rows, order, places, sizes[BUCKETS:])
 
+    params = finish_choosing()  # while the card sorts
     size, tiles = code_bytes(width, params.precision), ceil_div(count, TILE_ROWS)
     codes = stream.empty((tiles * TILE_ROWS * size,), np.uint8)
     terms = stream.empty((count, 4), np.float32)

@@ -51,3 +51,15 @@ report_pilots(const double* sample, int others, int padded, const double* centre
   if (rank == 1) report[2] = distances[threadIdx.x];
   if (rank == 8) report[3] = distances[threadIdx.x];
 }
+
+// One thread per pilot. Writes the scale after the reports, as scale_for in plan.py chooses it.
+extern "C" __global__ void choose_scale(int pilots, double* reports) {
+  __shared__ double squares[MOST_SAMPLES];
+  int own = threadIdx.x;
+  if (own < pilots) squares[own] = reports[4 * own];
+  int positive = __syncthreads_count(own < pilots && squares[own] > 0);
+  int median = min(pilots - positive + positive / 2, pilots - 1);
+  if (own >= pilots || stable_rank(own, squares, pilots) != median) return;
+  int exponent = positive ? (ilogb(squares[own]) + 1) >> 1 : 0;
+  reports[4 * pilots] = ldexp(1.0, min(-exponent, 400));
+}

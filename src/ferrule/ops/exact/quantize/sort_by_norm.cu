@@ -14,15 +14,15 @@ __device__ inline int bucket_of(float squared) {
 // are counted in sizes[BUCKETS].
 extern "C" __global__ void __launch_bounds__(256, 4)
 bucket_by_norm(int metric, const void* values, int width, const int* rows, int count,
-               const double* centre, double scale, double* lengths, float* peaks, int* places,
-               int* sizes) {
+               const double* centre, const double* chosen_scale, double* lengths, float* peaks,
+               int* places, int* sizes) {
   i64 index = subwarp_index();
   if (index >= count) return;
   i64 number = rows ? rows[index] : index;
   const Element* row = static_cast<const Element*>(values) + number * width;
   double squared = normalises(metric) ? squared_length(row, width) : 0;
   Normaliser normalise(normalises(metric), normalises(metric) ? sqrt(squared) : 1);
-  double stored = 0;
+  double stored = 0, scale = *chosen_scale;
   float centred = 0, peak = 0;
   for_each_quad(row, width, [&](int at, Quad<double> quad) {
     if (!normalises(metric)) stored = add_squares(stored, quad);

@@ -146,3 +146,18 @@ def test_the_cpu_links_a_large_graph_cell_by_cell(metric, monkeypatch):
 def test_bad_settings(arguments, message):
     with pytest.raises(InputError, match=message):
         GraphIndex.build(gaussian(10, 2), device="cpu", **arguments)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "inner_product"])
+def test_sketches_of_the_entries_lead_to_separate_clusters(metric, monkeypatch):
+    monkeypatch.setattr("ferrule.ops.graph.cpu._CACHED_BYTES", 0)
+    centres = 10 * gaussian(400, 300)
+    centres[:, :200] = 0  # so the first elements alone would not do
+    data = centres.repeat(10, axis=0) + gaussian(4000, 300, seed=1)
+    index = build(data[:2000], "cpu", 4, metric=metric)
+    index.add(data[2000:3000])
+    for own in index, build(data, "cpu", 4, metric=metric):
+        graph, clusters = own._open("search").main.structure, len(own) // 10
+        assert graph.entry_sketches.codes.shape == (len(graph.entries), 128)
+        result = own.search(centres[:clusters], 1, beam=16)
+        assert (result.indices[:, 0] // 10 == np.arange(clusters)).all()

@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 
 import ferrule
+from ferrule.ops.graph import cpu as graph_cpu
 from ferrule.ops.native import cpu_kernels
 from tests.algorithms.index.kinds import KINDS, embeddings
 from tests.algorithms.index.test_files import rewrite
@@ -73,6 +74,9 @@ def test_kmeans():
 def search_all():
     for name in "ivf", "quantized", "graph":
         yield from search(name)
+    graph_cpu._CACHED_BYTES = 0  # so the entries are sketched
+    data, queries = ragged(201, np.float32, 60)
+    yield KINDS["graph"].build(data, "cpu", degree=4).search(queries, 3, beam=3).indices
 
 
 def test_searches():

@@ -7,6 +7,9 @@ from ferrule.runtime import Stream
 # The codes of the `chosen` rows, which must be valid. No returned distance comes from them.
 quantize_nodes = dispatch(cpu=cpu.quantize_nodes, gpu=gpu.quantize_nodes)
 
+# The graph with what its device scans in place of many entries. A GPU scans them whole.
+sketch_entries = dispatch(cpu=cpu.sketch_entries, gpu=lambda stream, graph: graph)
+
 # The best `k` rows that each query's walk meets. An invalid query gets only padding.
 # `allowed` is a byte for each row. `hidden` names a row for each query, whose node is treated as
 # absent unless it has other rows. With `pinned`, a GPU writes its answer to host memory.

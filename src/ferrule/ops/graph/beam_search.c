@@ -6,12 +6,13 @@
 #include "walker.h"
 
 enum { SEEDS = 128, NOISE = 80 };  // see plan.py
+enum { SPARE_SEEDS = 16 };         // beyond the beam, where sketches rank them
 enum { WALKERS = 32 };             // choose their seeds together, in one pass over the entries
 
 typedef struct {
   StoredRows stored;
   NodeCodes nodes;
-  NodeCodes entry_nodes;
+  NodeCodes entry_nodes;  // or their sketches, if these are narrower than `nodes`
   const i32* entries;
   const i32* edges;
   const i32* node_of;
@@ -41,7 +42,7 @@ struct Walk {
 struct Memory {
   double* exact;
   float* singles;
-  i8* codes;
+  i8 *codes, *sketches;
   Key *seeds[WALKERS], *beam, *passing;
   i32 *visited, *neighbours;
 };
@@ -52,11 +53,12 @@ static Scratch lay_out(const GraphSearch* search, i64 queries, Scratch scratch,
   own->exact = TAKE(&scratch, double, walkers * padded);
   own->singles = TAKE(&scratch, float, padded);
   own->codes = TAKE(&scratch, i8, walkers * padded);
+  own->sketches = TAKE(&scratch, i8, walkers * SKETCH_WIDTH);
   for (int i = 0; i < walkers; ++i) own->seeds[i] = take_keys(&scratch, SEEDS);
   own->beam = take_keys(&scratch, search->beam_size);
   own->passing = take_keys(&scratch, search->finalists);
   own->visited = TAKE(&scratch, i32, 1 << search->table_bits);
-  own->neighbours = TAKE(&scratch, i32, search->parents * search->degree);
+  own->neighbours = TAKE(&scratch, i32, MAX(search->parents * search->degree, (int)SEEDS));
   return scratch;
 }
 
@@ -128,11 +130,12 @@ static const Shortlist* walk_from(struct Walk* walk, const Shortlist* seeds) {
   bool filtered = search->stored.groups.allowed;
   if (!filtered) walk->passing.limit = -INFINITY;
   for (int at = 0; at < 1 << search->table_bits; at += LANES) *(Ints*)(walk->visited + at) = -1;
+  int count = 0;
   for (int i = 0; i < seeds->count; ++i) {
-    i32 node = search->entries[item_in(seeds->keys[i])];
-    if (is_new(walk, node)) offer_node(walk, cost_in(seeds->keys[i]), node);
+    walk->neighbours[count] = search->entries[item_in(seeds->keys[i])];
+    count += is_new(walk, walk->neighbours[count]);
   }
-  for (int count; (count = follow_parents(walk)) >= 0;) score_neighbours(walk, count);
+  for (; count >= 0; count = follow_parents(walk)) score_neighbours(walk, count);
   return filtered ? &walk->passing : &walk->beam;
 }
 
@@ -172,10 +175,11 @@ EXPORT bool beam_search(const GraphSearch* search, const Matrix* queries, i64 fi
   struct Memory memory;
   lay_out(search, stop - first, (Scratch)scratch, &memory);
   i64 padded = search->nodes.padded, k = search->k;
-  int seed_count = search->stored.groups.allowed ? SEEDS : MIN(search->beam_size + 1, (int)SEEDS);
-  bool complete = true;
+  bool sketched = search->entry_nodes.padded < padded, complete = true;
+  int seed_count = MIN(search->beam_size + (sketched ? SPARE_SEEDS : 1), (int)SEEDS);
+  if (search->stored.groups.allowed) seed_count = SEEDS;
   for (; first < stop; first += WALKERS) {
-    struct Quantized walkers[WALKERS];
+    struct Quantized walkers[WALKERS], scouts[WALKERS];
     Shortlist seeds[WALKERS];
     int count = MIN(stop - first, (i64)WALKERS);
     for (int i = 0; i < count; ++i) {
@@ -183,8 +187,10 @@ EXPORT bool beam_search(const GraphSearch* search, const Matrix* queries, i64 fi
       seeds[i] = empty_shortlist(memory.seeds[i], seed_count);
       if (widen(search->stored.metric, queries, first + i, exact) < 0) seeds[i].limit = -INFINITY;
       walkers[i] = quantize_walker(search, exact, memory.singles, memory.codes + i * padded);
+      i8* sketch = memory.sketches + i * SKETCH_WIDTH;
+      scouts[i] = sketched ? sketch_of(walkers[i], padded, sketch) : walkers[i];
     }
-    scan_nodes(&search->entry_nodes, walkers, seeds, count);
+    scan_nodes(&search->entry_nodes, scouts, seeds, count);
     for (int i = 0; i < count; ++i) {
       struct Walk walk = {
           search, walkers[i], empty_shortlist(memory.beam, search->beam_size),

@@ -1,5 +1,6 @@
 """A graph on the CPU: calls quantize_nodes.c and beam_search.c."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ ROWS_PER_EDGE = 16  # an exact search scans so many rows in the time that follow
 
 _WALKERS = 32  # as in beam_search.c
 _BLOCK_PLACES = 1 << 12  # in the beams of one call of C, which then takes a few milliseconds
+_CACHED_BYTES = 4 << 20  # entries beyond this take longer to read than a walk does
 _FEWEST_TABLE_BITS, _MOST_TABLE_BITS = 12, 17
 
 
@@ -56,6 +58,17 @@ def quantize_nodes(
     return nodes
 
 
+def sketch_entries(stream: Stream, graph: Graph) -> Graph:
+    count, padded = graph.entry_nodes.codes.shape
+    if padded < 2 * plan.SKETCH_WIDTH or count * padded <= _CACHED_BYTES:
+        return graph
+    narrow = stream.empty((count, plan.SKETCH_WIDTH), np.int8)
+    sketches = NodeCodes(narrow, stream.empty((count, 2), np.float32))
+    codes, terms, *out = host_views(stream, reads=graph.entry_nodes, writes=sketches)
+    cpu_kernels().sketch_nodes(graph.params.metric, node_codes(codes, terms), *out)
+    return replace(graph, entry_sketches=sketches)
+
+
 def prepare_search(
     stream: Stream, graph: Graph, values: Array, k: int, beam: int,
     groups: Groups | None = None, allowed: Array | None = None, hidden: Array | None = None,
@@ -65,7 +78,7 @@ def prepare_search(
     groups = graph.groups if groups is None else groups
     arrays = [graph.edges, graph.entries, graph.node_of, params.centre, hidden]
     edges, entries, node_of, centre, absent, *codes = host_views(
-        stream, reads=[*arrays, *graph.nodes, *graph.entry_nodes]
+        stream, reads=[*arrays, *graph.nodes, *(graph.entry_sketches or graph.entry_nodes)]
     )
     table_bits = (2 * sizes.beam * graph.degree).bit_length()
     arguments = kernels.GraphSearch(

@@ -8,8 +8,8 @@ INLINE void offer_nodes(const NodeCodes* nodes, struct Quantized query, i64 firs
   offer_costs(list, costs_of(query, nodes, first, nullptr, count), first, count, nullptr);
 }
 
-void scan_nodes(const NodeCodes* nodes, const struct Quantized* queries, Shortlist* lists,
-                int count) {
+INLINE void scan_chunks(const NodeCodes* nodes, const struct Quantized* queries, Shortlist* lists,
+                        int count) {
   i64 chunk = rows_per_chunk(nodes->padded);
   for (i64 start = 0; start < nodes->count; start += chunk)
     for (int q = 0; q < count; ++q) {
@@ -18,6 +18,16 @@ void scan_nodes(const NodeCodes* nodes, const struct Quantized* queries, Shortli
         offer_nodes(nodes, queries[q], first, LANES, lists + q);
       if (first < stop) offer_nodes(nodes, queries[q], first, stop - first, lists + q);
     }
+}
+
+void scan_nodes(const NodeCodes* nodes, const struct Quantized* queries, Shortlist* lists,
+                int count) {
+  NodeCodes own = *nodes;
+  // Sketches are so short that their loop matters. With a constant width, there is none.
+  if (own.padded == SKETCH_WIDTH)
+    scan_chunks(&(NodeCodes){own.codes, own.terms, own.count, SKETCH_WIDTH}, queries, lists, count);
+  else
+    scan_chunks(&own, queries, lists, count);
 }
 
 static struct Quantized as_query(const NodeCodes* nodes, i64 node) {

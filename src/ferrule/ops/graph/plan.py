@@ -9,6 +9,7 @@ LEAST_DEGREE, MOST_DEGREE = 4, 128
 MOST_BEAM = 2048
 MOST_K = 1024
 SEEDS = 128  # as in walker.cuh
+SKETCH_WIDTH = 128  # as in walker.h
 # Quantizing moves a cost by about 16 * sqrt(width) * step**2 at most (one standard deviation).
 # Nodes within five times that of the k-th are refined. As in beam_search.cu.
 NOISE = 80

@@ -26,6 +26,7 @@ class Graph:
     params: QuantParams
     nodes: NodeCodes
     entry_nodes: NodeCodes
+    entry_sketches: NodeCodes | None = None  # on the CPU, where the entries are many
 
     @property
     def degree(self) -> int:
@@ -34,4 +35,5 @@ class Graph:
     @property
     def nbytes(self) -> int:
         parts = [self.edges, self.entries, self.node_of, self.params.centre, *self.groups]
+        parts += self.entry_sketches or ()
         return sum(p.nbytes for p in (*parts, *self.nodes, *self.entry_nodes) if p is not None)

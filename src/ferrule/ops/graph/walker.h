@@ -26,6 +26,11 @@ INLINE Floats costs_of(struct Quantized query, const NodeCodes* nodes, i64 first
 struct Quantized quantize_vector(const double* wide, i64 width, const double* centre, double scale,
                                  float* singles, i8* codes);
 
+// A sketch has SKETCH_WIDTH elements, each the sum of some of the vector's with random signs. That
+// keeps distances and products to about an eighth, at a fraction of the bytes.
+enum { SKETCH_WIDTH = 128 };
+struct Quantized sketch_of(struct Quantized vector, i64 padded, i8* codes);
+
 // Offers every node to the lists of `count` queries.
 void scan_nodes(const NodeCodes* nodes, const struct Quantized* queries, Shortlist* lists,
                 int count);

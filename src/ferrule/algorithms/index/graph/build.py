@@ -13,7 +13,7 @@ from ferrule.ops.common.identical.groups import Groups, number_groups, spans_and
 from ferrule.ops.common.kernels import row_blocks
 from ferrule.ops.exact import quantize
 from ferrule.ops.exact.batch import QuantParams
-from ferrule.ops.graph import cpu_neighbours, plan, prune, quantize_nodes
+from ferrule.ops.graph import cpu_neighbours, plan, prune, quantize_nodes, sketch_entries
 from ferrule.ops.graph.structure import Graph
 from ferrule.runtime import Array, Stream
 
@@ -25,6 +25,8 @@ _SMALL_ARRAYS = 1 << 16
 def graph_bytes(stream: Stream, rows: int, width: int, degree: int, building: bool) -> int:
     """The most device memory that a graph takes beside its rows, exact search aside."""
     codes = (rows + plan.most_entries(rows, degree)) * (128 * plan.lines(width) + _NODE_BYTES)
+    sketch = for_device(stream, cpu=plan.SKETCH_WIDTH + _NODE_BYTES, gpu=0)
+    codes += plan.most_entries(rows, degree) * sketch
     held = codes + rows * 4 * degree + quantize.fixed_bytes(stream, width)
     candidates = 4 * 2 * degree * building  # the neighbours that a node's edges are chosen from
     return held + rows * (_ROW_BYTES + candidates) + _SMALL_ARRAYS
@@ -92,4 +94,4 @@ def assemble(
     nodes = quantize_nodes(stream, rows.on_device, rows.lengths, params, firsts)
     entry_nodes = quantize_nodes(stream, rows.on_device, rows.lengths, params, firsts[entries])
     on_device = stream.upload(entries), stream.upload(node_of)
-    return Graph(edges, *on_device, groups, params, nodes, entry_nodes)
+    return sketch_entries(stream, Graph(edges, *on_device, groups, params, nodes, entry_nodes))

@@ -14,7 +14,7 @@ from ferrule.ops.common.arrays import RowIds
 from ferrule.ops.common.best import combine
 from ferrule.ops.common.gather import concatenate, scatter_rows
 from ferrule.ops.common.identical.groups import Groups, number_groups, spans_and_members
-from ferrule.ops.graph import beam_search, plan, prune, quantize_nodes
+from ferrule.ops.graph import beam_search, plan, prune, quantize_nodes, sketch_entries
 from ferrule.ops.graph.structure import Graph, NodeCodes
 from ferrule.runtime import Array, Stream
 
@@ -57,7 +57,7 @@ def _extended(call: CallContext, rows: StoredRows, graph: Graph, start: int, sto
         concatenate(stream, graph.groups.spans, spans),
         concatenate(stream, graph.groups.members, members + start),
     )
-    return replace(
+    graph = replace(
         graph,
         edges=edges,
         entries=concatenate(stream, graph.entries, entries + known),
@@ -65,7 +65,9 @@ def _extended(call: CallContext, rows: StoredRows, graph: Graph, start: int, sto
         groups=groups,
         nodes=with_codes(graph.nodes, firsts),
         entry_nodes=with_codes(graph.entry_nodes, firsts[entries]),
+        entry_sketches=None,
     )
+    return sketch_entries(stream, graph)
 
 
 def _nearest_nodes(call: CallContext, rows: StoredRows, graph: Graph, firsts: RowIds) -> RowIds:

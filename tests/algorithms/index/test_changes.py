@@ -56,7 +56,7 @@ def test_every_step_of_a_history(device, kind, metric, tmp_path):
     data[1210:1230], data[1330:1340] = data[:20], data[1329]
     random, live = np.random.default_rng(0), np.ones(1200, bool)
     index = built(kind, data, 1200, device, metric=metric)
-    for turn, step in enumerate([30, -50, 120, 5, -300, 10, -20, 100, 700, -1]):
+    for turn, step in enumerate([30, -50, 150, 5, -300, 10, -20, 100, 700, -1]):
         if step > 0:
             new = range(len(live), len(live) + step)
             assert index.add(documents(data, new)) == new
@@ -88,8 +88,24 @@ def test_an_answer_on_a_stream_has_the_same_rows(device, kind):
             assert found.indices.max() >= 600 or len(asked) == 2
 
 
+@every_kind
+def test_pairs_are_excluded_by_row_number_and_by_id(kind):
+    data, _ = embeddings(640, 0)
+    index = built(kind, data, 600)
+    for change in (None, "remove", "add"):
+        if change == "remove":
+            index.remove(rows=range(300))
+        elif change == "add":
+            index.add(documents(data, range(600, 640)))
+        row = 620 if change == "add" else 500
+        for exclude in [(0, row), (0, 1)], pa.table({"query": [0], "neighbor_id": [f"d{row}"]}):
+            found = index.search(data[row], 2, **kind.knob).indices[0]
+            rest = index.search(data[row], 1, exclude=exclude, **kind.knob).indices[0]
+            assert found.tolist() == [row, rest[0]]
+
+
 def test_many_additions_leave_an_exact_index_few_parts(monkeypatch):
-    monkeypatch.setattr("ferrule.algorithms.index.changes._SMALL_TAIL", 4)
+    monkeypatch.setattr("ferrule.algorithms.index.changes._SMALL_TAIL", {"cpu": 0, "gpu": 0})
     data, queries = embeddings(500, 5)
     data[400:] = data[250:350]  # ties go to the lower row, in whichever part it is
     index, live = built(KINDS["exact"], data, 300), np.ones(500, bool)
@@ -327,7 +343,7 @@ def test_rows_from_another_region_are_found_without_a_new_build(device, kind, mo
     monkeypatch.setattr(index, "_rebuilt", None)
     for start in range(2000, 3600, 200):
         index.add(data[start : start + 200])
-    assert not index._open("search").tails
+    assert index._open("search").main.rows.count >= 3400
     for own in queries[:20], queries[20:]:
         assert checked_recall(index.search(own, **kind.knob), data, own) > 0.85
     assert kind.class_name == "GraphIndex" or index.lists >= 14

@@ -100,7 +100,8 @@ class ApproximateIndex(Index[Structure]):
             raise InputError(f"search: give {self._KNOB} or recall, not both")
         effort = None if effort is None else whole_number(effort, self._KNOB)
         recall = DEFAULT_RECALL if recall is None else checked_recall(recall)
-        if where is None and (found := self._directly(queries, k, effort, recall, **computing)):
+        plain = where is None and exclude is None and self._device.kind == "cpu"
+        if plain and (found := self._directly(queries, k, effort, recall, **computing)):
             return found
         return self._run_search(
             partial(self._answer, effort, recall), queries, k, where, exclude, **computing
@@ -112,7 +113,7 @@ class ApproximateIndex(Index[Structure]):
     ) -> Neighbors | None:  # fmt: skip
         """None if the call does not suit the CPU's short path."""
         home, held = self._device, self._open("search")
-        if home.kind != "cpu" or not home.usable or progress is not False:
+        if not home.usable or progress is not False:
             return None
         if stream is not None or memory is not None or self._limit is not None:
             return None

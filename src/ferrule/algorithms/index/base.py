@@ -164,12 +164,8 @@ class Index(ABC, changes.Upkeep[Structure]):
                 places = columns.with_ids(before.catalog, ids, "remove")
             elif rows is not None:
                 places = _with_numbers(before.catalog, rows)
-            elif (
-                passed := before.filter(where).passing(before.catalog, before.catalog.count)
-            ) is None:
-                raise InputError("remove: `where` holds no test. Give one, or a boolean mask.")
             else:
-                places = passed
+                places = _passing(before, where)
             with self._call(progress=progress) as call:
                 held = self._removed(call, before, places)
                 if held.removed > before.removed:
@@ -241,6 +237,13 @@ class Index(ABC, changes.Upkeep[Structure]):
             state = [*self._details(held.main.structure), f"on {self._device.name}"]
         size = f"{len(self):,} rows x {self.width}"
         return f"<{type(self).__name__}: {size}, {', '.join([self.metric, *state])}>"
+
+
+def _passing(held: Snapshot[Any], where: Any) -> Mask:
+    places = held.filter(where).passing(held.catalog.source, held.catalog.count)
+    if places is None:
+        raise InputError("remove: `where` holds no test. Give one, or a boolean mask.")
+    return places
 
 
 def _with_numbers(catalog: Catalog, rows: Any) -> Mask:

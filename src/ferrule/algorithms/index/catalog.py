@@ -7,7 +7,7 @@ row's number until removed rows are dropped.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -83,6 +83,11 @@ class Catalog:
             held = listed and self.numbers.take(found, mode="clip") == rows[early]
             places[early] = np.where(held, found, -1)
         return places
+
+    @property
+    def source(self) -> Source:
+        """For a filter, which asks a source only for its name and its columns."""
+        return cast(Source, self)
 
     def filter_columns(self) -> list[str]:
         if not self._testable:

@@ -37,16 +37,18 @@ from ferrule.core.loader import ChunkLoader
 from ferrule.core.sizing import fits, rows_that_fit
 from ferrule.errors import InputError, OutOfMemoryError
 from ferrule.ops.common.arrays import Mask
-from ferrule.runtime import Array
+from ferrule.ops.common.dispatch import for_device
+from ferrule.runtime import Array, Stream
 from ferrule.tables.notices import warn
 from ferrule.tables.wording import names
 
 _MOST_GROWTH = 2  # since the last build
-_MOST_REMOVED = 1 / 5
+_MOST_REMOVED = 1 / 8
 _MOST_EXTENSION = 1 / 4  # of the structure at once; a build does more better
 _FEWEST_EXTENDED = 1024  # a smaller structure is built again
 _SHORTEST_TAIL = 64  # that is worth a pass over the structure
-_SMALL_TAIL = 4096  # up to here, copying a tail costs less than searching one more
+# Up to so many elements, copying a tail costs less than searching one more.
+_SMALL_TAIL = {"cpu": 1 << 19, "gpu": 1 << 27}
 _FAN_IN = 4  # so many tails of one size are joined
 _READ_BYTES = 256 << 20
 
@@ -56,7 +58,7 @@ class Upkeep(Generic[Structure]):
 
     _MOST_ROWS: ClassVar[int | None] = MOST_APPROXIMATE_ROWS
 
-    def _tail_share(self, structure: Structure) -> float | None:
+    def _tail_share(self, stream: Stream, structure: Structure) -> float | None:
         """The share of rows that may wait in tails. None if the structure cannot be extended."""
         return None
 
@@ -133,7 +135,7 @@ class Upkeep(Generic[Structure]):
 
     def _caught_up(self, call: CallContext, held: Snapshot[Structure]) -> Snapshot[Structure]:
         main, count = held.main, held.catalog.count
-        waiting, share = count - main.rows.count, self._tail_share(main.structure)
+        waiting, share = count - main.rows.count, self._tail_share(call.stream, main.structure)
         if (
             held.removed > _MOST_REMOVED * count
             or (waiting and count >= _MOST_GROWTH * held.built)
@@ -144,7 +146,7 @@ class Upkeep(Generic[Structure]):
             return held
         if main.passing < _FEWEST_EXTENDED or waiting > _MOST_EXTENSION * main.rows.count:
             return self._built_again(call, held)
-        parts = [segment.rows for _, segment in held.spans()]
+        parts = [segment.rows for segment in held.segments]
         extended = self._extended(call, joined(call, parts, spare=True), held)
         if held.removed:
             extended = self._without(call, extended, held.removed_places())
@@ -152,7 +154,7 @@ class Upkeep(Generic[Structure]):
         return replace(held, main=extended, tails=())
 
     def _built_again(self, call: CallContext, held: Snapshot[Structure]) -> Snapshot[Structure]:
-        catalog, parts = held.catalog, [segment.rows for _, segment in held.spans()]
+        catalog, parts = held.catalog, [segment.rows for segment in held.segments]
         left = ~held.removed_places() if held.removed else None
         if left is not None:
             catalog = catalog.only(np.flatnonzero(left))
@@ -190,9 +192,10 @@ def _joined_tails(call: CallContext, tails: Sequence[ExactSegment]) -> tuple[Exa
     if not tails:
         return ()
     start, rows = len(tails) - 1, 0
+    small = for_device(call.stream, **_SMALL_TAIL) // tails[0].rows.width
     for at in reversed(range(len(tails))):
         own = tails[at].rows.count
-        if rows >= (_FAN_IN - 1) * own or rows + own <= _SMALL_TAIL:
+        if rows >= (_FAN_IN - 1) * own or rows + own <= small:
             start = at
         rows += own
     latest = tails[start:]

@@ -29,7 +29,6 @@ NAME = "the index"
 MOST_APPROXIMATE_ROWS = 2**31 - 2**20  # kernels number rows in 32 bits, and pad them
 
 _SHARE_OF_HOST_MEMORY, _PINNED_SHARE = 0.5, 0.25
-_SPARE = 4  # room for a quarter more rows
 _ELEMENTS_AT_ONCE = 1 << 22
 
 
@@ -228,10 +227,9 @@ def joined(
 def _room(
     call: CallContext, like: StoredRows, count: int, dtype: np.dtype[Any], spare: bool
 ) -> Array | HostArray:
-    more = count + count // _SPARE * spare
     if not isinstance(like.values, Array):
-        return host_matrix(call.stream, (more, like.width), dtype)
-    each = like.width * dtype.itemsize + 8
+        return host_matrix(call.stream, (count + count // 2 * spare, like.width), dtype)
+    each, more = like.width * dtype.itemsize + 8, count + count // 4 * spare
     if for_device(call.stream, cpu=True, gpu=False) and fits(call, 3 * more * each):
         count = more
     require_memory(call, count * each, f"copy {count:,} rows")

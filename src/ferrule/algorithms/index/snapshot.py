@@ -59,14 +59,18 @@ class Snapshot(Generic[Structure]):
         return {}
 
     @property
+    def segments(self) -> tuple[Segment[Any], ...]:
+        return self.main, *self.tails
+
+    @property
     def device_bytes(self) -> int:
         numbers = 0 if self.numbers is None else self.numbers.nbytes
-        return numbers + sum(segment.device_bytes for segment in (self.main, *self.tails))
+        return numbers + sum(segment.device_bytes for segment in self.segments)
 
     def spans(self) -> Iterator[tuple[slice, Segment[Any]]]:
         """Each segment, and the places that it holds."""
         start = 0
-        for segment in (self.main, *self.tails):
+        for segment in self.segments:
             yield slice(start, start + segment.rows.count), segment
             start += segment.rows.count
 
@@ -81,12 +85,16 @@ class Snapshot(Generic[Structure]):
         """`where`, for the places."""
         catalog = self.catalog
         test = Filter.of(where)
-        return test.of_rows(catalog.all_numbers, catalog, catalog.given) if catalog.shift else test
+        return (
+            test.of_rows(catalog.all_numbers, catalog.source, catalog.given)
+            if catalog.shift
+            else test
+        )
 
     def _selection(self, asked: ChunkLoader, where: Any, exclude: Any, ids: Ids) -> Selection:
         """By place."""
         catalog = self.catalog
-        mask, pairs = self.filter(where).select(catalog, catalog.count, asked.source)
+        mask, pairs = self.filter(where).select(catalog.source, catalog.count, asked.source)
         if pairs is not None and pairs.queries == 1 and pairs.first_negated:
             # One query's tests are a mask, and so only the rows that pass are read.
             own = np.logical_and.reduce([test.passes(0, slice(None)) for test in pairs.tests])

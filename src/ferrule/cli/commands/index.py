@@ -45,7 +45,7 @@ def in_turn(job: "Job", file: "Location") -> contextlib.AbstractContextManager[N
     from ferrule.algorithms.index.storage.locking import exclusively
 
     notice = f"note: waiting for another command to finish changing {file.name}"
-    return exclusively(file, lambda: job.options.quiet or say(notice))
+    return exclusively(file, lambda: None if job.options.quiet else say(notice))
 
 
 def build(

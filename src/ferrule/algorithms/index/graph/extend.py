@@ -6,7 +6,7 @@ import numpy as np
 
 from ferrule.algorithms.exact.knn import nearest
 from ferrule.algorithms.index.rows import StoredRows
-from ferrule.algorithms.index.tuner import loader_of, quietly
+from ferrule.algorithms.index.tuner import loader_of
 from ferrule.core.context import CallContext
 from ferrule.core.results import Ids
 from ferrule.ops.common import identical
@@ -18,7 +18,7 @@ from ferrule.ops.graph import beam_search, plan, prune, quantize_nodes, sketch_e
 from ferrule.ops.graph.structure import Graph, NodeCodes
 from ferrule.runtime import Array, Stream
 
-_ROWS_AT_ONCE = 1 << 15  # new rows find each other by exact search
+_ROWS_AT_ONCE = 1 << 16  # they find each other by exact search, and are numbered in 16 bits
 
 
 def extend_graph(call: CallContext, rows: StoredRows, graph: Graph) -> Graph:
@@ -44,7 +44,7 @@ def _extended(call: CallContext, rows: StoredRows, graph: Graph, start: int, sto
     near = _nearest_nodes(call, rows, graph, firsts)
     edges = concatenate(stream, graph.edges, near)
     linked = _link_back(stream, near, known, edges, random)
-    entries = _choose_entries(stream, edges[known:], known, linked, random)
+    entries = _choose_entries(stream, near, known, linked, random)
 
     def with_codes(codes: NodeCodes, chosen: RowIds) -> NodeCodes:
         more = quantize_nodes(stream, rows.on_device, rows.lengths, graph.params, chosen)
@@ -78,19 +78,17 @@ def _nearest_nodes(call: CallContext, rows: StoredRows, graph: Graph, firsts: Ro
         spans = stream.download(graph.groups.spans)
         spans[:, 1] = 1
         graph = replace(graph, groups=Groups(stream.upload(spans), graph.groups.members))
-    with quietly(call) as inner:
+    with CallContext(memory=call.limit, stream=stream) as inner:
         asked = loader_of(inner, rows.values, firsts)
-        old = beam_search(
-            stream, graph, rows.on_device, rows.lengths, asked.load().values, degree, degree
-        )
+        queries = asked.load().values
+        old = beam_search(stream, graph, rows.on_device, rows.lengths, queries, degree, degree)
         own = nearest(asked, asked, rows.metric, None, degree, Ids())
-    found = stream.download(old.rows), stream.download(old.distances)
-    near = combine.merge(stream, rows.metric, found, (own.indices, own.distances), past)[0]
+    found, later = (old.rows, old.distances), (own.indices, own.distances)
+    near = stream.download(combine.merge(stream, rows.metric, found, later, past)[0])
     new_nodes = len(graph.edges) + np.arange(len(firsts), dtype=np.int32)
-    nodes: RowIds = np.concatenate([stream.download(graph.node_of), new_nodes, np.int32([-1])])[
-        near
-    ]
-    return nodes
+    return np.concatenate(
+        [stream.download(graph.node_of), new_nodes, np.full(1, -1, np.int32)]
+    ).take(near)
 
 
 def _link_back(
@@ -102,13 +100,13 @@ def _link_back(
     """
     degree = near.shape[1]
     fixed = degree // 2
-    sources, ranks = np.nonzero(near[:, :fixed] >= 0)
-    targets, fresh = near[sources, ranks], np.ones(len(sources), bool)
-    among = np.flatnonzero(targets >= known)
-    fresh[among] = (near[targets[among] - known] != sources[among, None] + known).all(axis=1)
-    sources, targets = sources[fresh], targets[fresh]
-    slots = targets * np.int64(degree) + random.integers(fixed, degree, len(targets))
-    claims = np.sort(slots << 16 | sources)  # a slot goes to the first who claims it
+    targets, sources = near[:, :fixed], np.arange(len(near), dtype=np.int32)[:, None]
+    wanted = targets >= 0
+    among = np.nonzero(targets >= known)
+    leading = near.take(targets[among] - known, axis=0) == sources[among[0]] + known
+    wanted[among] = ~leading.any(axis=1)
+    slots = targets * np.int64(degree) + random.integers(fixed, degree, targets.shape, np.uint8)
+    claims = np.sort((slots << 16 | sources)[wanted])  # a slot goes to the first who claims it
     claims = claims[np.diff(claims >> 16, prepend=-1) > 0]
     slots, sources = claims >> 16, (claims & 0xFFFF).astype(np.int32)
     # Slots are numbered in 32 bits, so a very large graph is patched in parts.
@@ -121,15 +119,15 @@ def _link_back(
 
 
 def _choose_entries(
-    stream: Stream, edges: Array, known: int, linked: RowIds, random: np.random.Generator
+    stream: Stream, near: RowIds, known: int, linked: RowIds, random: np.random.Generator
 ) -> RowIds:
     """The usual share of the new nodes, and more of those that no old node leads to."""
-    count, degree = edges.shape
-    among = stream.upload(np.maximum(stream.download(edges) - known, -1))
+    count, degree = near.shape
+    among = stream.upload(np.maximum(near - known, -1))
     waiting = np.arange(count, dtype=np.int32)
     size = -(-count * plan.sampled_entries(known + count) // (known + count))
-    entries = drawn = random.choice(waiting, size, replace=False)
-    drawn = np.concatenate([drawn, linked])
+    entries: RowIds = random.choice(waiting, size, replace=False)
+    drawn = np.concatenate([entries, linked])
     while len(waiting := prune.unreached(stream, among, waiting, drawn)):
         if (
             not (size := min(-(-len(waiting) // degree), 4 * count // degree + 1 - len(entries)))

@@ -22,6 +22,7 @@ from ferrule.core.results import Neighbors
 from ferrule.core.sizing import require_memory
 from ferrule.errors import InputError
 from ferrule.ops.common.best import Best
+from ferrule.ops.common.dispatch import for_device
 from ferrule.ops.common.metrics import parse_metric
 from ferrule.ops.common.refine import PreparedSearch
 from ferrule.ops.graph import beam_search, plan, widest_useful_beam
@@ -117,8 +118,8 @@ class GraphIndex(ApproximateIndex[Graph]):
     def _largest_k(self, structure: Graph) -> int:
         return plan.MOST_K
 
-    def _tail_share(self, structure: Graph) -> float:
-        return 0.02
+    def _tail_share(self, stream: Stream, structure: Graph) -> float:
+        return for_device(stream, cpu=0.02, gpu=0.06)
 
     def _extended(
         self, call: CallContext, rows: StoredRows, held: Snapshot[Graph]

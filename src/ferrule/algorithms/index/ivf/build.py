@@ -90,7 +90,7 @@ def assemble(
 ) -> InvertedLists:  # fmt: skip
     """`members` are the rows in the lists. Each stands for the rows that it is the `first_of`."""
     sizes, centroids, spans = np.diff(starts).astype(np.int64), space.pad(centroids), None
-    typical_size = float(sizes @ sizes) / max(len(members), 1)
+    typical_size = float(sizes @ sizes) / max(int(starts[-1]), 1)
     if first_of is not None and np.count_nonzero(first_of >= 0) > len(members):
         spans, members = spans_and_members(number_groups(first_of, members))
     groups = Groups(None if spans is None else stream.upload(spans), stream.upload(members))

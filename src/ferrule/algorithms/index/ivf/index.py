@@ -21,6 +21,7 @@ from ferrule.core.results import Neighbors
 from ferrule.errors import InputError
 from ferrule.ops import ivf
 from ferrule.ops.common.best import Best
+from ferrule.ops.common.dispatch import for_device
 from ferrule.ops.common.gather import SHARING_BYTES
 from ferrule.ops.common.metrics import parse_metric
 from ferrule.ops.common.refine import PreparedSearch
@@ -144,8 +145,10 @@ class IVFIndex(ApproximateIndex[InvertedLists]):
     def _largest_k(self, structure: InvertedLists) -> int:
         return plan.MOST_K
 
-    def _tail_share(self, structure: InvertedLists) -> float:
-        return 0.01 if structure.parts else 0.04  # a tail's rows are on the device, whole
+    def _tail_share(self, stream: Stream, structure: InvertedLists) -> float:
+        if structure.parts:
+            return 0.02  # a tail's rows are on the device, whole
+        return for_device(stream, cpu=0.04, gpu=0.1)
 
     def _extended(
         self, call: CallContext, rows: StoredRows, held: Snapshot[InvertedLists]

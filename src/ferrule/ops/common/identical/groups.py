@@ -60,8 +60,9 @@ def _filter_on_cpu(
     def filter_groups(*views: HostArray) -> None:
         spans, members, allowed, kept_spans, kept_members = views
         passes = allowed[members].view(bool)
-        kept_spans[:, 1] = counts = np.add.reduceat(passes, spans[:, 0], dtype=np.int32)
-        kept_spans[:, 0] = np.cumsum(counts) - counts
-        kept_members[: counts.sum()] = members[passes]
+        before = np.concatenate([[0], np.cumsum(passes)])
+        kept_spans[:, 0] = starts = before[spans[:, 0]]
+        kept_spans[:, 1] = before[spans[:, 0] + spans[:, 1]] - starts
+        kept_members[: before[-1]] = members[passes]
 
     run_on_cpu(stream, filter_groups, reads=[spans, members, allowed], writes=kept)

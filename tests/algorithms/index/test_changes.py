@@ -75,17 +75,18 @@ def test_every_step_of_a_history(device, kind, metric, tmp_path):
 @pytest.mark.sanitize
 @every_kind
 def test_an_answer_on_a_stream_has_the_same_rows(device, kind):
-    data, queries = embeddings(640, 70)
+    data, queries = embeddings(640, 140)
     index = built(kind, data, 600, device)
     index.remove(rows=range(0, 600, 3))
     index.add(documents(data, range(600, 640)))
     index.remove(rows=[601, 1])
+    live = ~np.isin(np.arange(640), [*range(0, 600, 3), 601, 1])
     with device.stream() as stream:
         for asked, k in [(queries, 5), (queries[:2], 5), (queries[:3], 500)]:
             found = index.search(asked, k, stream=stream, **kind.knob)
             found.indices, found.distances = map(stream.download, (found.indices, found.distances))
             assert_same(found, index.search(asked, k, **kind.knob))
-            assert found.indices.max() >= 600 or len(asked) == 2
+            assert checked_recall(found, data, asked, mask=live) > 0.85
 
 
 @every_kind
@@ -104,17 +105,17 @@ def test_pairs_are_excluded_by_row_number_and_by_id(kind):
             assert found.tolist() == [row, rest[0]]
 
 
-def test_many_additions_leave_an_exact_index_few_parts(monkeypatch):
+def test_many_additions_leave_an_exact_index_few_parts(device, monkeypatch):
     monkeypatch.setattr("ferrule.algorithms.index.changes._SMALL_TAIL", {"cpu": 0, "gpu": 0})
     data, queries = embeddings(500, 5)
     data[400:] = data[250:350]  # ties go to the lower row, in whichever part it is
-    index, live = built(KINDS["exact"], data, 300), np.ones(500, bool)
+    index, live = built(KINDS["exact"], data, 300, device), np.ones(500, bool)
     for start in range(300, 500, 4):
         index.add(documents(data, range(start, start + 4)))
         live[start - 5] = index.remove(rows=start - 5) != 1
         assert len(index._open("search").tails) < 10
-    queries = np.concatenate([queries, data[250:350]])
-    assert_exact(index.search(queries, 7), data, queries, 7, "euclidean", live)
+    for asked in data[250:350], np.concatenate([queries, data[200:350]]):
+        assert_exact(index.search(asked, 7), data, asked, 7, "euclidean", live)
 
 
 @every_kind

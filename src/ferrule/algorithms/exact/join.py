@@ -23,6 +23,7 @@ from ferrule.ops.exact.merge_topk.guesses import LEAST_K
 from ferrule.ops.exact.scan import plan
 
 _OVERFLOW_BYTES = 64 << 20  # beyond a batch's lists, for the rare queries that overflow them
+_SEEN_ENOUGH = 8  # times the rows to come
 _SMALL_ARRAYS = 4096  # bytes
 # Scanning for this many queries takes as long as quantizing.
 _QUANTIZING_QUERIES = {"cpu": 500, "gpu": 3000}
@@ -48,6 +49,7 @@ class Join:
 
     `answer` is the device memory that the caller needs for each query of a group. `quantized` is
     all of `data`, if that has been quantized before. Only the pairs that `pairs` passes are found.
+    The rows are numbered from `after`, and a sink has seen so many others before them.
     """
 
     def __init__(
@@ -61,10 +63,11 @@ class Join:
         answer: int = 0,
         quantized: QuantizedRows | None = None,
         pairs: PairFilter | None = None,
+        after: int = 0,
     ) -> None:
         self.call, self.data, self.queries = data.call, data, queries
         self.metric, self.mask, self.k, self.pairs = metric, mask, k, pairs
-        self.own = OwnRows.KEEP_ALL
+        self.own, self._after = OwnRows.KEEP_ALL, after
         if queries is data:
             self.own = OwnRows.DROP_OWN if k else OwnRows.DROP_UP_TO_OWN
         if quantized is not None and pairs is not None:
@@ -156,8 +159,9 @@ class Join:
         even = rows.keys is None or rows.keys.share >= MOSTLY
         search = for_device(self.call.stream, cpu=CpuSearch, gpu=Search)(
             self.call.stream, group.values, sink, self.division.work,
-            first, self.own, group.first - first,
-            may_guess=first == 0 and self.k >= LEAST_K and even, filter=pairs,
+            self._after + first, self.own, group.first - first,
+            may_guess=self._after + first == 0 and self.k >= LEAST_K and even, filter=pairs,
+            tight=self._after >= _SEEN_ENOUGH * self.data.rows,
         )  # fmt: skip
         invalid = search.run(rows, slots, self._advance)
         if len(invalid) and not self.queries.source.skip_invalid:

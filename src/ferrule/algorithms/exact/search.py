@@ -68,6 +68,7 @@ class Search:
     own_shift: int = 0  # the first query's number among the rows
     rescans: int = 0  # how many this search is nested in
     may_guess: bool = False  # only if the sink is empty, and the rows that pass are spread evenly
+    tight: bool = False  # whether the sink has seen many times as many rows before
     filter: PairFilter | None = None  # for these queries and rows, whose keys they must carry
 
     def run(
@@ -105,7 +106,8 @@ class Search:
         """
         batch = _Batch(self, rows, slots, self.memory, exhaustive=False)
         count = batch.queries.count
-        stages = plan.stages_for(shape, count) if self.sink.k else (plan.Stage(0, rows.tiles),)
+        staged = 1 if self.tight else count  # as few stages as one query gets
+        stages = plan.stages_for(shape, staged) if self.sink.k else (plan.Stage(0, rows.tiles),)
         guesses = None
         if self.may_guess and len(stages) > 2 and isinstance(self.sink, TopKSink):
             guesses = Guesses(self.stream, self.sink.best, batch.queries)

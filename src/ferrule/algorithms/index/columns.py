@@ -148,8 +148,10 @@ def _as_column(ids: Any) -> pa.ChunkedArray:
             ids = [ids]
         if hasattr(ids, "__arrow_c_stream__"):
             column = pa.chunked_array(ids)
-        elif isinstance(ids, pa.Array | np.ndarray):
-            column = pa.chunked_array([ids if isinstance(ids, pa.Array) else pa.array(ids)])
+        elif isinstance(ids, pa.Array):
+            column = pa.chunked_array([ids])
+        elif hasattr(ids, "__array__"):
+            column = pa.chunked_array([pa.array(np.asarray(ids).ravel())])
         else:
             ids = list(ids)
             large = any(type(one) is int and one >= 2**63 for one in ids)

@@ -1,11 +1,13 @@
 """A run of an index's rows with a structure over them, and the exact search of one."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Generic, Self, TypeVar
 
 import numpy as np
 
+from ferrule.algorithms.exact.join import Join
 from ferrule.algorithms.exact.knn import nearest
 from ferrule.algorithms.exact.search import TYPICAL_K, widest_shape
 from ferrule.algorithms.index.rows import StoredRows
@@ -15,9 +17,11 @@ from ferrule.core.loader import ChunkLoader
 from ferrule.core.results import Ids, Neighbors
 from ferrule.core.sizing import MOST_ROWS_AT_ONCE
 from ferrule.ops.common.arrays import Mask
+from ferrule.ops.common.best import Best
 from ferrule.ops.common.pair_filter import PairFilter
 from ferrule.ops.exact import quantize, small_batch
 from ferrule.ops.exact.batch import QuantizedRows
+from ferrule.ops.exact.merge_topk import TopKSink
 from ferrule.ops.exact.scan.plan import bytes_for
 from ferrule.runtime import Array, Stream
 
@@ -110,17 +114,44 @@ def exact_without(segment: ExactSegment, removed: Mask) -> ExactSegment:
     return replace(segment.without(removed), structure=None)
 
 
+def _scanned(call: CallContext, segment: ExactSegment) -> QuantizedRows | None:
+    """None under a mask: quantizing only the rows that pass keeps it out of the scan."""
+    if segment.filtered:
+        return None
+    kept = segment.original or segment
+    if kept.stale:
+        # Not on the call's stream: this takes the room that the index gave up, not the search's.
+        kept.structure = _quantized(call.device.streams[0], kept.rows, kept.mask)
+        kept.stale = False
+    return kept.structure
+
+
+def improve_exactly(
+    asked: ChunkLoader, segment: ExactSegment, after: int, found: Neighbors
+) -> None:
+    """Merges a segment that follows `after` rows into their answer, which rules out most of it."""
+    call, rows, k = asked.call, segment.rows, found.indices.shape[1]
+    join = Join(
+        rows.loader(call), asked, rows.metric, segment.mask, k=k, after=after, pairs=segment.pairs,
+        answer=k * Best.BYTES * call.blocking, quantized=_scanned(call, segment),
+    )  # fmt: skip
+    with closing(join.groups()) as groups:
+        for group in groups:
+            span = slice(group.first, group.first + len(group.values))
+            own = found.indices[span], found.distances[span]
+            best = [*map(call.stream.upload, own)] if call.blocking else own
+            join.search(group, group.chosen(None), TopKSink(Best(rows.metric, best[0], best[1])))
+            if call.blocking:
+                call.stream.copy(own[0], best[0])
+                call.stream.copy(own[1], best[1])
+            del best
+
+
 def answer_exactly(
     asked: ChunkLoader, segment: ExactSegment, k: int, ids: Ids, fast: bool
 ) -> Neighbors | Pending:
     call, rows = asked.call, segment.rows
-    if segment.stale and not segment.filtered:
-        # Not on the call's stream: this takes the room that the index gave up, not the search's.
-        kept = segment.original or segment
-        kept.structure = segment.structure = _quantized(call.device.streams[0], rows, segment.mask)
-        kept.stale = False
-    # Quantizing only the rows that pass keeps filters out of the scan.
-    quantized = None if segment.filtered else segment.structure
+    quantized = _scanned(call, segment) if segment.stale or segment.filtered else segment.structure
     if not (fast and quantized and small_batch.suits(call.stream, quantized, asked.rows, k)) or len(
         (chunk := asked.load()).unreadable
     ):

@@ -15,6 +15,7 @@ from ferrule.algorithms.index.segment import (
     Segment,
     Structure,
     answer_exactly,
+    improve_exactly,
 )
 from ferrule.core.exclusions import excluded_pairs, with_exclusions
 from ferrule.core.filters import Filter, Selection
@@ -26,6 +27,8 @@ from ferrule.runtime import Array
 from ferrule.tables.matrices import MatrixSource
 
 Answerer = Callable[[ChunkLoader, Segment[Structure], int, Ids, bool], Neighbors | Pending]
+
+_FEW_QUERIES = 128  # they have quicker ways, which answer for each segment by itself
 
 
 class Outline(MatrixSource):
@@ -117,12 +120,15 @@ class Snapshot(Generic[Structure]):
         if where is None and exclude is None and self.plain:
             return answer(asked, self.main, k, ids, fast)
         mask, pairs = self._selection(asked, where, exclude, ids)
+        many = asked.rows > _FEW_QUERIES and k <= catalog.count
         for span, segment in self.spans():
             own = segment.narrowed(
                 None if mask is None else mask[span], pairs and pairs.of_rows(span)
             )
             if segment is self.main:
                 parts.append((0, answer(asked, own, k, ids, fast)))
+            elif own.passing and many and isinstance(so_far := parts[0][1], Neighbors):
+                improve_exactly(asked, own, span.start, so_far)
             elif own.passing:
                 parts.append((span.start, answer_exactly(asked, own, k, ids, fast)))
         stream, metric, blocking = asked.call.stream, self.main.rows.metric, asked.call.blocking
@@ -135,10 +141,8 @@ class Snapshot(Generic[Structure]):
                 if result is None:
                     result = found
                 else:
-                    best, later = (
-                        (result.indices, result.distances),
-                        (found.indices, found.distances),
-                    )
+                    best = result.indices, result.distances
+                    later = found.indices, found.distances
                     merged = combine.merge(stream, metric, best, later, first)
                     result.indices, result.distances = merged
             assert result is not None

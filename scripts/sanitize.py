@@ -49,6 +49,9 @@ def collect(selection: list[str]) -> list[str]:
 
 def run(tool: str, tests: list[str]) -> bool:
     sanitizer = ["compute-sanitizer", "--tool", tool, "--report-api-errors", "no"]
+    # To show a host backtrace, some versions keep Python's frames, and with them every array that
+    # those name. Memory is then never freed, and a test with a `memory=` limit goes over it.
+    sanitizer += ["--show-backtrace", "device"]
     command = [*sanitizer, "--error-exitcode", "1"] if tool != "none" else []
     done = subprocess.run(
         [*command, *PYTEST, "--tb=short", "--durations=2", *tests],

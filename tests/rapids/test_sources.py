@@ -73,7 +73,12 @@ def test_ids_and_filters_bring_only_their_own_columns_to_the_host():
             assert_array_equal(hits.indices, expected)
             assert hits.to_arrow()["neighbor_id"].to_pylist() == [f"doc{i}" for i in expected.flat]
     assert kinds == {pa.string(), pa.int64()}, kinds
-    for indexed, name, label in ((frame.set_index("id"), "id", "doc9"), (frame, "index", 9)):
+    by_id, by_tenant = frame.set_index("id"), frame.set_index("tenant")
+    for indexed, name, label in (
+        (by_id, "id", "doc9"),
+        (frame, "index", 9),
+        (by_tenant, "tenant", "4"),
+    ):
         hits = ferrule.knn(ferrule.vectors(indexed.iloc[5:], id=name), ROWS[9], k=1)
         assert hits.to_arrow()["neighbor_id"].to_pylist() == [label]
     with pytest.raises(ferrule.InputError, match="no column 'vector'.*'embedding'"):
@@ -104,6 +109,10 @@ def test_null_and_ragged_rows_are_named_or_skipped():
         assert_array_equal(found, nearest(ROWS[first:], 5, valid[first:], QUERIES * 0))
         assert not kinds, kinds
     assert_array_equal(search(frame.iloc[18:]), nearest(ROWS[18:]))
+    with ferrule.Device("cuda") as device, device.stream() as stream:
+        assert_array_equal(stream.download(stream.borrow(frame["embedding"].iloc[18:])), ROWS[18:])
+        with pytest.raises(ferrule.InputError, match="null in row 1,"):
+            stream.borrow(frame["embedding"].iloc[2:5])
 
 
 def test_numeric_columns_are_packed_on_the_card():
@@ -124,6 +133,10 @@ def test_numeric_columns_are_packed_on_the_card():
     with ferrule.Device("cuda") as device, device.stream() as stream:
         packed = ferrule.pack(frame[["x0", "x1"]], stream=stream)
         assert_array_equal(stream.download(packed), rows[:, :2])
+        packed = ferrule.pack(frame[["x0", "x31"]].iloc[5:], stream=stream)
+        assert_array_equal(stream.download(packed), rows[5:, [0, 31]])
+        with pytest.raises(ferrule.InputError, match="null in row 1"):
+            ferrule.pack(frame[["x0", "x31"]].iloc[3:], stream=stream)
         with pytest.raises(ferrule.InputError, match="categories"):
             ferrule.pack(frame[["x30"]].astype("category"), stream=stream)
 

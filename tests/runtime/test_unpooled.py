@@ -6,6 +6,7 @@ from ferrule import Device
 from ferrule.driver.unpooled import PlainPool
 from ferrule.testing import Latch, Simulator
 from tests.runtime import test_budgets, test_memory, test_ordering
+from tests.runtime.kernels import warm_up
 from tests.runtime.programs import Program
 
 
@@ -42,6 +43,16 @@ def driver(request, monkeypatch):
     monkeypatch.setenv("FERRULE_POOL", "plain")
     monkeypatch.setattr("tests.runtime.conftest.Simulator", UnpooledSimulator)
     return request.param
+
+
+@pytest.fixture
+def device(open_device):
+    """Loading a kernel can wait for the whole card, so all are loaded before any latch."""
+    opened = open_device()
+    with opened.stream() as stream:
+        warm_up(stream)
+    opened.synchronize()
+    return opened
 
 
 def on_every_driver(test):

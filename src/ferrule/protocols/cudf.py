@@ -1,5 +1,6 @@
 """Where the numbers of cuDF's columns are, read from its objects without importing it."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from ferrule.errors import InputError
 from ferrule.protocols import cuda_array
+from ferrule.protocols.arrow import Node
 from ferrule.protocols.dlpack import LEGACY_STREAM
 from ferrule.protocols.view import StridedView
 
@@ -58,7 +60,14 @@ def is_cudf(thing: object) -> bool:
 
 def type_name(column: Any) -> str:
     """Of a pylibcudf column, such as FLOAT32 or LIST."""
-    return str(column.type().id().name)
+    return _name_of(column.type().id())
+
+
+@functools.cache
+def _name_of(member: Any) -> str:
+    return str(
+        member.name
+    )  # An enum's property is slow, and a frame may have thousands of columns.
 
 
 def numbers_of(column: Any) -> Numbers | None:
@@ -85,6 +94,32 @@ def lists_of(column: Any) -> tuple[Numbers, Numbers] | None:
 
 def _bitmap(column: Any) -> int:
     return int(column.null_mask().ptr) if column.null_count() else 0
+
+
+def with_offsets(node: Node, source: Any) -> Node:
+    """The Arrow export of a pylibcudf table or column, which in 26.10 forgets where a slice starts.
+
+    Its lists begin at row 0 of the whole column, and so do all its bitmaps.
+    """
+    if hasattr(source, "columns"):
+        return node._replace(children=tuple(map(with_offsets, node.children, source.columns())))
+    if not source.size():
+        return node
+    children = source.children()
+    if node.format == "+s":
+        data: tuple[int, ...] = ()
+    elif node.format == "+l" and (offsets := numbers_of(children[0])):
+        data, children = (offsets.address,), children[1:]
+    elif node.dtype is not None:
+        data = (source.data().ptr,)
+    else:
+        return node
+    return node._replace(
+        length=source.size(),
+        offset=source.offset(),
+        buffers=(_bitmap(source), *data),
+        children=tuple(map(with_offsets, node.children, children)),
+    )
 
 
 def without_copy(source: Any) -> Any:

@@ -105,10 +105,21 @@ def _column(name: str, stored: Any, series: Callable[[], Any] | None = None) -> 
 
 
 def _through_cudf(name: str, values: Any) -> _Column:
+    def rows(start: int, stop: int) -> Any:
+        return getattr(values, "iloc", values)[start:stop]
+
     def fetch(start: int, stop: int) -> pa.Array:
-        return getattr(values, "iloc", values)[start:stop].to_arrow()
+        return rows(start, stop).to_arrow()
+
+    def fetch_categories(start: int, stop: int) -> pa.Array:
+        """cuDF's own conversion fails unless they were declared ordered or unordered."""
+        part = rows(start, stop)
+        codes = getattr(part, "cat", part).codes.to_arrow()
+        return dtype.categories.to_arrow().take(codes)
 
     dtype = values.dtype
+    if dtype.name == "category":
+        return _Column(name, dtype.categories[:1].to_arrow().type, fetch_categories)
     # cuDF gives an empty nested column the null type, so those are asked for theirs.
     kind = dtype.to_arrow() if dtype.name in ("list", "struct") else fetch(0, 1).type
     return _Column(name, kind, fetch)
@@ -182,10 +193,17 @@ class CudfSource(TableSource):
     def __init__(self, part: _CudfPart, spec: Vectors, name: str) -> None:
         super().__init__([part], spec, name)
         self._part = part
+        self._located: dict[tuple[str, ...], DeviceColumns | None] = {}
 
     def device_columns(self) -> DeviceColumns | None:
+        names = tuple(self._layout.spelling[self._part][: self.width])  # `align` may reorder them.
+        if names not in self._located:
+            self._located[names] = self._locate(names)
+        return self._located[names]
+
+    def _locate(self, names: Sequence[str]) -> DeviceColumns | None:
         layout, rows = self._layout, self.count_rows()
-        stored = list(map(self._part.stored_as, layout.spelling[self._part][: self.width]))
+        stored = list(map(self._part.stored_as, names))
         if not rows or any(column is None for column in stored):
             return None
         if layout.wide:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ferrule.driver.host import host_bytes
 from ferrule.errors import FerruleError, InputError
-from ferrule.protocols import arrow, arrow_layout
+from ferrule.protocols import arrow, arrow_layout, cudf
 from ferrule.protocols.arrow_layout import Window
 from ferrule.protocols.view import StridedView, checked_span
 from ferrule.runtime.array import Array
@@ -61,6 +61,8 @@ class Intake:
     def open(self, source: object, limit: int | None = None) -> list[ChunkReader]:
         readers, rows = [], 0
         for chunk in arrow.take(source, limit=limit):
+            if not chunk.place.on_host and cudf.is_cudf(source):
+                chunk = chunk._replace(root=cudf.with_offsets(chunk.root, source))
             readers.append(ChunkReader(self, chunk, rows))
             rows += chunk.root.length
         self._readers += readers

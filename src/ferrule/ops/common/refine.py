@@ -25,7 +25,7 @@ class PreparedSearch(NamedTuple):
     k: int
     arguments: Any  # the C struct
     run: Callable[..., bool]
-    scratch_bytes: Callable[..., int]
+    scratch_bytes: Callable[[int], int]  # for so many queries
     block_queries: int  # the most for one call of C
     arrays: object  # keeps alive what the struct points to
 
@@ -33,7 +33,7 @@ class PreparedSearch(NamedTuple):
         """Returns whether every query found k rows. An invalid one finds none."""
 
         def answer(first: int, stop: int) -> bool:
-            scratch = np.empty(self.scratch_bytes(self.arguments, stop - first), np.uint8)
+            scratch = np.empty(self.scratch_bytes(stop - first), np.uint8)
             return self.run(self.arguments, queries, first, stop, scratch, rows, distances)
 
         if len(queries) <= _FEWEST_SHARED_QUERIES:

@@ -1,6 +1,7 @@
 """A graph on the CPU: calls quantize_nodes.c and beam_search.c."""
 
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -89,8 +90,9 @@ def prepare_search(
         finalists=sizes.finalists,
         table_bits=min(max(table_bits, _FEWEST_TABLE_BITS), _MOST_TABLE_BITS),
     )  # fmt: skip
+    scratch_bytes = cache(partial(kernels.beam_search_bytes, arguments))
     return PreparedSearch(
-        params.metric, k, arguments, kernels.beam_search, kernels.beam_search_bytes,
+        params.metric, k, arguments, kernels.beam_search, scratch_bytes,
         max(_WALKERS, _BLOCK_PLACES // sizes.beam), (graph, values, groups, allowed, hidden),
     )  # fmt: skip
 

@@ -1,5 +1,6 @@
 """An inverted file on the CPU: calls encode_residuals.c and list_scan.c."""
 
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -105,8 +106,9 @@ def prepare_search(
     )  # fmt: skip
     each = 4 * space.padded + _BYTES_PER_PROBE * probes + _BYTES_PER_CANDIDATE * want
     products = space.padded * (8 * lists.count + int(probes * lists.typical_size) + 1)
+    scratch_bytes = cache(partial(kernels.search_lists_bytes, arguments))
     return PreparedSearch(
-        space.metric, k, arguments, kernels.search_lists, kernels.search_lists_bytes,
+        space.metric, k, arguments, kernels.search_lists, scratch_bytes,
         min(_BLOCK_BYTES // each, _BLOCK_PRODUCTS // products), (lists, values, groups, allowed),
     )  # fmt: skip
 

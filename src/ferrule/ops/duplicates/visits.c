@@ -39,7 +39,7 @@ INLINE void score_panel(Ints scores[BLOCK_QUERIES][BLOCK_VECTORS], const Quantiz
                         i64 position, const Terms* terms, const i32* codes, int count) {
   UNROLL for (int q = 0; q < count; ++q)
     UNROLL for (int v = 0; v < BLOCK_VECTORS; ++v) scores[q][v] = -ROW_OFFSET * terms[q].code_sum;
-  multiply_panel(scores, rows, position, codes, code_words(rows->values.width, 1), count, 1);
+  multiply_panel(scores, rows, position, codes, code_words(rows->values.width, 1), count, 1, 0);
 }
 
 // The true cost exceeds the least by at most twice the product's error. A bias is short of half the

@@ -1,6 +1,5 @@
 """The scan on the CPU, with its selection, refinement and merge: a few long calls a thread."""
 
-import math
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -90,9 +89,8 @@ class Scanner:
         self.slots[: len(slots)] = slots
         scan.count, scan.scanned = len(slots), 0
         self.kernels.start_scan(scan, lowest_rows)
-        stride = _stride_over(tiles) if goal.k else 1
         while step < tiles:
-            step = self.kernels.scan_tiles(scan, part.start, tiles, stride, step)
+            step = self.kernels.scan_tiles(scan, part.start, tiles, step)
             if isinstance(goal, Within) and scan.pairs:
                 (queries, rows, distances), count, scan.pairs = self.pairs, scan.pairs, 0
                 with self.lock:
@@ -102,14 +100,6 @@ class Scanner:
         if goal.k:
             with self.lock:
                 self.kernels.merge_scan(scan)
-
-
-def _stride_over(tiles: int) -> int:
-    """Steps of the golden ratio visit every tile once, and make no order of the rows a bad one."""
-    stride = max(1, int(tiles * 0.618))
-    while math.gcd(stride, tiles) > 1:
-        stride += 1
-    return stride
 
 
 def scan(

@@ -62,12 +62,12 @@ EXPORT void start_scan(Scan* scan, const i64* lowest_rows) {
 
 // One panel of rows against `count` queries of a block. `count` and `code_bytes` are constants.
 INLINE void scan_panel(Scan* scan, i64 position, Query* queries, const i32* query_codes, i64 words,
-                       int count, int code_bytes) {
+                       int count, int code_bytes, i64 ahead) {
   Ints scores[BLOCK_QUERIES][BLOCK_VECTORS];
   UNROLL for (int q = 0; q < count; ++q)
     UNROLL for (int v = 0; v < BLOCK_VECTORS; ++v)
       scores[q][v] = code_bytes == 1 ? -ROW_OFFSET * queries[q].terms.code_sum : 0;
-  multiply_panel(scores, scan->rows, position, query_codes, words, count, code_bytes);
+  multiply_panel(scores, scan->rows, position, query_codes, words, count, code_bytes, ahead);
 
   // Nothing is called until all sums have left their registers, or they would be spilled first.
   const TileTerms* tile = scan->rows->terms + position / TILE_ROWS;
@@ -94,54 +94,78 @@ INLINE bool needs_tile(const Query* queries, const TileTerms* terms, i64 tile) {
   return needed;
 }
 
-// Fetches share `part` of `parts` of some memory into the second-level cache.
-INLINE void prefetch_part(const void* start, i64 bytes, i64 part, i64 share) {
-  for (i64 at = part * share; at < MIN(bytes, (part + 1) * share); at += CACHE_LINE)
-    __builtin_prefetch((const char*)start + at, 0, 2);
-}
-
-// The tile stays in the first-level cache while all queries pass. Meanwhile the `next` is fetched.
+// The tile stays in the first-level cache while all queries pass. Meanwhile the `next` is fetched:
+// a share before each block of queries, or if those are few, steadily throughout the first.
 INLINE void scan_tile(Scan* scan, i64 tile, i64 next, const i32* query_codes, int code_bytes) {
+  enum { FEW_BLOCKS = 12 };
   const QuantizedRows* rows = scan->rows;
-  i64 words = code_words(rows->values.width, code_bytes), tile_bytes = 4 * words * TILE_ROWS;
-  i64 blocks = ceil_div(scan->count, BLOCK_QUERIES);
-  i64 share = round_up(ceil_div(tile_bytes, blocks), CACHE_LINE);
-  prefetch(rows->terms + next, __builtin_offsetof(TileTerms, length));
+  i64 words = code_words(rows->values.width, code_bytes), ahead = (next - tile) * TILE_ROWS;
+  i64 blocks = ceil_div(scan->count, BLOCK_QUERIES), share = words * TILE_ROWS / blocks;
+  prefetch(rows->terms + next, __builtin_offsetof(TileTerms, row));
   for (i64 block = 0; block < blocks; ++block) {
-    i64 first = block * BLOCK_QUERIES;
-    Query* queries = (Query*)scan->memory + first;
-    const i32* codes = query_codes + first * words;
+    Query* queries = (Query*)scan->memory + block * BLOCK_QUERIES;
+    const i32* codes = query_codes + block * BLOCK_QUERIES * words;
     if (!needs_tile(queries, rows->terms, tile)) continue;
-    if (blocks > 1) prefetch_part(rows->codes + next * TILE_ROWS * words, tile_bytes, block, share);
-    for (i64 position = tile * TILE_ROWS; position < (tile + 1) * TILE_ROWS; position += PANEL_ROWS)
-      if (first + 1 == scan->count) scan_panel(scan, position, queries, codes, words, 1, code_bytes);
-      else scan_panel(scan, position, queries, codes, words, BLOCK_QUERIES, code_bytes);
+    if (blocks > FEW_BLOCKS)
+      prefetch_to_second_level(rows->codes + next * TILE_ROWS * words + block * share, 4 * share);
+    for (i64 at = tile * TILE_ROWS; at < (tile + 1) * TILE_ROWS; at += PANEL_ROWS)
+      if (scan->count == 1)
+        scan_panel(scan, at, queries, codes, words, 1, code_bytes, ahead);
+      else if (ahead && !block && blocks <= FEW_BLOCKS)
+        scan_panel(scan, at, queries, codes, words, BLOCK_QUERIES, code_bytes, ahead);
+      else
+        scan_panel(scan, at, queries, codes, words, BLOCK_QUERIES, code_bytes, 0);
   }
 }
 
-// Visits tile `first + step * stride % tiles` for each step from `step` up to `tiles`. It may stop
-// early, as it does when the pairs could overflow, and returns the step to go on from.
-EXPORT i64 scan_tiles(Scan* scan, i64 first, i64 tiles, i64 stride, i64 step) {
+// The order of a scan's tiles. Steps of the golden ratio spread the first visits over all rows, so
+// that no order of the rows is a bad one. They are taken in runs, which memory delivers faster.
+typedef struct Order {
+  i64 tiles, runs, stride;
+} Order;
+
+enum { RUN_TILES = 16 };
+
+static Order order_for(i64 tiles, bool spread) {
+  i64 runs = tiles / RUN_TILES, stride = spread ? MAX(1ll, runs * 618 / 1000) : 1;
+  for (;; ++stride) {  // until it has no factor in common with the runs
+    i64 divisor = stride;
+    for (i64 rest = runs, next; rest; divisor = rest, rest = next) next = divisor % rest;
+    if (divisor == 1) return (Order){tiles, runs, stride};
+  }
+}
+
+INLINE i64 tile_at(Order order, i64 step) {
+  i64 run = step / RUN_TILES;
+  if (run >= order.runs) return MIN(step, order.tiles - 1);
+  return run * order.stride % order.runs * RUN_TILES + step % RUN_TILES;
+}
+
+// Gives up the queries that refine too much. None can, unless all together refined a fair number.
+static void review(Scan* scan, const TileTerms* last, i64 refined) {
+  if (refined <= scan->count / 8 || last->highest_row < 0) return;
+  for (i64 index = 0; index < scan->count; ++index)
+    defer_if_costly(scan, (Query*)scan->memory + index, last->highest_row + 1);
+}
+
+// Visits the `tiles` tiles from `first`, going on from `step`: in their order for a radius. It may
+// stop early, as it does when the pairs could overflow, and returns the step to go on from.
+EXPORT i64 scan_tiles(Scan* scan, i64 first, i64 tiles, i64 step) {
   enum { TILES_PER_REVIEW = 4 };
   const QuantizedRows* rows = scan->rows;
   const i32* codes = (i32*)((char*)scan->memory + layout_of(scan).codes);
-  i64 start = step, refined = scan->refined, at = step * stride % tiles, reviewed = refined;
-  i64 most_pairs = PRODUCTS_PER_CALL / (rows->values.width * rows->code_bytes + 64);
-  while (step < tiles && (scan->k || scan->pairs + TILE_ROWS * scan->count <= scan->pair_capacity)) {
-    i64 tile = first + at;
-    at = at + stride < tiles ? at + stride : at + stride - tiles;
-    if (rows->code_bytes == 1) scan_tile(scan, tile, first + at, codes, 1);
-    else scan_tile(scan, tile, first + at, codes, 2);
+  i64 affordable = PRODUCTS_PER_CALL / (rows->values.width * rows->code_bytes + 64);
+  i64 reviewed = scan->refined, most_pairs = scan->pair_capacity - TILE_ROWS * scan->count;
+  Order order = order_for(tiles, scan->k > 0);
+  while (step < tiles && affordable > 0 && (scan->k || scan->pairs <= most_pairs)) {
+    i64 tile = first + tile_at(order, step), next = first + tile_at(order, step + 1);
+    i64 refined = scan->refined;
+    if (rows->code_bytes == 1) scan_tile(scan, tile, next, codes, 1);
+    else scan_tile(scan, tile, next, codes, 2);
     scan->scanned += TILE_ROWS, ++step;
-    // Queries can only run out of patience while rows are refined faster than one may afford.
-    if (step % TILES_PER_REVIEW == 0 && step < tiles && rows->terms[tile].highest_row >= 0) {
-      if (scan->refined > reviewed + scan->count / 8)
-        for (i64 index = 0; index < scan->count; ++index)
-          defer_if_costly(scan, (Query*)scan->memory + index, rows->terms[tile].highest_row + 1);
-      reviewed = scan->refined;
-    }
-    i64 pairs = (step - start) * TILE_ROWS * scan->count;
-    if (pairs + (scan->refined - refined) * PRODUCTS_PER_REFINED_BYTE > most_pairs) break;
+    affordable -= TILE_ROWS * scan->count + (scan->refined - refined) * PRODUCTS_PER_REFINED_BYTE;
+    if (step % TILES_PER_REVIEW == 0 && step < tiles)
+      review(scan, rows->terms + tile, scan->refined - reviewed), reviewed = scan->refined;
   }
   return step;
 }

@@ -18,6 +18,7 @@ demo: $(BASE)
 	$(BIN)/ferrule knn examples/stdlib.parquet -k 10 --metric cosine --id id -o build/neighbours.parquet
 
 test: $(BASE) $(VENV)/.extra-test
+	$(BIN)/python src/ferrule/ops/native/build.py > /dev/null
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 $(ARGS)
 
 test-minimum:

@@ -8,6 +8,7 @@ from ferrule.ops.exact import quantize, scan
 from ferrule.ops.exact.quantize.cpu import Tiles
 from ferrule.ops.exact.scan import plan
 from ferrule.ops.exact.scan.cpu import Nearest, Scanner
+from ferrule.ops.exact.scan.gpu import Candidates
 from tests.algorithms.exact.test_properties import random_rows
 from tests.algorithms.reference import gaussian
 
@@ -19,7 +20,7 @@ def scan_everything(stream, data, queries, metric):
     asked = quantize.quantize_queries(stream, stream.upload(queries), None, rows, kind.worst)
     shape = scan.shape_for(stream, rows.tiles, rows.width, rows.params.precision, 1)
     sizes = plan.buffer_sizes(shape, len(queries), 1 << 28, True)
-    candidates = scan.candidates_for(stream)(stream, rows, asked, sizes)
+    candidates = Candidates(stream, rows, asked, sizes)
     candidates.scan(plan.Stage(0, rows.tiles))
     return candidates
 

@@ -22,8 +22,8 @@ from ferrule.ops.exact.merge_topk import TopKSink
 from ferrule.ops.exact.merge_topk.guesses import Guesses, safe_rank
 from ferrule.ops.exact.refine import refine_pairs
 from ferrule.ops.exact.scan import plan
-from ferrule.ops.exact.scan.candidates import NO_CAP
 from ferrule.ops.exact.scan.cpu import Nearest, Within
+from ferrule.ops.exact.scan.gpu import NO_CAP, Candidates
 from ferrule.runtime import Array, Stream
 
 TYPICAL_K = 16  # sizes the lists of a radius search
@@ -210,7 +210,7 @@ class _Batch:
         passing = search.filter and BatchFilter(stream, search.filter, slots, rows)
         uneven = passing is not None and passing.ranges is not None
         sizes = plan.buffer_sizes(search.shape(rows), count, memory, exhaustive, uneven)
-        self.candidates = scan.candidates_for(stream)(
+        self.candidates = Candidates(
             stream, rows, self.queries, sizes, search.own, search.own_shift, passing
         )
         self.pairs = Pairs(stream, count, sizes.pairs)

@@ -133,9 +133,6 @@ EXPORT void mark_regions(const u64* visits, i64 count, i64 tiles, const i32* reg
         marks[region_of[tile * TILE_ROWS + __builtin_ctzll(bits)] * count + place] = true;
 }
 
-void start_scan(Scan* scan, const i64* lowest_rows);
-i64 scan_tiles(Scan* scan, i64 first, i64 tiles, i64 stride, i64 step);
-
 // Scans meetings of four numbers: the first visitor, their count, the first tile and the stop.
 // `at` is the meeting and the step to go on from. It stops whenever one scan does.
 EXPORT void meet_lists(Scan* scan, const i32* visitors, const i64* lowest_rows, const i64* meetings,
@@ -148,6 +145,6 @@ EXPORT void meet_lists(Scan* scan, const i32* visitors, const i64* lowest_rows, 
       start_scan(scan, lowest_rows ? lowest_rows + meeting[0] : nullptr);
     }
     i64 tiles = meeting[3] - meeting[2];
-    if ((at[1] = scan_tiles(scan, meeting[2], tiles, 1, at[1])) < tiles) return;
+    if ((at[1] = scan_tiles(scan, meeting[2], tiles, at[1])) < tiles) return;
   }
 }

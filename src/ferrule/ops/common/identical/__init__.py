@@ -20,7 +20,8 @@ _PerRow = Callable[..., HostArray]
 
 
 def _on_cpu(values: HostArray, name: str, dtype: type, *rows: RowIds) -> HostArray:
-    kernel, result = getattr(cpu_kernels(), name), np.empty(len(rows[0]), dtype)
+    kernel = getattr(cpu_kernels(), name)
+    result: HostArray = np.empty(len(rows[0]), dtype)
     rows = tuple(np.ascontiguousarray(own, np.int32) for own in rows)
 
     def fill(block: slice) -> None:

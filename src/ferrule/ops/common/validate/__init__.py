@@ -13,7 +13,7 @@ from ferrule.runtime import Array, Stream
 
 def _flag_on_cpu(stream: Stream, values: Array, metric: Metric, flags: Array) -> None:
     kernels, (stored, marks) = cpu_kernels(), host_views(stream, reads=[values], writes=[flags])
-    blocks = row_blocks(*stored.shape, elements=1 << 20)
+    blocks = row_blocks(len(stored), stored.shape[1], 1 << 20)
     for_each_block(lambda b: kernels.validate(metric, stored, b.start, b.stop, marks), blocks)
 
 

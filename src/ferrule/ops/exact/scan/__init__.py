@@ -2,31 +2,25 @@
 
 from ferrule.ops.common.dispatch import for_device
 from ferrule.ops.common.float64 import float64_cost
+from ferrule.ops.common.kernels import padded_width
 from ferrule.ops.exact.batch import Precision
-from ferrule.ops.exact.scan import cpu_plan
-from ferrule.ops.exact.scan.candidates import Candidates
-from ferrule.ops.exact.scan.gpu import GpuCandidates
+from ferrule.ops.exact.scan import cpu_plan, gpu
 from ferrule.ops.exact.scan.plan import ScanShape
 from ferrule.runtime import Stream
 
 _PAIR_OVERHEAD = 64  # listing and merging a pair costs about as much as reading this many elements
 
 
-def candidates_for(stream: Stream) -> type[Candidates]:
-    return GpuCandidates
-
-
 def shape_for(stream: Stream, tiles: int, width: int, precision: Precision, k: int) -> ScanShape:
-    blocks = for_device(stream, cpu=lambda _: 0, gpu=GpuCandidates.resident_blocks)(stream)
+    blocks = for_device(stream, cpu=lambda _: 0, gpu=gpu.resident_blocks)(stream)
     return ScanShape(blocks, tiles, width, precision, k)
 
 
 def most_working_bytes(stream: Stream) -> int:
-    return for_device(stream, cpu=cpu_plan.MOST_WORKING_BYTES, gpu=GpuCandidates.MOST_WORKING_BYTES)
+    return for_device(stream, cpu=cpu_plan.MOST_WORKING_BYTES, gpu=gpu.MOST_WORKING_BYTES)
 
 
 def rescan_pairs(stream: Stream, width: int) -> int:
     """How many pairs a GPU can refine in the time that a rescan takes."""
-    kind = GpuCandidates
-    elements = (width + -width % kind.WIDTH_STEP) * float64_cost(stream)
-    return kind.RESCAN_ELEMENTS // (elements + _PAIR_OVERHEAD)
+    elements = padded_width(width) * float64_cost(stream)
+    return gpu.RESCAN_ELEMENTS // (elements + _PAIR_OVERHEAD)

@@ -1,41 +1,59 @@
 """The scan on tensor cores."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ferrule.ops.common.kernels import ceil_div, gpu_kernel
 from ferrule.ops.common.mainloop import TILE_QUERIES, TILE_ROWS, mainloop_for
-from ferrule.ops.exact.batch import Pairs
-from ferrule.ops.exact.filtering.gpu import NO_EXCLUSIONS, NO_TESTS
+from ferrule.ops.exact.batch import OwnRows, Pairs, QuantizedQueries, QuantizedRows
+from ferrule.ops.exact.filtering.gpu import NO_EXCLUSIONS, NO_TESTS, BatchFilter
 from ferrule.ops.exact.filtering.plan import MOSTLY
-from ferrule.ops.exact.scan.candidates import NO_CAP, Candidates
-from ferrule.ops.exact.scan.plan import Stage
+from ferrule.ops.exact.scan.plan import BufferSizes, Stage
 from ferrule.runtime import Array, Stream
 
+NO_CAP = 2**31 - 1
+MOST_WORKING_BYTES = 1536 << 20  # more working memory makes no search faster
+RESCAN_ELEMENTS = 4_500_000_000  # refining this many elements takes as long as a rescan
 
-class GpuCandidates(Candidates):
-    MOST_WORKING_BYTES, RESCAN_ELEMENTS, WIDTH_STEP = 1536 << 20, 4_500_000_000, 128
 
-    @staticmethod
-    def resident_blocks(stream: Stream) -> int:
-        return mainloop_for(stream.device).blocks(stream.device)
+def resident_blocks(stream: Stream) -> int:
+    """How many thread blocks run at once."""
+    return mainloop_for(stream.device).blocks(stream.device)
 
-    def _allocate(self) -> None:
+
+@dataclass(eq=False)
+class Candidates:
+    """The rows that a scan could not rule out, in one list for each query.
+
+    The rule `own` takes the query in `slot` to be row `own_shift + slot`.
+    """
+
+    stream: Stream
+    rows: QuantizedRows
+    queries: QuantizedQueries
+    sizes: BufferSizes
+    own: OwnRows = OwnRows.KEEP_ALL
+    own_shift: int = 0
+    filter: BatchFilter | None = None  # no row that fails it is ever selected
+
+    def __post_init__(self) -> None:
         self.segments = 4 * self.sizes.splits
         shape = (self.queries.count, self.sizes.capacity, self.segments)
         self.entries = self.stream.empty((*shape, 2), np.uint32)
         self.keys = self.stream.empty(shape, np.uint32)
         self.counts = self.stream.empty((self.queries.count, self.segments), np.int32)
         self.mainloop = mainloop_for(self.stream.device)
+        # For a deferred query: its first candidate, which similar queries share, and about how
+        # many it has. Zeros for the others.
+        self.deferred = self.stream.empty((self.queries.count, 2), np.int32)
 
     def scan(self, stage: Stage) -> None:
+        """Lists the stage's rows that may be within each query's limit."""
         rows, queries, sizes, mainloop = self.rows, self.queries, self.sizes, self.mainloop
-        query_tiles, blocks = (
-            ceil_div(queries.count, TILE_QUERIES),
-            self.resident_blocks(self.stream),
-        )
+        query_tiles, blocks = ceil_div(queries.count, TILE_QUERIES), resident_blocks(self.stream)
         filtering = self._filter_arguments()
         # Blocks take items in turn, and must not each keep meeting the same long range.
         while filtering.get("ranges") is not None and math.gcd(blocks, query_tiles) > 1:
@@ -58,6 +76,7 @@ class GpuCandidates(Candidates):
         return {**self.filter.tests, "ranges": self.filter.ranges, "untested": untested}
 
     def mark(self, stage: Stage, marks: Array) -> None:
+        """Sets marks[row] for rows that may be within any limit. The stage must not overflow."""
         self.scan(stage)
         marked = self.stream.zeros((self.rows.tiles * TILE_ROWS // 8,), np.uint8)
         self.select(Pairs(self.stream, self.queries.count, 0), 0, NO_CAP, marks, marked)
@@ -66,6 +85,11 @@ class GpuCandidates(Candidates):
         self, pairs: Pairs, best: int, most: int,
         marks: Array | None = None, marked: Array | None = None,
     ) -> None:  # fmt: skip
+        """Moves rows that may still be within the limit from the lists to `pairs`.
+
+        With `best`, about that many of the most promising, and at most `most`. Otherwise all that
+        fit, except from a list that overflowed or has more than `most`: its query is deferred.
+        """
         rows, queries = self.rows, self.queries
         gpu_kernel("select_candidates", INT8=rows.params.int8)(
             self.stream, queries.count, 1024 if queries.count <= 256 else 128,

@@ -55,6 +55,9 @@ typedef struct Query {
 
 INLINE i64 candidate_capacity(i64 k) { return k ? 4 * k + 60 : 0; }
 
+EXPORT void start_scan(Scan* scan, const i64* lowest_rows);
+EXPORT i64 scan_tiles(Scan* scan, i64 first, i64 tiles, i64 step);
+
 // Takes those rows of the panel at `position` whose least `costs` are within the query's limit.
 void select_candidates(Scan* scan, Query* query, i64 position, const Floats* costs);
 

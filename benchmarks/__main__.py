@@ -6,6 +6,7 @@ from benchmarks import (
     cpu_indexes,
     duplicates,
     files,
+    filters,
     index_changes,
     indexes,
     kmeans,
@@ -24,6 +25,7 @@ from benchmarks.harness import main
 if __name__ == "__main__":
     main(
         knn.CASES,
+        filters.CASES,
         duplicates.CASES,
         kmeans.CASES,
         pca.CASES,

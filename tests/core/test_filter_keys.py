@@ -82,8 +82,8 @@ FAMILIES = {
 }
 
 
-def passing(rows, sign, queries):
-    found = key_test(rows, sign, queries).passes(
+def passing(rows, sign, queries, memo=None):
+    found = key_test(rows, sign, queries, memo).passes(
         np.arange(len(queries))[:, None], np.arange(len(rows))
     )
     return found if (known := present(rows)) is None else found & known
@@ -101,9 +101,12 @@ def test_every_two_types_of_a_family_compare_exactly(family, whole):
         (pa.chunked_array([array]), values) if whole else in_pieces(array, values)
         for array, values in FAMILIES[family]
     ]
+    memos = {id(column): {} for column, _ in columns}
     for (rows, mine), (queries, theirs), sign in product(columns, columns, SIGNS):
         expected = [[None not in (a, b) and SIGNS[sign](a, b) for a in mine] for b in theirs]
-        assert passing(rows, sign, queries).tolist() == expected, (rows.type, sign, queries.type)
+        for memo in (None, memos[id(rows)]):
+            found = passing(rows, sign, queries, memo)
+            assert found.tolist() == expected, (rows.type, sign, queries.type)
 
 
 def test_a_date_starts_at_midnight_in_the_zone_of_the_timestamps():

@@ -5,7 +5,7 @@ comparison rounds, whatever the two types.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -26,11 +26,13 @@ from ferrule.tables.buffers import (
 )
 
 Keys = NDArray[np.int64]
+Memo = dict[str, Any] | None  # what has been derived from the rows' column before
+T = TypeVar("T")
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _DAY = 86_400 * 10**9
 _INFINITY = 0x7FF0 << 48  # its key
-_LOOKUP_ROWS = 1 << 16  # for one thread at a time
+_LOOKUP_ROWS = 1 << 15  # for one thread at a time
 
 
 class Incomparable(Exception):
@@ -45,32 +47,57 @@ class _Places(NamedTuple):
     below: Mask  # whether there is no such key
     top: int = HIGHEST  # the greatest key that is ordered: NaN lies above
 
+    @classmethod
+    def at(cls, keys: HostArray) -> "_Places":
+        count = len(keys)
+        return cls(keys.astype(np.int64, copy=False), np.ones(count, bool), np.zeros(count, bool))
 
-def key_test(rows: pa.ChunkedArray, sign: str, queries: pa.ChunkedArray) -> KeyTest:
+
+def key_test(
+    rows: pa.ChunkedArray, sign: str, queries: pa.ChunkedArray, memo: Memo = None
+) -> KeyTest:
     """A null query passes nothing. The key of a null row is arbitrary: see `present`."""
-    asked, numbers = present(queries), np.ones(len(queries), bool)
+    asked, ordered = present(queries), None
     if rows.null_count == len(rows) or queries.null_count == len(queries):
-        keys, asked = np.zeros(len(rows), np.int32), ~numbers
-        places = _Places(np.zeros(len(queries), np.int64), numbers, numbers)
+        keys, asked = np.zeros(len(rows), np.int32), np.zeros(len(queries), bool)
+        places = _Places.at(np.zeros(len(queries), np.int64))
     elif (family := _common_family(rows.type, queries.type)) == "number":
         values = _joined(queries, _numbers)
-        keys, places = _place_numbers(_joined(rows, _numbers), values)
-        numbers = ~np.isnan(values)
+        keys, dtype = _once(memo, "numbers", lambda: _number_keys(_joined(rows, _numbers)))
+        places = _place_numbers(dtype, values)
+        ordered = ~np.isnan(values) if values.dtype.kind == "f" else None
     elif family in ("moment", "time", "duration"):
-        keys, places = _place_ticks(rows, queries)
+        keys, places = _place_ticks(rows, queries, memo)
     else:
-        keys, places = _place_by_rank(rows, queries, ordered=sign not in ("=", "!="))
+        keys, places = _place_by_rank(encoded(rows, memo), queries, sign not in ("=", "!="))
     low, high, some = _interval(sign, places)
-    some = some & numbers
+    some = some if ordered is None else some & ordered
     if asked is not None and sign == "!=":
-        low, high, some = (
-            np.where(asked, low, LOWEST),
-            np.where(asked, high, HIGHEST),
-            some | ~asked,
-        )
+        low, high = np.where(asked, low, LOWEST), np.where(asked, high, HIGHEST)
+        some = some | ~asked
     elif asked is not None:
-        some &= asked
-    return KeyTest(keys, np.where(some, low, HIGHEST), np.where(some, high, LOWEST), sign == "!=")
+        some = some & asked
+    if not some.all():
+        low, high = np.where(some, low, HIGHEST), np.where(some, high, LOWEST)
+    return KeyTest(keys, low, high, sign == "!=")
+
+
+def encoded(column: pa.ChunkedArray, memo: Memo) -> pa.ChunkedArray:
+    """As one dictionary array, if that is made once for many searches."""
+
+    def encode() -> pa.ChunkedArray:
+        kind = without_views(plain_type(column.type))
+        chunks = pa.chunked_array([plain(chunk).cast(kind) for chunk in column.chunks], kind)
+        return pa.chunked_array([chunks.dictionary_encode().combine_chunks()])
+
+    return column if memo is None or not len(column) else _once(memo, "encoded", encode)
+
+
+def _once(memo: Memo, name: str, make: Callable[[], T]) -> T:
+    if memo is None:
+        return make()
+    made: T = memo[name] if name in memo else memo.setdefault(name, make())
+    return made
 
 
 def present(column: pa.ChunkedArray) -> Mask | None:
@@ -135,12 +162,18 @@ def _numbers(array: pa.Array) -> HostArray:
     return values.astype(np.int64 if values.dtype == np.uint32 else np.int32, copy=False)
 
 
-def _place_numbers(rows: HostArray, values: HostArray) -> tuple[HostArray, _Places]:
+def _number_keys(rows: HostArray) -> tuple[HostArray, np.dtype[Any]]:
     if rows.dtype == np.uint64:
+        return rows.view(np.int64) ^ LOWEST, rows.dtype
+    return (rows if rows.dtype.kind == "i" else _float_keys(rows)), rows.dtype
+
+
+def _place_numbers(rows: np.dtype[Any], values: HostArray) -> _Places:
+    if rows == np.uint64:
         floor, exact, below, _ = _among_integers(values, np.uint64)
-        return rows.view(np.int64) ^ LOWEST, _Places(floor ^ LOWEST, exact, below)
-    if rows.dtype.kind == "i":
-        return rows, _among_integers(values, np.int64)
+        return _Places(floor ^ LOWEST, exact, below)
+    if rows.kind == "i":
+        return _Places.at(values) if values.dtype.kind == "i" else _among_integers(values, np.int64)
     floats, nowhere = values.astype(np.float64), np.zeros(len(values), bool)
     floor, exact = _float_keys(floats), ~nowhere
     if values.dtype.kind != "f":
@@ -149,13 +182,14 @@ def _place_numbers(rows: HostArray, values: HostArray) -> tuple[HostArray, _Plac
         rounded = back.floor.view(wide)
         exact = back.exact & (rounded == values)
         floor -= ~back.exact | (rounded > values)  # keys of neighbouring floats differ by one
-    return _float_keys(rows), _Places(floor, exact, nowhere, _INFINITY)
+    return _Places(floor, exact, nowhere, _INFINITY)
 
 
 def _float_keys(values: HostArray) -> Keys:
     """Both zeros get the same key."""
     bits = values.view(np.int64)
-    keys: Keys = np.where(bits < 0, LOWEST - bits, bits)
+    keys: Keys = bits & HIGHEST
+    np.negative(keys, out=keys, where=bits < 0)
     keys[np.isnan(values)] = HIGHEST
     return keys
 
@@ -187,8 +221,11 @@ def _ticks(column: pa.ChunkedArray, other: pa.DataType) -> tuple[HostArray, int]
     return _joined(column, ticks), unit
 
 
-def _place_ticks(rows: pa.ChunkedArray, queries: pa.ChunkedArray) -> tuple[HostArray, _Places]:
-    (keys, unit), (values, own_unit) = _ticks(rows, queries.type), _ticks(queries, rows.type)
+def _place_ticks(
+    rows: pa.ChunkedArray, queries: pa.ChunkedArray, memo: Memo
+) -> tuple[HostArray, _Places]:
+    keys, unit = _once(memo, str(queries.type), lambda: _ticks(rows, queries.type))
+    values, own_unit = _ticks(queries, rows.type)
     values = values.astype(np.int64)
     if own_unit <= unit:
         floor, rest = np.divmod(values, unit // own_unit)
@@ -210,13 +247,19 @@ def _place_by_rank(
         distinct = [plain(chunk).cast(kind) for chunk in rows.chunks]
     number = _ranks if ordered else _matches
     keys, floor = number(pa.chunked_array(distinct, kind), values)
+    if pa.types.is_dictionary(rows.type) and not ordered and len(distinct) == 1:
+        # Unless the dictionary repeats a value, its indices will do as keys.
+        entries, places = np.flatnonzero(keys >= 0), np.full(len(floor), -1)
+        places[keys[entries]] = entries
+        if np.count_nonzero(places >= 0) == len(entries):
+            indices = _numbers(rows.chunk(0).indices)
+            return indices.view(f"i{indices.itemsize}"), _Places.at(places.take(floor, mode="clip"))
     if pa.types.is_dictionary(rows.type):
         starts = np.cumsum([0, *map(len, distinct)])
         keys = np.append(keys, np.int32(0))  # for a chunk of nulls, whose dictionary may be empty
         parts = zip(starts, rows.chunks, strict=False)
         keys = np.concatenate([keys[at:].take(to_numpy(c.indices), mode="clip") for at, c in parts])
-    everywhere = np.ones(len(floor), bool)
-    return keys, _Places(floor.astype(np.int64), everywhere, ~everywhere)
+    return keys, _Places.at(floor)
 
 
 def _common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
@@ -236,11 +279,11 @@ def _ranks(rows: pa.ChunkedArray, values: pa.Array) -> tuple[HostArray, HostArra
 
 def _matches(rows: pa.ChunkedArray, values: pa.Array) -> tuple[HostArray, HostArray]:
     """Numbers only the queries' values, so that threads can share the rows. The others get -1."""
-    encoded, keys = values.dictionary_encode(), np.empty(len(rows), np.int32)
-    step = max(_LOOKUP_ROWS, 4 * len(encoded.dictionary))  # each part builds a hash table
+    asked, keys = values.dictionary_encode(), np.empty(len(rows), np.int32)
+    step = max(_LOOKUP_ROWS, 2 * len(asked.dictionary))  # each part builds a hash table
 
     def look_up(start: int) -> None:
-        for found in pc.index_in(rows[start : start + step], encoded.dictionary).chunks:
+        for found in pc.index_in(rows[start : start + step], asked.dictionary).chunks:
             own = keys[start : start + len(found)]
             own[:] = to_numpy(found)
             if found.null_count:
@@ -248,4 +291,4 @@ def _matches(rows: pa.ChunkedArray, values: pa.Array) -> tuple[HostArray, HostAr
             start += len(found)
 
     for_each_block(look_up, range(0, len(rows), step))
-    return keys, to_numpy(encoded.indices)
+    return keys, to_numpy(asked.indices)

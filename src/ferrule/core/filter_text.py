@@ -24,7 +24,7 @@ from ferrule.core.filter_cells import (
     reading_of,
     trimmed,
 )
-from ferrule.core.filter_keys import Incomparable, key_test, present
+from ferrule.core.filter_keys import Incomparable, encoded, key_test, present
 from ferrule.core.filters import Filter
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import Mask
@@ -137,12 +137,15 @@ class _Comparison(NamedTuple):
         column = source.column(self.column)
         if holds_text(column) and self.words:
             column = self._as_meant(source, column)
+        kind = column.type
+        if holds_text(column):
+            column = encoded(column, source.filter_memo(self.column))
         try:
-            values = [_typed(value, plain_type(column.type)) for value in self.values]
-            parts = [_apply(self.relation, plain(chunk), values) for chunk in column.chunks]
+            values = [_typed(value, plain_type(kind)) for value in self.values]
+            parts = [_apply(self.relation, chunk, values) for chunk in column.chunks]
         except (KeyError, ValueError, OverflowError, pa.ArrowException):
             raise InputError(
-                f"where {self.text!r}: column {self.column!r} holds {column.type}, which cannot "
+                f"where {self.text!r}: column {self.column!r} holds {kind}, which cannot "
                 f"be compared with {', '.join(map(repr, self.values))}. Give a value of that type."
             ) from None
         return np.concatenate([np.empty(0, bool), *parts])
@@ -185,8 +188,9 @@ class _Comparison(NamedTuple):
             reading = reading if texts[0].source.textual or reading is DATES else None
         if reading is not None:
             own, asked = own.read_as(reading, self.text), asked.read_as(reading, self.text)
+        memo = None if reading else source.filter_memo(self.column)
         try:
-            return key_test(own.values, self.relation, asked.values), present(own.values)
+            return key_test(own.values, self.relation, asked.values, memo), present(own.values)
         except Incomparable as reason:
             raise InputError(
                 f"where {self.text!r}: column {self.column!r} holds {own.values.type}, which "
@@ -255,6 +259,12 @@ def _typed(text: str, kind: pa.DataType) -> Any:
 
 
 def _apply(relation: str, array: pa.Array, values: list[Any]) -> Mask:
+    if isinstance(array, pa.DictionaryArray) and 0 < len(array.dictionary) < len(array):
+        passed = _apply(relation, array.dictionary, values).take(
+            to_numpy(array.indices), mode="clip"
+        )
+        return np.where(nulls(array), relation == "null", passed) if array.null_count else passed
+    array = plain(array)
     filled = ~nulls(array)
     if relation in ("null", "not null"):
         return ~filled if relation == "null" else filled

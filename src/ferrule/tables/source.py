@@ -140,6 +140,10 @@ class Source(ABC):
             "Pass a boolean mask."
         )
 
+    def filter_memo(self, name: str) -> dict[str, Any] | None:
+        """Where filters may keep what they derive from a column, if it outlasts a call."""
+        return None
+
     def table_batches(self, as_text: bool = False) -> Iterator[pa.RecordBatch]:
         """Every row with all its columns, typed as by `verbatim`; at least one batch."""
         empty = [Batch(0, np.empty((0, self.width), self.dtype))]

@@ -114,3 +114,15 @@ def test_identical_rows_with_different_keys_are_not_interchangeable(scanner, sig
         exclude=exclude, device=scanner,
     )  # fmt: skip
     assert_exact(found, rows, queries, 4, "euclidean", mask)
+
+
+@pytest.mark.sanitize
+def test_ragged_rows_in_classes_with_excluded_pairs(scanner):
+    rows, queries = gaussian(4201, 5), gaussian(131, 5, 1)
+    own, asked = np.arange(len(rows)) % 7, np.arange(len(queries)) % 9
+    mask = mask_of(own, "<", asked)
+    exclude = np.argwhere(mask)[::3]
+    mask[*exclude.T] = False
+    tables = table(rows, key=own), table(queries, key=asked)
+    found = ferrule.knn(*tables, k=3, where="key < query.key", exclude=exclude, device=scanner)
+    assert_exact(found, rows, queries, 3, "euclidean", mask)

@@ -46,13 +46,20 @@ def test_a_changed_index_gives_each_tenant_all_it_has(device, kind, count):
             assert_exact(found, rows, queries, 8, "euclidean", mask)
 
 
-def test_an_exact_index_orders_its_rows_anew_for_many_queries(device):
-    rows, queries = embeddings(4200, 3500, width=4, hidden=4)
-    tenant, asked = np.arange(4200) % 40, np.arange(3500) % 41
-    with KINDS["exact"].build(kept(rows, tenant=tenant), device) as index:
-        found = index.search(table(queries, tenant=asked), 2, where="tenant = query.tenant")
-    found.indices, found.distances = found.indices[::25], found.distances[::25]
-    assert_exact(found, rows, queries[::25], 2, "euclidean", mask_of(tenant, "=", asked[::25]))
+def test_an_exact_index_remembers_its_rows_in_the_order_of_a_column(device, monkeypatch):
+    monkeypatch.setattr("ferrule.algorithms.exact.join._QUANTIZING_QUERIES", {"cpu": 70, "gpu": 70})
+    rows, queries = embeddings(4200, 150, width=4, hidden=4)
+    own = {"a": np.arange(4200) % 40, "b": np.arange(4200) // 100}
+    with KINDS["exact"].build(kept(rows, **own), device) as index:
+        built, sizes = index.device_bytes, []
+        for step, (name, sign) in enumerate(
+            zip("aaabba", ["=", "=", "!=", "!=", "<", "<"], strict=True)
+        ):
+            asked = (np.arange(150) + step) % 41
+            found = index.search(table(queries, q=asked), 2, where=f"{name} {sign} query.q")
+            assert_exact(found, rows, queries, 2, "euclidean", mask_of(own[name], sign, asked))
+            sizes.append(index.device_bytes)
+        assert built < sizes[0] == sizes[1] and sizes[2] == sizes[-1]
 
 
 @pytest.fixture

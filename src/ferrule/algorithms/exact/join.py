@@ -18,6 +18,7 @@ from ferrule.ops.common.metrics import Metric
 from ferrule.ops.common.pair_filter import PairFilter
 from ferrule.ops.exact import filtering, quantize, scan
 from ferrule.ops.exact.batch import OwnRows, QuantizedRows
+from ferrule.ops.exact.filtering import reuse
 from ferrule.ops.exact.filtering.plan import MOSTLY, layout_for
 from ferrule.ops.exact.merge_topk.guesses import LEAST_K
 from ferrule.ops.exact.scan import plan
@@ -25,6 +26,7 @@ from ferrule.ops.exact.scan import plan
 _OVERFLOW_BYTES = 64 << 20  # beyond a batch's lists, for the rare queries that overflow them
 _SEEN_ENOUGH = 8  # times the rows to come
 _SMALL_ARRAYS = 4096  # bytes
+_SPARE_COPIES = 8  # an index keeps its readied rows only if there is room for this many
 # Scanning for this many queries takes as long as quantizing.
 _QUANTIZING_QUERIES = {"cpu": 500, "gpu": 3000}
 
@@ -70,25 +72,33 @@ class Join:
         self.own, self._after = OwnRows.KEEP_ALL, after
         if queries is data:
             self.own = OwnRows.DROP_OWN if k else OwnRows.DROP_UP_TO_OWN
-        if quantized is not None and pairs is not None:
+        if quantized is not None and pairs is not None and pairs.tests:
             quantized = self._with_keys(quantized, pairs)
         self._quantized, self._done, self.report = quantized, 0, self.call.report
         action = f"search {data.rows:,} rows of width {data.width}"
         self.division = divide(self.call, self._needs(answer), action)
         self._chunks = ceil_div(data.rows, self.division.rows)
 
-    def _with_keys(self, quantized: QuantizedRows, pairs: PairFilter) -> QuantizedRows | None:
-        """None if quantizing anew, in the order of the keys, lets the scan skip enough."""
-        layout, stream = layout_for(pairs), self.call.stream
+    def _with_keys(self, quantized: QuantizedRows, pairs: PairFilter) -> QuantizedRows:
+        """The rows are quantized anew, in the order of the keys, if the scan then skips enough."""
+        call, stream, layout = self.call, self.call.stream, layout_for(pairs)
         saved = pairs.queries * (1 - layout.share)
-        if layout.lead is not None and saved > for_device(stream, **_QUANTIZING_QUERIES):
-            each = quantize.bytes_per_row(stream, quantized.width)
-            if fits(self.call, 2 * each * pairs.rows):
-                return None
+        in_order = layout.lead is not None and saved > for_device(stream, **_QUANTIZING_QUERIES)
+        if (rows := reuse.recall(quantized, pairs, layout, in_order)) is not None:
+            return rows
         keys = filtering.footprint(pairs)
-        size = (keys.quantized_row + keys.stored_row) * pairs.rows
-        require_memory(self.call, size + keys.fixed, "filter the rows")
-        return filtering.with_keys(stream, quantized, pairs, layout)
+        size = (keys.quantized_row + keys.stored_row) * pairs.rows + keys.fixed
+        copy = quantize.bytes_per_row(stream, quantized.width) * pairs.rows
+        copy += quantize.fixed_bytes(stream, quantized.width)
+        if in_order and fits(call, 2 * (size + copy)):
+            rows, size = self._quantize(self.data.load()), size + copy
+            assert rows is not None
+        else:
+            require_memory(call, size, "filter the rows")
+            rows = filtering.with_keys(stream, quantized, pairs, layout)
+        if call.limit is None and stream.budget is None and fits(call, _SPARE_COPIES * size):
+            reuse.remember(quantized, pairs, rows)
+        return rows
 
     def _needs(self, answer: int) -> Needs:
         stream, data, queries = self.call.stream, self.data, self.queries

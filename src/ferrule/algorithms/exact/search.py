@@ -16,7 +16,7 @@ from ferrule.ops.common.pair_filter import PairFilter
 from ferrule.ops.exact import filtering, quantize, scan
 from ferrule.ops.exact.batch import Counters, OwnRows, Pairs, QuantizedQueries, QuantizedRows
 from ferrule.ops.exact.filtering.copies import needed_copies
-from ferrule.ops.exact.filtering.gpu import BatchFilter
+from ferrule.ops.exact.filtering.gpu import BatchFilter, exclusion_table
 from ferrule.ops.exact.filtering.plan import in_key_order
 from ferrule.ops.exact.merge_topk import TopKSink
 from ferrule.ops.exact.merge_topk.guesses import Guesses, safe_rank
@@ -70,6 +70,7 @@ class Search:
     may_guess: bool = False  # only if the sink is empty, and the rows that pass are spread evenly
     tight: bool = False  # whether the sink has seen many times as many rows before
     filter: PairFilter | None = None  # for these queries and rows, whose keys they must carry
+    _excluded: Array | None = None
 
     def run(
         self, rows: QuantizedRows, slots: RowIds | None, advance: Callable[[int], object]
@@ -86,6 +87,12 @@ class Search:
                 replace(self, may_guess=False).run(rows, unproved, lambda _: None)
             advance(len(self.queries if batch is None else batch))
         return np.sort(invalid) if len(invalid) else NONE
+
+    def excluded(self) -> Array | None:
+        """Made when first needed, behind a scan."""
+        if self._excluded is None:
+            self._excluded = exclusion_table(self.stream, self.filter)
+        return self._excluded
 
     def shape(self, rows: QuantizedRows) -> plan.ScanShape:
         k = self.sink.k or TYPICAL_K
@@ -207,7 +214,7 @@ class _Batch:
         stream, threshold = search.stream, search.sink.threshold
         self.queries = quantize.quantize_queries(stream, search.queries, slots, rows, threshold)
         count = self.queries.count
-        passing = search.filter and BatchFilter(stream, search.filter, slots, rows)
+        passing = search.filter and BatchFilter(stream, search.filter, slots, rows, search.excluded)
         uneven = passing is not None and passing.ranges is not None
         sizes = plan.buffer_sizes(search.shape(rows), count, memory, exhaustive, uneven)
         self.candidates = Candidates(

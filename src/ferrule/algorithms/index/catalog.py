@@ -7,7 +7,11 @@ row's number until removed rows are dropped.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+<<<<<<< HEAD
 from typing import Self, cast
+=======
+from typing import Any, Self
+>>>>>>> 0c6cb38 (Take a filter's host work off the search's path)
 
 import numpy as np
 import pyarrow as pa
@@ -99,6 +103,13 @@ class Catalog:
 
     def column(self, name: str) -> pa.ChunkedArray:
         return self._testable[find(name, self.filter_columns(), NAME)]
+
+    def filter_memo(self, name: str) -> dict[str, Any]:
+        return self._memos.setdefault(name, {})
+
+    @cached_property
+    def _memos(self) -> dict[str, dict[str, Any]]:
+        return {}
 
     @cached_property
     def _testable(self) -> Columns:

@@ -21,6 +21,7 @@ from ferrule.ops.common.best import Best
 from ferrule.ops.common.pair_filter import PairFilter
 from ferrule.ops.exact import quantize, small_batch
 from ferrule.ops.exact.batch import QuantizedRows
+from ferrule.ops.exact.filtering.reuse import held_bytes
 from ferrule.ops.exact.merge_topk import TopKSink
 from ferrule.ops.exact.scan.plan import bytes_for
 from ferrule.runtime import Array, Stream
@@ -58,7 +59,8 @@ class Segment(Generic[Structure]):
     @property
     def device_bytes(self) -> int:
         mask = 0 if self.allowed is None else self.allowed.nbytes
-        return self.rows.device_bytes + self.structure_bytes + mask
+        readied = held_bytes(self.structure) if isinstance(self.structure, QuantizedRows) else 0
+        return self.rows.device_bytes + self.structure_bytes + mask + readied
 
     def narrowed(self, mask: Mask | None, pairs: PairFilter | None = None) -> Self:
         if mask is None:

@@ -40,7 +40,7 @@ class Exclusions:
     """Pairs that are never returned, each as its query's number above its row's."""
 
     def __init__(self, codes: NDArray[np.int64]) -> None:
-        self._codes = codes
+        self.unordered = codes
 
     @classmethod
     def of(cls, queries: HostArray, rows: HostArray) -> "Exclusions":
@@ -49,17 +49,17 @@ class Exclusions:
         return cls(codes)
 
     def __len__(self) -> int:
-        return len(self._codes)
+        return len(self.unordered)
 
     @cached_property
     def codes(self) -> NDArray[np.int64]:
-        """In order. They are sorted at their first use, when a GPU is already at work."""
-        self._codes = np.sort(self._codes)
-        return self._codes
+        """In order, which takes time that a GPU need not wait for."""
+        self.unordered = np.sort(self.unordered)
+        return self.unordered
 
     def numbers(self) -> tuple[HostArray, HostArray]:
         """Of each pair's query, and of its row."""
-        return self._codes >> ROW_BITS, self._codes & ((1 << ROW_BITS) - 1)
+        return self.unordered >> ROW_BITS, self.unordered & ((1 << ROW_BITS) - 1)
 
     def spans(self, queries: HostArray) -> NDArray[np.int64]:
         """Where each query's codes start and stop."""

@@ -40,6 +40,7 @@ class RowKeys(NamedTuple):
     """A filter's keys for quantized rows. With a `lead`, they lie in the classes of a `Layout`."""
 
     share: float
+    rest: float
     lead: int | None
     edges: HostArray
     starts: HostArray | None  # the first position of each class, and then the count
@@ -62,6 +63,8 @@ class QuantizedRows:
     # The arrays of the last small-batch search, which the next one need not allocate again.
     spare: deque[tuple["QuantizedQueries", Array]] = field(default_factory=lambda: deque(maxlen=1))
     keys: RowKeys | None = None
+    # The same rows with keys, and the host arrays that those came from: see filtering/reuse.py.
+    readied: dict[bool, tuple[list[HostArray], "QuantizedRows"]] = field(default_factory=dict)
 
     @property
     def width(self) -> int:

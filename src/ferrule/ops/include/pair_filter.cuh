@@ -44,18 +44,25 @@ struct KeyTests {
   }
 };
 
-// One query's excluded pairs, in order. A code's low half is the row's number.
-struct ExcludedRows {
-  const i64* codes;
-  i64 start, stop;
+// A hash set with linear probing. An entry is a pair's code with every bit flipped, so 0 is empty.
+struct ExcludedPairs {
+  const u64* table;
+  i64 size;
 
-  __device__ bool holds(int row) const {
-    for (i64 low = start, high = stop; low < high;) {
-      i64 middle = (low + high) / 2;
-      if (int(codes[middle]) == row) return true;
-      if (int(codes[middle]) < row) low = middle + 1;
-      else high = middle;
-    }
-    return false;
+  __device__ i64 first_place(u64 entry) const {
+    constexpr u64 GOLDEN = 0x9e3779b97f4a7c15ull;
+    entry *= GOLDEN;
+    return __umul64hi((entry ^ entry >> 32) * GOLDEN, size);
+  }
+
+  __device__ i64 next_place(i64 place) const { return place + 1 < size ? place + 1 : 0; }
+
+  // Here the query and the row are given by their numbers.
+  __device__ bool holds(int query, int row) const {
+    if (!size) return false;
+    u64 entry = ~(u64(query) << 32 | u64(row));
+    i64 place = first_place(entry);
+    while (table[place] && table[place] != entry) place = next_place(place);
+    return table[place];
   }
 };

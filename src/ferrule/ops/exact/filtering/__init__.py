@@ -9,7 +9,7 @@ from ferrule.ops.common.metrics import Metric
 from ferrule.ops.common.pair_filter import PairFilter
 from ferrule.ops.exact import quantize
 from ferrule.ops.exact.batch import QuantizedRows
-from ferrule.ops.exact.filtering import cpu, gpu, plan
+from ferrule.ops.exact.filtering import cpu, gpu
 from ferrule.ops.exact.quantize.gpu import BUCKETS
 from ferrule.runtime import Array, Stream
 
@@ -22,7 +22,7 @@ class Footprint(NamedTuple):
 
     quantized_row: int = 0
     stored_row: int = 0  # chosen or not, while the leading test's keys and one more are uploaded
-    query: int = 0  # its intervals, and its span of excluded pairs
+    query: int = 0  # its intervals
     fixed: int = 0
 
 
@@ -31,8 +31,8 @@ def footprint(pairs: PairFilter | None) -> Footprint:
         return Footprint()
     keys = _KEY_BYTES * len(pairs.tests)
     ordering = 4 * BUCKETS + TILE_ROWS * keys if keys else 0
-    fixed = ordering + _KEY_BYTES * len(pairs.excluded or ()) + _PADDING
-    return Footprint(keys, min(keys, 2 * _KEY_BYTES), 2 * (keys + _KEY_BYTES), fixed)
+    fixed = ordering + gpu.EXCLUSION_BYTES * len(pairs.excluded or ()) + _PADDING
+    return Footprint(keys, min(keys, 2 * _KEY_BYTES), 2 * keys, fixed)
 
 
 # Readies quantized rows, which stay in their order, for the tests of a filter.
@@ -45,10 +45,6 @@ def quantize_rows(
     pairs: PairFilter | None, k: int = 10,
 ) -> QuantizedRows:  # fmt: skip
     """As `quantize.quantize_rows`, in the order that suits the filter and with its keys."""
-    if pairs is None:
+    if pairs is None or not pairs.tests:
         return quantize.quantize_rows(stream, values, metric, chosen, k=k)
-    layout = plan.layout_for(pairs, chosen)
-    if layout.lead is not None:
-        return _quantize_by_class(stream, values, metric, chosen, k, pairs, layout)
-    rows = quantize.quantize_rows(stream, values, metric, chosen, k=k)
-    return with_keys(stream, rows, pairs, layout)
+    return _quantize_by_class(stream, values, metric, chosen, k, pairs)

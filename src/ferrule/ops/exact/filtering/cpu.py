@@ -24,8 +24,9 @@ def with_keys(
 
 def quantize_by_class(
     stream: Stream, values: Array, metric: Metric, chosen: RowIds | None, k: int,
-    pairs: PairFilter, layout: plan.Layout,
+    pairs: PairFilter,
 ) -> QuantizedRows:  # fmt: skip
+    layout = plan.layout_for(pairs, chosen)
     if layout.lead is None or pairs.queries * (1 - layout.share) < _ORDERING_QUERIES:
         return quantize_rows(stream, values, metric, chosen)
     keys = pairs.tests[layout.lead].keys
@@ -33,7 +34,7 @@ def quantize_by_class(
     order = np.argsort(classes.astype(np.uint8), kind="stable").astype(np.int32)
     starts = np.cumsum([0, *np.bincount(classes, minlength=len(layout.edges) + 1)])
     rows = quantize_rows(stream, values, metric, order if chosen is None else chosen[order])
-    ordered = RowKeys(layout.share, layout.lead, layout.edges, starts)
+    ordered = RowKeys(*layout, starts)
     return replace(rows, invalid=np.sort(rows.invalid), keys=ordered)
 
 
@@ -41,16 +42,16 @@ def filter_fields(pairs: PairFilter | None, rows: QuantizedRows) -> dict[str, An
     """What pair_filter.h needs to know of a filter."""
     fields: dict[str, Any] = {}
     if pairs is not None and pairs.tests:
-        intervals = pairs.intervals(slice(None))
         fields |= {
             "keys": np.stack([test.keys for test in pairs.tests], axis=1, dtype=np.int64),
-            "intervals": intervals,
+            "intervals": pairs.intervals(slice(None)),
             "tests": len(pairs.tests),
             "first_negated": pairs.first_negated,
         }
-        if rows.keys is not None:
-            fields |= {"ordered": rows.on_host.terms}
-            fields |= {"ranges": plan.tile_ranges(intervals, rows.keys, 1, TILE_ROWS)}
+        if rows.keys is not None and rows.keys.lead is not None:
+            lead = pairs.tests[rows.keys.lead]
+            ranges = plan.tile_ranges(lead.low, lead.high, rows.keys, 1, TILE_ROWS)[0]
+            fields |= {"ordered": rows.on_host.terms, "ranges": ranges}
     if pairs is not None and pairs.excluded:
         spans = pairs.excluded.spans(np.arange(pairs.queries))
         fields |= {"excluded": pairs.excluded.codes, "excluded_spans": spans}

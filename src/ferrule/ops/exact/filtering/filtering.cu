@@ -1,5 +1,6 @@
 // Brings a filter's keys into the order of the quantized rows, and that order into line with them.
 #include "error_bound.cuh"
+#include "pair_filter.cuh"
 
 __device__ inline i64 key_at(const void* keys, int wide, int row) {
   return wide ? static_cast<const i64*>(keys)[row] : static_cast<const int*>(keys)[row];
@@ -32,4 +33,16 @@ extern "C" __global__ void gather_keys(const void* keys, int wide, const void* r
   int position = blockIdx.x * blockDim.x + threadIdx.x;
   const RowTerms* terms = static_cast<const RowTerms*>(row_terms);
   by_position[position] = position < count ? key_at(keys, wide, terms[position].row) : 0;
+}
+
+// `table` has twice `count` places, and starts as zeros.
+extern "C" __global__ void hash_exclusions(const i64* codes, i64 count, u64* table) {
+  i64 index = i64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (index >= count) return;
+  ExcludedPairs pairs{table, 2 * count};
+  u64 entry = ~u64(codes[index]);
+  for (i64 place = pairs.first_place(entry);; place = pairs.next_place(place)) {
+    u64 found = atomicCAS(&table[place], u64(0), entry);
+    if (found == 0 || found == entry) return;
+  }
 }

@@ -1,7 +1,7 @@
 """A filter on a GPU: its keys by the rows' positions, and its intervals by a batch's queries."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,22 @@ from ferrule.ops.common.kernels import ceil_div, gpu_kernel, subwarp_kernel
 from ferrule.ops.common.mainloop import TILE_QUERIES, TILE_ROWS
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.common.pair_filter import PairFilter
+from ferrule.ops.common.threads import for_each_block
 from ferrule.ops.exact.batch import QuantizedRows, RowKeys
 from ferrule.ops.exact.filtering import plan
 from ferrule.ops.exact.quantize.gpu import BUCKETS, quantize_rows
 from ferrule.runtime import Array, Stream
+
+EXCLUSION_BYTES = 24  # a pair's code, and two places in the table
+_UPLOAD_BYTES = 1 << 20  # for one thread at a time
+
+
+def _upload(stream: Stream, values: HostArray) -> Array:
+    """The runtime leaves a few megabytes to one or two threads, while the device would wait."""
+    array, step = stream.empty(values.shape, values.dtype), _UPLOAD_BYTES // values.itemsize
+    parts = [slice(start, start + step) for start in range(0, len(values), step)]
+    for_each_block(lambda part: stream.copy(array[part], values[part]), parts)
+    return array
 
 
 def with_keys(
@@ -24,29 +36,30 @@ def with_keys(
     """With `starts`, the rows lie in the layout's classes, whose `lead_keys` are on the device."""
     if not pairs.tests or not rows.count:
         return rows
-    lead = None if starts is None else layout.lead
+    layout = layout._replace(lead=None) if starts is None else layout
     by_position = stream.empty((len(pairs.tests), rows.tiles * TILE_ROWS), np.int64)
     for at, test in enumerate(pairs.tests):
         gpu_kernel("gather_keys")(
             stream, rows.tiles, TILE_ROWS, row_terms=rows.terms, count=rows.count,
-            keys=lead_keys if at == lead else stream.upload(test.keys),
+            keys=lead_keys if at == layout.lead else _upload(stream, test.keys),
             wide=test.keys.itemsize == 8, by_position=by_position[at : at + 1],
         )  # fmt: skip
-    return replace(rows, keys=RowKeys(layout.share, lead, layout.edges, starts, by_position))
+    return replace(rows, keys=RowKeys(*layout, starts, by_position))
 
 
 def quantize_by_class(
-    stream: Stream, values: Array, metric: Metric, chosen: RowIds | None, k: int,
-    pairs: PairFilter, layout: plan.Layout,
-) -> QuantizedRows:  # fmt: skip
-    assert layout.lead is not None
-    lead, classes = pairs.tests[layout.lead], len(layout.edges) + 1
-    parts, sizes = BUCKETS // classes, stream.zeros((BUCKETS,), np.int32)
-    keys, starts = stream.empty(lead.keys.shape, lead.keys.dtype), np.empty(classes + 1, np.int64)
+    stream: Stream, values: Array, metric: Metric, chosen: RowIds | None, k: int, pairs: PairFilter
+) -> QuantizedRows:
+    """All host work is placed where the device is busy."""
+    layout, keys, starts = None, None, None
 
     def reorder(rows: Array | None, order: Array, places: Array, invalid: Array) -> None:
-        stream.copy(keys, lead.keys)  # while the device measures the norms
-        count, how = len(order), (values.dtype, values.shape[1])
+        nonlocal layout, keys, starts
+        if (layout := plan.layout_for(pairs, chosen)).lead is None:
+            return
+        count, classes, how = len(order), len(layout.edges) + 1, (values.dtype, values.shape[1])
+        parts, sizes = BUCKETS // classes, stream.zeros((BUCKETS,), np.int32)
+        keys = _upload(stream, pairs.tests[layout.lead].keys)
         gpu_kernel("bucket_by_key")(
             stream, ceil_div(count, 256), 256, keys=keys, wide=keys.dtype.itemsize == 8,
             edges=stream.upload(layout.edges), edge_count=classes - 1, parts=parts,
@@ -55,55 +68,54 @@ def quantize_by_class(
         stream.launch(subwarp_kernel("sizes_to_starts", *how), 1, 1024, sizes)
         kernel = subwarp_kernel("place_in_order", *how)
         stream.launch(kernel, ceil_div(count, 256), 256, places, sizes, count, order)
-        starts[:-1] = stream.download(sizes)[: classes * parts : parts]
+        starts = stream.download(sizes)[: classes * parts : parts]
 
     rows = quantize_rows(stream, values, metric, chosen, k=k, reorder=reorder)
-    starts[-1] = rows.count
-    return with_keys(stream, rows, pairs, layout, starts, keys)
+    assert layout is not None
+    ends = None if starts is None else np.append(starts, rows.count)
+    return with_keys(stream, rows, pairs, layout, ends, keys)
+
+
+def exclusion_table(stream: Stream, pairs: PairFilter | None) -> Array | None:
+    """The excluded pairs as a hash set, which spares the host a sort."""
+    if pairs is None or not (excluded := pairs.excluded):
+        return None
+    count = len(excluded)
+    table = stream.zeros((2 * count,), np.uint64)
+    codes = _upload(stream, excluded.unordered)
+    stream.launch(gpu_kernel("hash_exclusions"), ceil_div(count, 256), 256, codes, count, table)
+    return table
 
 
 class BatchFilter:
-    """The filter for the queries at `slots`, or for all, against some quantized rows."""
+    """The filter for the queries at `slots`, or for all, as the kernels' arguments."""
 
     def __init__(
-        self, stream: Stream, pairs: PairFilter, slots: RowIds | None, rows: QuantizedRows
-    ) -> None:
-        self.stream, self.pairs, self.slots, self.keys = stream, pairs, slots, rows.keys
-        self.intervals: Array | None = None
-        self.ranges: Array | None = None  # of row tiles, for each tile of queries
-        if self.keys is None:
+        self, stream: Stream, pairs: PairFilter, slots: RowIds | None, rows: QuantizedRows,
+        excluded: Callable[[], Array | None],
+    ) -> None:  # fmt: skip
+        self.tests, self._excluded = NO_TESTS, excluded
+        self.ranges: Array | None = None  # see plan.tile_ranges
+        if (keys := rows.keys) is None or keys.by_position is None:
             return
         intervals = pairs.intervals(slice(None) if slots is None else slots)
-        self.intervals = stream.upload(intervals)
-        if (ranges := plan.tile_ranges(intervals, self.keys, TILE_QUERIES, TILE_ROWS)) is not None:
-            self.ranges = stream.upload(ranges)
-
-    @cached_property
-    def exclusions(self) -> dict[str, Array | None]:
-        """A kernel's arguments for the excluded pairs."""
-        if not (excluded := self.pairs.excluded):
-            return NO_EXCLUSIONS
-        spans = excluded.spans(np.arange(self.pairs.queries) if self.slots is None else self.slots)
-        start, stop = spans[:, 0].min(), spans[:, 1].max()
-        if start == stop:
-            return NO_EXCLUSIONS
-        codes = self.stream.upload(excluded.codes[start:stop])
-        return {"excluded": codes, "excluded_spans": self.stream.upload(spans - start)}
+        self.tests = {
+            "row_keys": keys.by_position,
+            "intervals": stream.upload(intervals),
+            "positions": keys.by_position.shape[1],
+            "tests": len(pairs.tests),
+            "first_negated": pairs.first_negated,
+        }
+        if keys.lead is not None:
+            low, high = intervals.T[2 * keys.lead : 2 * keys.lead + 2]
+            self.ranges = stream.upload(plan.tile_ranges(low, high, keys, TILE_QUERIES, TILE_ROWS))
 
     @property
-    def tests(self) -> dict[str, Any]:
-        """A kernel's arguments for the tests."""
-        if self.keys is None or self.keys.by_position is None:
-            return NO_TESTS
-        tests, keys = self.pairs.tests, self.keys.by_position
-        return {
-            "row_keys": keys,
-            "intervals": self.intervals,
-            "positions": keys.shape[1],
-            "tests": len(tests),
-            "first_negated": self.pairs.first_negated,
-        }
+    def exclusions(self) -> dict[str, Any]:
+        table = self._excluded()
+        return NO_EXCLUSIONS if table is None else {"excluded": table, "excluded_size": len(table)}
 
 
-NO_TESTS = {"row_keys": None, "intervals": None, "positions": 0, "tests": 0, "first_negated": 0}
-NO_EXCLUSIONS: dict[str, Array | None] = {"excluded": None, "excluded_spans": None}
+NO_TESTS: dict[str, Any] = {"row_keys": None, "intervals": None}
+NO_TESTS |= {"positions": 0, "tests": 0, "first_negated": 0}
+NO_EXCLUSIONS: dict[str, Any] = {"excluded": None, "excluded_size": 0}

@@ -4,6 +4,8 @@ Rows are dealt into a few classes by one test's key, and sorted by norm within e
 sorted by their intervals. These choices only ever affect speed.
 """
 
+import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +13,14 @@ from numpy.typing import NDArray
 
 from ferrule.ops.common.arrays import HostArray, RowIds
 from ferrule.ops.common.mainloop import TILE_ROWS
-from ferrule.ops.common.pair_filter import HIGHEST, KeyTest, PairFilter
+from ferrule.ops.common.pair_filter import HIGHEST, LOWEST, KeyTest, PairFilter
 from ferrule.ops.exact.batch import RowKeys
 
 MOST_CLASSES = 256  # a class's number is one byte
 MOSTLY = 0.85  # a filter that passes this share of the pairs is not worth ordering rows for
 
-_SAMPLE_ROWS, _SAMPLE_QUERIES = 2048, 256
+_SAMPLE_ROWS, _SAMPLE_QUERIES = 2048, 128
+_FEW_SAMPLE_ROWS = 256  # enough for a share, where there will be no classes
 _FEWEST_CLASS_ROWS = 8 * TILE_ROWS  # in a smaller class, a tile's norms would differ widely
 _CLASSES_PER_QUERY = 4
 
@@ -25,11 +28,13 @@ _CLASSES_PER_QUERY = 4
 class Layout(NamedTuple):
     """Class c holds the rows whose key in test `lead` is from edges[c - 1] up to edges[c]."""
 
-    share: float  # about how many of the pairs pass
+    share: float = 1.0  # about how many of the pairs pass
+    rest: float = 1.0  # and how many pass the tests other than the lead
     lead: int | None = None
     edges: NDArray[np.int64] = np.empty(0, np.int64)
 
 
+@functools.lru_cache(16)
 def _spread(count: int, most: int) -> NDArray[np.int64]:
     """Steps of the golden ratio, which no period in the data can follow."""
     if count <= most:
@@ -41,27 +46,32 @@ def layout_for(pairs: PairFilter, chosen: RowIds | None = None) -> Layout:
     """For all rows, or only those `chosen`."""
     count = pairs.rows if chosen is None else len(chosen)
     if not pairs.tests or not count or not pairs.queries:
-        return Layout(1.0)
-    rows, queries = _spread(count, _SAMPLE_ROWS), _spread(pairs.queries, _SAMPLE_QUERIES)
+        return Layout()
+    rows = _spread(count, _SAMPLE_ROWS if pairs.first_negated else _FEW_SAMPLE_ROWS)
+    queries = _spread(pairs.queries, _SAMPLE_QUERIES)
     samples = [np.sort(test.keys[rows if chosen is None else chosen[rows]]) for test in pairs.tests]
     shares = [_share(test, keys, queries) for test, keys in zip(pairs.tests, samples, strict=True)]
-    share = float(np.prod(shares))
+    share = math.prod(shares)
     leading = [(own, at) for at, own in enumerate(shares) if not pairs.tests[at].negated]
     least, lead = min(leading, default=(1.0, 0))
     classes = min(int(_CLASSES_PER_QUERY / max(least, 1e-6)), count // _FEWEST_CLASS_ROWS)
     if least >= MOSTLY or classes < 2:
-        return Layout(share)
+        return Layout(share, share)
     classes, sample = min(classes, MOST_CLASSES), samples[lead]
     edges = sample[np.arange(1, classes) * len(sample) // classes].astype(np.int64)
     # A key that spans a class by itself gets one to itself.
     edges[1:] += (edges[1:] == edges[:-1]) & (edges[1:] < HIGHEST)
-    return Layout(share, lead, np.unique(edges))
+    return Layout(
+        share,
+        math.prod(shares[:lead] + shares[lead + 1 :]),
+        lead,
+        np.unique(edges.clip(LOWEST + 1)),
+    )
 
 
 def _share(test: KeyTest, sample: HostArray, queries: HostArray) -> float:
-    inside = sample.searchsorted(test.high[queries], "right") - sample.searchsorted(
-        test.low[queries]
-    )
+    low, high = test.low[queries], test.high[queries]
+    inside = sample.searchsorted(high, "right") - sample.searchsorted(low)
     share = float(np.maximum(inside, 0).mean()) / len(sample)
     return 1 - share if test.negated else share
 
@@ -79,17 +89,20 @@ def in_key_order(
 
 
 def tile_ranges(
-    intervals: HostArray, keys: RowKeys, queries: int, rows: int
-) -> NDArray[np.int32] | None:
-    """For each tile of so many `queries`, the start and stop of the tiles of `rows` that it needs.
+    low: HostArray, high: HostArray, keys: RowKeys, queries: int, rows: int
+) -> NDArray[np.int32]:
+    """Two starts and stops of tiles of `rows`, for each tile of so many `queries`.
 
-    None if the rows are in no order.
+    First those that any of its intervals may reach, and then those that lie inside all of them.
     """
-    if keys.lead is None or keys.starts is None:
-        return None
-    firsts = np.arange(0, len(intervals), queries)
-    low = np.minimum.reduceat(intervals[:, 2 * keys.lead], firsts)
-    high = np.maximum.reduceat(intervals[:, 2 * keys.lead + 1], firsts)
-    start = keys.starts[keys.edges.searchsorted(low, "right")] // rows
-    stop = -(-keys.starts[keys.edges.searchsorted(high, "right") + 1] // rows)
-    return np.stack([start, np.where(low <= high, stop, start)], axis=1).astype(np.int32)
+    assert keys.starts is not None
+    firsts, edges, starts = np.arange(0, len(low), queries), keys.edges, keys.starts
+    ranges = np.empty((2, len(firsts), 2), np.int32)
+    least, most = np.minimum.reduceat(low, firsts), np.maximum.reduceat(high, firsts)
+    ranges[0, :, 0] = starts[edges.searchsorted(least, "right")] // rows
+    stops = -(-starts[edges.searchsorted(most, "right") + 1] // rows)
+    ranges[0, :, 1] = np.where(least <= most, stops, 0)
+    least, most = np.maximum.reduceat(low, firsts), np.minimum.reduceat(high, firsts)
+    ranges[1, :, 0] = -(-starts[np.append(LOWEST, edges).searchsorted(least)] // rows)
+    ranges[1, :, 1] = starts[np.append(edges - 1, HIGHEST).searchsorted(most, "right")] // rows
+    return ranges

@@ -17,7 +17,8 @@ struct CandidateLists {
   bool append;  // to the entries of earlier stages
   bool sample;  // keep only each thread's best row of a tile
   KeyTests tests;
-  int untested;  // a segment's first entries, whose rows are left for select.cu to test
+  int untested;      // a segment's first entries, whose rows are left for select.cu to test
+  const int* inner;  // for each query tile, the only row tiles where they are; null is all
 };
 
 __device__ inline int highest(int a, int b, int c) { return __vimax3_s32(a, b, c); }
@@ -63,7 +64,7 @@ class Collector {
     round_down(least_score(query, limit, tile), least);
     if (peak < least || count_index < 0) return;
 
-    if constexpr (FILTERED) return list_passing(lists, score, peaks, least, first_row);
+    if constexpr (FILTERED) return list_passing(lists, score, peaks, peak, least, first_row);
     if (lists.sample) least = peak;
 #pragma unroll
     for (int c = 0; c < OCTETS; ++c) {
@@ -85,17 +86,26 @@ class Collector {
   // One loop serves all octets, which keeps the code short and lets lanes wait for keys together.
   template <class Scores, int OCTETS>
   __device__ void list_passing(const CandidateLists& lists, Scores score,
-                               const Score (&peaks)[OCTETS], Score least, int first_row) {
-    unsigned octets = 0;
+                               const Score (&peaks)[OCTETS], Score peak, Score least,
+                               int first_row) {
+    auto reaching = [&](Score level) {
+      unsigned octets = 0;
 #pragma unroll
-    for (int c = 0; c < OCTETS; ++c) octets |= (peaks[c] >= least) << c;
+      for (int c = 0; c < OCTETS; ++c) octets |= (peaks[c] >= level) << c;
+      return octets;
+    };
+    // Where most rows pass, testing them later is cheaper than waiting for their keys here.
+    int untested = lists.sample ? 0 : lists.untested, tile = first_row / TILE_ROWS;
+    const int* inner = lists.inner + query_index / TILE_QUERIES * 2;
+    if (lists.inner && (tile < inner[0] || tile >= inner[1])) untested = 0;
+    // A sample starts at the peak, which usually leaves nothing else to look at.
+    unsigned octets = reaching(least), choice = lists.sample ? reaching(peak) : octets;
 #pragma unroll 1
-    for (bool sampled = false; octets; octets &= octets - 1) {
-      int next = __ffs(octets) - 1;
+    for (bool sampled = false; choice; choice = octets) {
+      int next = __ffs(choice) - 1;
+      octets &= ~(1u << next);
       unsigned octet = (octet_number(first_row, threadIdx.x) + 4 * next) << OCTET, kept = 0xff;
-      // While few rows are listed, testing them later is cheaper than waiting for their keys here.
-      if (lists.sample || count >= lists.untested)
-        kept = lists.tests.passing_octet(query_index, position_of(octet, 0));
+      if (count >= untested) kept = lists.tests.passing_octet(query_index, position_of(octet, 0));
       if (!kept) continue;
       Score own[OCTET], best = least;
 #pragma unroll
@@ -105,7 +115,7 @@ class Collector {
         for (int c = 1; c < OCTETS; ++c) own[bit] = c == next ? score(c, bit) : own[bit];
         if (kept >> bit & 1) best = max(best, own[bit]);
       }
-      if (lists.sample) least = best;
+      if (lists.sample) least = best, octets &= reaching(best);
 #pragma unroll
       for (int bit = 0; bit < OCTET; ++bit)
         if (own[bit] < least) kept &= ~(1u << bit);

@@ -13,6 +13,7 @@ filtered_scan(const u8* query_codes, const void* query_terms, const float* limit
   KeyTests keys{row_keys, static_cast<const Interval*>(intervals), positions, tests, first_negated};
   CandidateLists lists{static_cast<const Terms*>(query_terms), limits,
                        static_cast<const Terms*>(tile_terms), static_cast<Entry*>(entries), counts,
-                       queries, 4 * splits, capacity, skip > 0, sample > 0, keys, untested};
+                       queries, 4 * splits, capacity, skip > 0, sample > 0, keys, untested,
+                       ranges ? ranges + 2 * query_tiles : nullptr};
   run_mainloop<Collector<true>>(loop, lists);
 }

@@ -70,9 +70,12 @@ class Candidates:
         )  # fmt: skip
 
     def _filter_arguments(self) -> dict[str, Any]:
-        if self.filter is None or self.rows.keys is None:
+        if self.filter is None or (keys := self.rows.keys) is None:
             return {}
-        untested = self.sizes.capacity // 8 if self.rows.keys.share >= MOSTLY else 0
+        passing = keys.share if keys.lead is None else keys.rest
+        untested = self.sizes.capacity // 8 if passing >= MOSTLY else 0
+        if keys.lead is not None and self.filter.tests["tests"] == 1:
+            untested = NO_CAP  # every row of an inner tile passes
         return {**self.filter.tests, "ranges": self.filter.ranges, "untested": untested}
 
     def mark(self, stage: Stage, marks: Array) -> None:

@@ -13,7 +13,7 @@ from ferrule.ops.exact.scan import cpu_plan
 _ENTRIES_PER_TILE = 8
 # Above this many queries the scan is long enough to pay for more stages.
 _TWO_STAGE_QUERIES = 512
-_UNEVEN_SPLITS = 15
+_UNEVEN_SPLITS = 26
 
 # In bytes.
 _BATCH_PADDING = 8192  # by which a batch's arrays may be rounded up

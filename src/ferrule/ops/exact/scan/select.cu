@@ -65,7 +65,7 @@ select_candidates(void* all_entries, unsigned* all_keys, const int* all_counts, 
                   i64 own_shift, int best, int most, int* pair_queries, int* pair_rows,
                   int pair_capacity, int* spans, u64* counters, int* deferred, u8* marks,
                   u8* marked, const i64* row_keys, const void* intervals, int positions, int tests,
-                  int first_negated, const i64* excluded, const i64* excluded_spans) {
+                  int first_negated, const u64* excluded, i64 excluded_size) {
   __shared__ ListStats stats;
   __shared__ int chosen, granted, placed;
   __shared__ i64 start;
@@ -79,8 +79,7 @@ select_candidates(void* all_entries, unsigned* all_keys, const int* all_counts, 
   const i64 own = own_shift + (slots ? slots[index] : index);
   const KeyTests key_tests{row_keys, static_cast<const Interval*>(intervals), positions, tests,
                            first_negated};
-  const ExcludedRows excluded_rows{excluded, excluded ? excluded_spans[2 * index] : 0,
-                                   excluded ? excluded_spans[2 * index + 1] : 0};
+  const ExcludedPairs excluded_pairs{excluded, excluded_size};
 
   if (threadIdx.x == 0) {
     stats = ListStats{0, 0, 0, 0, 0, row_count, DEAD, 0};
@@ -117,7 +116,8 @@ select_candidates(void* all_entries, unsigned* all_keys, const int* all_counts, 
         round_down(least_score(query, limit, row), least);
         kept = entry.score >= least && !(own_rule == DROP_OWN && own_terms.row == own) &&
                !(own_rule == DROP_UP_TO_OWN && own_terms.row <= own) &&
-               key_tests.passes(index, position) && !excluded_rows.holds(own_terms.row);
+               key_tests.passes(index, position) &&
+               !excluded_pairs.holds(own - own_shift, own_terms.row);
         if (kept) {
           // Ranking by the upper bound passes over rows that only look good through their error.
           float product = __fdividef(float(entry.score), query.multiplier * row.multiplier);

@@ -1,6 +1,7 @@
 """`add` and `remove`: after any history, an index answers as a search of the rows that are left."""
 
 import contextlib
+import itertools
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ import pytest
 
 import ferrule
 from ferrule.errors import SkippedRowsWarning
+from ferrule.testing import Simulator
 from tests.algorithms.index import make_fixtures
 from tests.algorithms.index.kinds import (
     KINDS,
@@ -242,6 +244,33 @@ def test_an_interrupted_change_leaves_the_index_as_it_was(kind, monkeypatch):
     assert_same(index.search(queries, **kind.knob), before)
     assert index.add(documents(data, range(1200, 1400))) == range(1200, 1400)
     assert_holds(index, kind, data, np.ones(1400, bool), queries)
+
+
+@every_kind
+@pytest.mark.parametrize("count", [100, 1300], ids=["extending", "building again"])
+@pytest.mark.filterwarnings("ignore:the index has changed")
+def test_under_the_race_checker_a_change_is_whole_whichever_allocation_fails(kind, count, tmp_path):
+    data, queries = embeddings(1100 + count, 3, width=8)
+    new, outcomes = documents(data, range(1100, len(data))), set()
+    built(kind, data, 1100).save(tmp_path / "index")
+    for failing in itertools.chain(range(8), range(8, 50, 7), [10**6]):
+        with Simulator() as simulator, ferrule.Device(simulator) as device:
+            index, live = ferrule.load(tmp_path / "index", device=device), np.arange(len(data)) > 0
+            index.remove(rows=0)
+            injected = ferrule.OutOfMemoryError("injected")
+            simulator.fail("allocate", skip=failing, times=2, error=injected)  # one is retried
+            try:
+                index.add(new)
+            except ferrule.OutOfMemoryError:
+                live[1100:] = False
+            outcomes.add(len(index))
+            for _ in range(2):  # the failure may still be to come
+                with contextlib.suppress(ferrule.OutOfMemoryError):
+                    found = index.search(queries, **kind.knob)
+            assert checked_recall(found, data, queries, mask=live) > 0.7 and len(index) == sum(live)
+            injected.__traceback__ = injected.__context__ = None
+            index.close()
+    assert outcomes == {1099, len(data) - 1}
 
 
 @every_kind

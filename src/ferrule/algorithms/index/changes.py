@@ -5,7 +5,6 @@ is taken once enough has changed to pay for it: joining tails, extending the str
 building it again.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Generic
 
@@ -122,16 +121,16 @@ class Upkeep(Generic[Structure]):
 
     def _tidied(self, call: CallContext, held: Snapshot[Structure]) -> Snapshot[Structure]:
         """The same rows, after whichever steps are due. Without memory for those, they wait."""
-        try:
-            held = self._caught_up(call, held)
-            return replace(held, tails=_joined_tails(call, held.tails))
-        except (InputError, OutOfMemoryError) as error:  # a refusal under `memory=` is the former
-            warn(
-                f"{NAME} has changed, but is slower and larger until there is memory to "
-                f"reorganise it: {error}",
-                RuntimeWarning,
-            )
-            return held
+        lacking = None
+        for step in (self._caught_up, _with_joined_tails):
+            try:
+                held = step(call, held)
+            except (InputError, OutOfMemoryError) as error:  # the former under `memory=`
+                lacking = lacking or str(error)
+        if lacking:
+            slower = "is slower and larger until there is memory to reorganise it"
+            warn(f"{NAME} has changed, but {slower}: {lacking}", RuntimeWarning)
+        return held
 
     def _caught_up(self, call: CallContext, held: Snapshot[Structure]) -> Snapshot[Structure]:
         main, count = held.main, held.catalog.count
@@ -187,10 +186,10 @@ def _check_dimensions(loader: ChunkLoader, known: StoredRows) -> None:
             )
 
 
-def _joined_tails(call: CallContext, tails: Sequence[ExactSegment]) -> tuple[ExactSegment, ...]:
+def _with_joined_tails(call: CallContext, held: Snapshot[Structure]) -> Snapshot[Structure]:
     """Joins the latest tails once they outweigh the one before, and quantizes what is new."""
-    if not tails:
-        return ()
+    if not (tails := held.tails):
+        return held
     start, rows = len(tails) - 1, 0
     small = for_device(call.stream, **_SMALL_TAIL) // tails[0].rows.width
     for at in reversed(range(len(tails))):
@@ -200,7 +199,7 @@ def _joined_tails(call: CallContext, tails: Sequence[ExactSegment]) -> tuple[Exa
         rows += own
     latest = tails[start:]
     if len(latest) == 1 and latest[0].structure_bytes:
-        return tuple(tails)
+        return held
     tail = tail_over(call, joined(call, [part.rows for part in latest]))
     if any(part.removed is not None for part in latest):
         removed = [
@@ -208,7 +207,7 @@ def _joined_tails(call: CallContext, tails: Sequence[ExactSegment]) -> tuple[Exa
             for part in latest
         ]
         tail = exact_without(tail, np.concatenate(removed))
-    return *tails[:start], tail
+    return replace(held, tails=(*tails[:start], tail))
 
 
 def tail_over(call: CallContext, rows: StoredRows) -> ExactSegment:

@@ -7,11 +7,7 @@ row's number until removed rows are dropped.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-<<<<<<< HEAD
-from typing import Self, cast
-=======
-from typing import Any, Self
->>>>>>> 0c6cb38 (Take a filter's host work off the search's path)
+from typing import Any, Self, cast
 
 import numpy as np
 import pyarrow as pa

@@ -12,6 +12,6 @@ unset PYTHONPATH
     hypothesis pandas pytest pytest-timeout
 "$scratch/bin/python" -m pytest -q "$@" \
     tests/cli/test_search.py tests/cli/test_index.py tests/cli/test_kmeans.py \
-    tests/released tests/tables/test_text.py tests/tables/test_files.py::test_hdf5 \
-    tests/dask/test_commands.py \
+    tests/released/test_stored.py tests/tables/test_text.py tests/tables/test_files.py::test_hdf5 \
+    tests/dask/test_search.py::test_no_duplicates tests/sklearn \
     tests/ops/test_variants_compile.py::test_the_hopper_scan_keeps_its_products_in_flight

@@ -50,8 +50,8 @@ def test_kmeans(gpu, monkeypatch, mainloop, start):
     monkeypatch.setattr("ferrule.ops.kmeans.assign.gpu._FEWEST_PARTITIONED_POINTS", 0)
     monkeypatch.setattr("ferrule.ops.kmeans.assign.gpu._MOST_CANDIDATES", -1)
     rows = gaussian(701, 19)
-    init = start if start == "k-means++" else np.concatenate([rows[:3], rows[:1], rows[:1] + 99])
-    found = ferrule.kmeans(rows, 5, init=init, iterations=3, device=gpu)
+    init = start if start == "k-means++" else np.concatenate([rows[:31], rows[:1], rows[:1] + 99])
+    found = ferrule.kmeans(rows, 33, init=init, iterations=3, device=gpu)
     assert_array_equal(found.labels, squared_distances(rows, found.centroids).argmin(axis=1))
 
 

@@ -117,6 +117,7 @@ def with_offsets(node: Node, source: Any) -> Node:
     return node._replace(
         length=source.size(),
         offset=source.offset(),
+        null_count=source.null_count(),
         buffers=(_bitmap(source), *data),
         children=tuple(map(with_offsets, node.children, children)),
     )

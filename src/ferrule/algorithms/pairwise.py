@@ -36,7 +36,7 @@ def pairwise(
 
     Each has the same bits as the distance that `knn` gives on that device. A skipped row's are NaN.
     """
-    kind = parse_metric(metric)
+    kind = parse_metric(metric, bits=True)
     both = [a] if b is None else [a, b]
     with CallContext(*both, device=device, memory=memory, progress=progress, stream=stream) as call:
         left, right = open_loaders(call)
@@ -50,14 +50,14 @@ def pairwise(
         return result
 
 
-def _block_shape(left: ChunkLoader, right: ChunkLoader) -> tuple[int, int]:
+def _block_shape(left: ChunkLoader, right: ChunkLoader, metric: Metric) -> tuple[int, int]:
     """The rows and columns of the result that are computed at a time."""
     call, width = left.call, left.width
-    widened = 8 * op.stored_width(call.stream, width)
+    widened = op.widened_bytes(call.stream, metric, width)
     pairs = op.most_pairs(call.stream, width)
     if call.blocking:
         pairs = min(pairs, _MOST_BLOCK_BYTES // 8)
-    most_rows = max(TILE, _MOST_WIDENED_BYTES // widened)
+    most_rows = max(TILE, _MOST_WIDENED_BYTES // max(widened, width))
     most_columns = min(right.rows, most_rows, pairs // min(left.rows, TILE))
     most_rows = min(left.rows, most_rows, pairs // most_columns)
 
@@ -81,18 +81,19 @@ def _widened(
     stream = loader.call.stream
     with closing(loader.chunks(size)) as chunks:
         for chunk in chunks:
-            with stream.upload(chunk.unreadable_flags()) as flags:
-                wide = op.widen(stream, chunk.values, metric, flags)
+            with (
+                stream.upload(chunk.unreadable_flags()) as flags,
+                op.widen(stream, chunk.values, metric, flags) as wide,
+            ):
                 if check:
                     invalid = np.flatnonzero(stream.download(flags))
                     loader.account_for(chunk, invalid.astype(np.int32))
-            with wide.values:
                 yield slice(chunk.first, chunk.first + wide.rows), wide
 
 
 def _fill(result: Any, left: ChunkLoader, right: ChunkLoader, metric: Metric) -> None:
     call = left.call
-    height, length = _block_shape(left, right)
+    height, length = _block_shape(left, right, metric)
     with closing(_widened(right, length, metric, check=True)) as strips:
         for columns, b in strips:
             with closing(_widened(left, height, metric, check=columns.start == 0)) as blocks:

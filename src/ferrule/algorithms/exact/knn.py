@@ -58,7 +58,7 @@ def knn(  # type: ignore[misc]
     `exclude` lists pairs of a query and a row that are never returned. Ties go to the lower row.
     With `output`, the table is streamed to that file, and its path is returned.
     """
-    k, kind = whole_number(k, "k"), parse_metric(metric)
+    k, kind = whole_number(k, "k"), parse_metric(metric, bits=True)
     options = {"device": device, "memory": memory, "progress": progress, "stream": stream}
     if output is not None:
         how = {"k": k, "metric": metric, "where": where, "exclude": exclude}
@@ -81,7 +81,7 @@ def iter_knn(
     **options: Any,
 ) -> Iterator[Neighbors]:
     """`knn` for one group of queries after another, with k cut to the number of rows."""
-    k, kind = whole_number(k, "k"), parse_metric(metric)
+    k, kind = whole_number(k, "k"), parse_metric(metric, bits=True)
     with search_call(data, queries, **options) as call:
         rows, asked = open_loaders(call)
         ids, k = ids_of(rows, asked), max(1, min(k, rows.rows))

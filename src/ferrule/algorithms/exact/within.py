@@ -55,7 +55,7 @@ def within(  # type: ignore[misc]
     Without `queries`, each pair of rows appears once, the lower row as the query.
     With `output`, the table is streamed to that file, and its path is returned.
     """
-    kind = parse_metric(metric)
+    kind = parse_metric(metric, bits=True)
     radius = checked_radius(radius, kind)
     options = {"device": device, "memory": memory, "progress": progress, "stream": stream}
     if output is not None:
@@ -84,7 +84,7 @@ def iter_within(
     **options: Any,
 ) -> Iterator[Matches]:
     """`within` for one group of queries after another."""
-    kind = parse_metric(metric)
+    kind = parse_metric(metric, bits=True)
     radius = checked_radius(radius, kind)
     with search_call(data, queries, **options) as call:
         rows, asked = open_loaders(call)

@@ -44,7 +44,7 @@ class ExactIndex(Index[QuantizedRows | None]):
         stream: Stream | None = None,
     ) -> Self:
         """Copies `data` to the device. `memory` limits the index and its searches together."""
-        kind = parse_metric(metric)
+        kind = parse_metric(metric, bits=True)
         with CallContext(
             data, device=device, memory=memory, progress=progress, stream=stream
         ) as call:

@@ -1,4 +1,4 @@
-"""The four metrics. distance.c computes them on the CPU."""
+"""The metrics. distance.c computes them on the CPU."""
 
 from collections.abc import Callable
 from enum import IntEnum
@@ -22,6 +22,7 @@ class _Definition(NamedTuple):
     aliases: tuple[str, ...] = ()
     normalises: bool = False  # vectors are scaled to unit length first
     is_product: bool = False  # so larger values are better
+    counts_bits: bool = False  # the vectors are bits, packed eight to a byte
     value_of_sum: Callable[[Floats], Floats] = np.positive  # It takes CuPy arrays too.
     sum_of_value: Callable[[Floats], Floats] = np.asarray
 
@@ -31,6 +32,7 @@ _DEFINITIONS = {
     "sqeuclidean": _Definition(),
     "cosine": _Definition((), True, value_of_sum=lambda s: s / 2, sum_of_value=lambda v: 2 * v),
     "inner_product": _Definition(("ip", "dot"), is_product=True),
+    "hamming": _Definition(counts_bits=True),
 }
 
 
@@ -41,10 +43,12 @@ class Metric(IntEnum):
     SQEUCLIDEAN = 1
     COSINE = 2
     INNER_PRODUCT = 3
+    HAMMING = 4
 
     def __init__(self, number: int) -> None:
         self.label, own = self.name.lower(), _DEFINITIONS[self.name.lower()]
-        self.aliases, self.normalises, self.is_product, self.value_of_sum, self.sum_of_value = own
+        self.aliases, self.normalises, self.is_product, self.counts_bits = own[:4]
+        self.value_of_sum, self.sum_of_value = own.value_of_sum, own.sum_of_value
         self.sign = -1.0 if own.is_product else 1.0  # makes smaller values better
         self.worst = self.sign * float("inf")
 
@@ -52,13 +56,19 @@ class Metric(IntEnum):
 _NAMES = {name: metric for metric in Metric for name in (metric.label, *metric.aliases)}
 
 
-def parse_metric(name: object) -> Metric:
-    if isinstance(name, str) and name.lower() in _NAMES:
-        return _NAMES[name.lower()]
-    raise InputError(
-        f"unknown metric {name!r}: use euclidean (or l2), sqeuclidean, cosine, "
-        "or inner_product (or ip, dot)"
-    )
+def parse_metric(name: object, bits: bool = False) -> Metric:
+    """`bits` says that the caller can work on packed bits."""
+    if not isinstance(name, str) or name.lower() not in _NAMES:
+        raise InputError(
+            f"unknown metric {name!r}: use euclidean (or l2), sqeuclidean, cosine, "
+            f"{'hamming, ' * bits}or inner_product (or ip, dot)"
+        )
+    if (metric := _NAMES[name.lower()]).counts_bits and not bits:
+        raise InputError(
+            f"the {metric.label} metric works only in knn, within, pairwise and an exact index. "
+            "Use one of those, or unpack the bits with numpy.unpackbits and use euclidean."
+        )
+    return metric
 
 
 def widened(stored: HostArray, metric: Metric) -> tuple[Floats, NDArray[np.bool_]]:

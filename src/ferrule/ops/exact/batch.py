@@ -12,13 +12,24 @@ from ferrule.ops.common.mainloop import LINE_BYTES, TILE_ROWS
 from ferrule.ops.common.metrics import Metric
 from ferrule.runtime import Array, Stream
 
-Precision = Literal["int8", "float16", "int16"]  # the wider one is float16 on a GPU
+Precision = Literal["bits", "int8", "float16", "int16"]  # the widest is float16 on a GPU
+
+
+def line_bytes(width: int, precision: Precision) -> int:
+    """Of one line of a code on a GPU: see tiles.cuh."""
+    short = precision == "bits" and width <= 64
+    return (32 if width <= 32 else 64) if short else LINE_BYTES
+
+
+def packing(metric: Metric, width: int) -> dict[str, int]:
+    """What a kernel that reads vectors must be told, if they are packed bits."""
+    return {"PACKED": line_bytes(width, "bits")} if metric.counts_bits else {}
 
 
 def code_bytes(width: int, precision: Precision) -> int:
     """The size of one quantized vector on a GPU."""
-    size = width * (1 if precision == "int8" else 2)
-    return -(-size // LINE_BYTES) * LINE_BYTES
+    size = width * (1 if precision in ("bits", "int8") else 2)
+    return size + -size % line_bytes(width, precision)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +40,6 @@ class QuantParams:
     centre: Array
     scale: float
     precision: Precision
-
-    @property
-    def int8(self) -> int:
-        """The kernels' INT8."""
-        return int(self.precision == "int8")
 
 
 class RowKeys(NamedTuple):
@@ -76,8 +82,15 @@ class QuantizedRows:
 
     @property
     def blocks(self) -> int:
-        """The 128-byte lines in one code: see tiles.cuh."""
-        return code_bytes(self.width, self.params.precision) // LINE_BYTES
+        """The lines in one code: see tiles.cuh."""
+        precision = self.params.precision
+        return code_bytes(self.width, precision) // line_bytes(self.width, precision)
+
+    @property
+    def defines(self) -> dict[str, int]:
+        """What a kernel must be told about the codes."""
+        whole = self.params.precision != "float16"
+        return {"INT8": int(whole), **packing(self.params.metric, self.width)}
 
 
 class QuantizedQueries:

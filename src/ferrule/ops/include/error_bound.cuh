@@ -37,7 +37,10 @@ __device__ inline float least_score(const Terms& query, float limit, const Terms
   return fmaxf(__fmul_rd(__fmul_rd(product, query.multiplier), row.multiplier), -infinity());
 }
 
-__device__ inline void round_down(float value, int& score) { score = __float2int_rd(value); }
+// The least score to keep. Bits have no error, so there the step up to a whole number is worth it.
+__device__ inline void round_down(float value, int& score) {
+  score = PACKED ? __float2int_ru(value) : __float2int_rd(value);
+}
 __device__ inline void round_down(float value, float& score) { score = value; }
 
 // The limit that keeps every row whose value of the metric is as good as `value`. It is never

@@ -74,12 +74,12 @@ __device__ inline void multiply_tile(Score (&sums)[128], Ring& ring, int warpgro
   int previous = 0;
 #pragma unroll 1
   for (int block = 0; block < ring.blocks; ++block) {
-    u64 queries = matrix_descriptor(ring.queries(block) + warpgroup * 64 * LINE_BYTES);
-    u64 rows = matrix_descriptor(ring.rows());
+    u64 queries = matrix_descriptor(ring.queries(block) + warpgroup * 64 * LINE_BYTES, LINE_BYTES);
+    u64 rows = matrix_descriptor(ring.rows(), LINE_BYTES);
     barrier_wait(ring.filled(ring.stage), ring.phase);
     products_begin();
 #pragma unroll
-    for (int step = 0; step < 4; ++step)  // descriptors count 16 bytes, and a step is 32
+    for (int step = 0; step < LINE_BYTES / 32; ++step)  // descriptors count 16 bytes, and a step is 32
       warpgroup_product(sums, queries + 2 * step, rows + 2 * step, block > 0 || step > 0);
     products_commit();
     products_wait<1>();

@@ -3,7 +3,7 @@
 #pragma once
 #include "ptx_common.cuh"
 
-enum Metric { EUCLIDEAN, SQEUCLIDEAN, COSINE, INNER_PRODUCT };
+enum Metric { EUCLIDEAN, SQEUCLIDEAN, COSINE, INNER_PRODUCT, HAMMING };
 
 __device__ inline bool normalises(int metric) { return metric == COSINE; }
 __device__ inline bool is_product(int metric) { return metric == INNER_PRODUCT; }
@@ -21,6 +21,6 @@ __device__ inline double value_of_sum(int metric, double sum) {
 __device__ inline double sum_of_value(int metric, double value) {
   if (metric == EUCLIDEAN) return value * value;
   if (metric == COSINE) return 2 * value;
-  if (metric != SQEUCLIDEAN && metric != INNER_PRODUCT) __trap();
+  if (metric != SQEUCLIDEAN && metric != INNER_PRODUCT && metric != HAMMING) __trap();
   return value;
 }

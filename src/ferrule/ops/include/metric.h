@@ -2,10 +2,11 @@
 #pragma once
 #include "base.h"
 
-enum Metric { EUCLIDEAN, SQEUCLIDEAN, COSINE, INNER_PRODUCT };
+enum Metric { EUCLIDEAN, SQEUCLIDEAN, COSINE, INNER_PRODUCT, HAMMING };
 
 INLINE bool normalises(int metric) { return metric == COSINE; }
 INLINE bool is_product(int metric) { return metric == INNER_PRODUCT; }
+INLINE bool counts_bits(int metric) { return metric == HAMMING; }
 
 // The factor that makes smaller values better.
 INLINE double metric_sign(int metric) { return is_product(metric) ? -1 : 1; }

@@ -68,9 +68,10 @@ __device__ inline void claim_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
 
-// Describes 128-byte lines under the 128-byte swizzle, in groups of eight, 1,024 bytes apart.
-__device__ inline u64 matrix_descriptor(unsigned address) {
-  return u64((address & 0x3ffff) >> 4) | u64(1) << 16 | u64(1024 >> 4) << 32 | u64(1) << 62;
+// Describes lines of 128, 64 or 32 bytes under the swizzle of that size, in groups of eight.
+__device__ inline u64 matrix_descriptor(unsigned address, int line = 128) {
+  u64 swizzle = line == 128 ? 1 : line == 64 ? 2 : 3;
+  return u64((address & 0x3ffff) >> 4) | u64(1) << 16 | u64(8 * line >> 4) << 32 | swizzle << 62;
 }
 
 __device__ inline void products_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -101,11 +102,17 @@ __device__ inline void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory");
 #define SUMS_16(c, i) SUMS_4(c, i), SUMS_4(c, i + 4), SUMS_4(c, i + 8), SUMS_4(c, i + 12)
 #define SUMS_64(c, i) SUMS_16(c, i), SUMS_16(c, i + 16), SUMS_16(c, i + 32), SUMS_16(c, i + 48)
 
-// 64 queries x 256 rows over 32 bytes of int8.
+#if PACKED
+#define INTEGER_PRODUCT "m64n256k256.s32.b1.b1.and.popc"
+#else
+#define INTEGER_PRODUCT "m64n256k32.s32.s8.s8"
+#endif
+
+// 64 queries x 256 rows over 32 bytes of int8, or of bits.
 __device__ inline void warpgroup_product(int (&sums)[128], u64 queries, u64 rows, int accumulate) {
   asm volatile(
       "{ .reg .pred p; setp.ne.b32 p, %130, 0; "
-      "wgmma.mma_async.sync.aligned.m64n256k32.s32.s8.s8 {" SUM_REGISTERS "}, %128, %129, p; }"
+      "wgmma.mma_async.sync.aligned." INTEGER_PRODUCT " {" SUM_REGISTERS "}, %128, %129, p; }"
       : SUMS_64("+r", 0), SUMS_64("+r", 64)
       : "l"(queries), "l"(rows), "r"(accumulate));
 }

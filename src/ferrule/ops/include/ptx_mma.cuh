@@ -31,10 +31,14 @@ __device__ inline void load_matrices(unsigned (&parts)[4], unsigned address) {
                : "memory");
 }
 
+// Turing has no AND product of bits, so it multiplies one bit of each byte at a time.
 __device__ inline void turing_product(int* sums, unsigned a, unsigned b) {
-  asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
-               : "+r"(sums[0]), "+r"(sums[1])
-               : "r"(a), "r"(b));
+  constexpr unsigned KEPT = PACKED ? 0x01010101 : ~0u;
+#pragma unroll 1
+  for (int bit = 0; bit < (PACKED ? 8 : 1); ++bit)
+    asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+                 : "+r"(sums[0]), "+r"(sums[1])
+                 : "r"(a >> bit & KEPT), "r"(b >> bit & KEPT));
 }
 
 __device__ inline void turing_product(float* sums, unsigned a0, unsigned a1, unsigned b) {
@@ -45,13 +49,19 @@ __device__ inline void turing_product(float* sums, unsigned a0, unsigned a1, uns
       : "r"(a0), "r"(a1), "r"(b));
 }
 
-// 16 queries x 8 rows over 32 bytes of int8, added to four sums.
+// 16 queries x 8 rows over 32 bytes of int8 or of bits, added to four sums.
 __device__ inline void warp_product(int* sums, const unsigned (&a)[4], unsigned b0, unsigned b1) {
 #if TURING
   turing_product(sums, a[0], b0);
   turing_product(sums + 2, a[1], b0);
   turing_product(sums, a[2], b1);
   turing_product(sums + 2, a[3], b1);
+#elif PACKED
+  asm volatile(
+      "mma.sync.aligned.m16n8k256.row.col.s32.b1.b1.s32.and.popc {%0, %1, %2, %3}, "
+      "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 #else
   asm volatile(
       "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "

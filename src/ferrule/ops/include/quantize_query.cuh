@@ -1,5 +1,6 @@
 // Makes one query ready for a scan.
 #pragma once
+#include "bit_codes.cuh"
 #include "quantizer.cuh"
 
 struct QueryArrays {  // as in QuantizedQueries
@@ -8,6 +9,12 @@ struct QueryArrays {  // as in QuantizedQueries
   Terms* terms;
   CostLine* cost_lines;
   float* limits;
+
+  __device__ void describe(int index, Terms own, CostLine line, int metric, double threshold) const {
+    if (subwarp_lane() > 0) return;
+    terms[index] = own, cost_lines[index] = line;
+    limits[index] = limit_for(metric, threshold, line);
+  }
 };
 
 // A whole subwarp writes query `index`, with the limit for the value `threshold`. An invalid query
@@ -15,6 +22,12 @@ struct QueryArrays {  // as in QuantizedQueries
 __device__ inline bool quantize_query(int metric, const Element* query, int width,
                                       const double* centre, double scale, double threshold,
                                       int blocks, const QueryArrays& out, int index) {
+  if constexpr (PACKED > 0) {
+    keep_bits(query, width, out.exact + i64(index) * padded_width(width));
+    Terms terms = encode_bits(query, width, out.codes, index, TILE_QUERIES, blocks);
+    out.describe(index, terms, CostLine{-2.0 * terms.bias, 0.5}, metric, threshold);
+    return true;
+  }
   double squared = squared_length(query, width);
   if (!is_valid(metric, squared)) {
     if (subwarp_lane() == 0) out.limits[index] = -infinity();
@@ -47,9 +60,6 @@ __device__ inline bool quantize_query(int metric, const Element* query, int widt
   });
   Terms terms = quantizer.finish();
   terms.error = __fmaf_ru(terms.norm, accumulation_error(blocks), terms.error);
-  if (subwarp_lane() == 0) {
-    out.terms[index] = terms, out.cost_lines[index] = line;
-    out.limits[index] = limit_for(metric, threshold, line);
-  }
+  out.describe(index, terms, line, metric, threshold);
   return true;
 }

@@ -125,11 +125,25 @@ struct Normaliser {
   }
 };
 
+// Packed bits are not widened: a query's float64 vector holds its words in their place.
+__device__ inline void keep_bits(const void* query, int width, double* exact) {
+  for (int at = 4 * subwarp_lane(); at < width; at += 4 * LANES)
+    reinterpret_cast<unsigned*>(exact)[at / 4] = word_at(query, width, at);
+}
+
+__device__ inline int differing_bits(const double* exact, const void* row, int width) {
+  int count = 0;
+  for (int at = 4 * subwarp_lane(); at < width; at += 4 * LANES)
+    count += __popc(reinterpret_cast<const unsigned*>(exact)[at / 4] ^ word_at(row, width, at));
+  return subwarp_sum(count);
+}
+
 // The one definition of every metric on the GPU. `query` is padded, and normalised under cosine;
 // `length` is the row's, and only read under cosine.
 template <class T>
 __device__ inline double exact_distance(int metric, const double* query, const T* row, int width,
                                         double length) {
+  if constexpr (PACKED > 0) return differing_bits(query, row, width);
   Normaliser normalise(normalises(metric), length);
   double sum = 0;
   for_each_quad(row, width, [&](int index, Quad<double> stored) {

@@ -1,4 +1,5 @@
-// How quantized vectors lie in memory. INT8 chooses between int8 and float16 codes.
+// How quantized vectors lie in memory. INT8 chooses between int8 and float16 codes, and packed
+// bits lie as int8 does, but in shorter lines if they are narrow.
 //
 // A tile holds 256 rows or 128 queries. It is cut into blocks of one 128-byte line per vector, and
 // each block is stored already swizzled, as tensor cores want it. So one flat copy loads a block.
@@ -15,13 +16,13 @@ constexpr int CODE_BYTES = 2;
 
 constexpr int TILE_ROWS = 256;
 constexpr int TILE_QUERIES = 128;
-constexpr int LINE_BYTES = 128;
+constexpr int LINE_BYTES = PACKED ? PACKED : 128;
 constexpr int ROW_BLOCK_BYTES = TILE_ROWS * LINE_BYTES;
 constexpr int QUERY_BLOCK_BYTES = TILE_QUERIES * LINE_BYTES;
 
 // Where byte `byte` of line `line` is within a block.
 __device__ inline int swizzled(int line, int byte) {
-  return line * LINE_BYTES + (byte ^ (line % 8 * 16));
+  return line * LINE_BYTES + (byte ^ (line % 8 / (128 / LINE_BYTES) * 16));
 }
 
 // Where byte `byte` of vector `index` is, with `tile` vectors to a tile and `blocks` blocks each.

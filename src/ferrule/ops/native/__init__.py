@@ -79,14 +79,20 @@ def _has_dotprod(target: build.Target) -> bool:
     return target.system == "darwin"  # as every Apple processor for Macs has
 
 
+def _x86_has(leaf: int, subleaf: int, register: str, *bits: int) -> bool:
+    registers = np.empty(4, np.uint32)
+    _load(build.PROCESSOR).read_cpuid(leaf, subleaf, registers)
+    return all(int(registers["abcd".index(register)]) >> bit & 1 for bit in bits)
+
+
+@functools.cache
+def counts_by_lane(variant: str) -> bool:
+    """Whether the kernels may use VPOPCNTDQ, which the first processors with AVX-512 VNNI lack."""
+    return variant == "avx512vnni" and _x86_has(7, 0, "c", 14)
+
+
 def _x86_variants() -> dict[str, bool]:
-    processor = _load(build.PROCESSOR)
-
-    def has(leaf: int, subleaf: int, register: str, *bits: int) -> bool:
-        registers = np.empty(4, np.uint32)
-        processor.read_cpuid(leaf, subleaf, registers)
-        return all(int(registers["abcd".index(register)]) >> bit & 1 for bit in bits)
-
+    processor, has = _load(build.PROCESSOR), _x86_has
     # FMA, MOVBE, OSXSAVE, AVX and F16C; then BMI1, AVX2 and BMI2.
     avx2 = has(1, 0, "c", 12, 22, 27, 28, 29) and has(7, 0, "b", 3, 5, 8)
     saved = processor.saved_registers() if avx2 else 0

@@ -1,5 +1,8 @@
 """Every distance between two sets of vectors, with the same bits as a search gives."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from ferrule.ops.common.dispatch import dispatch, for_device
@@ -9,7 +12,7 @@ from ferrule.ops.pairwise import cpu, gpu
 from ferrule.ops.pairwise.widened import TILE, Widened
 from ferrule.runtime import Array, Stream
 
-stored_width = dispatch(cpu.stored_width, gpu.stored_width)
+_stored_width = dispatch(cpu.stored_width, gpu.stored_width)
 _widen = dispatch(cpu.widen, gpu.widen)
 # Fills the columns of `out` from `first_column`, one row for each of `a`.
 all_distances = dispatch(cpu.all_distances, gpu.all_distances)
@@ -21,9 +24,19 @@ def most_pairs(stream: Stream, width: int) -> int:
     return max(TILE * TILE, terms // max(width, 32))
 
 
-def widen(stream: Stream, values: Array, metric: Metric, invalid: Array) -> Widened:
+def widened_bytes(stream: Stream, metric: Metric, width: int) -> int:
+    """What `widen` allocates for each row."""
+    return 0 if metric.counts_bits else 8 * _stored_width(stream, width)
+
+
+@contextmanager
+def widen(stream: Stream, values: Array, metric: Metric, invalid: Array) -> Iterator[Widened]:
     """Also marks the invalid rows in `invalid`. Rows that it marks already are not looked at."""
     rows, width = values.shape
-    wide = stream.empty((ceil_div(rows, TILE) * TILE, stored_width(stream, width)), np.float64)
-    _widen(stream, values, metric, invalid, wide)
-    return Widened(metric, rows, width, wide)
+    if metric.counts_bits:
+        yield Widened(metric, rows, width, values, invalid)
+        return
+    shape = ceil_div(rows, TILE) * TILE, _stored_width(stream, width)
+    with stream.empty(shape, np.float64) as wide:
+        _widen(stream, values, metric, invalid, wide)
+        yield Widened(metric, rows, width, wide, invalid)

@@ -34,14 +34,23 @@ def widen(stream: Stream, values: Array, metric: Metric, invalid: Array, wide: A
 def all_distances(stream: Stream, a: Widened, b: Widened, out: Array, first_column: int) -> None:
     kernels = cpu_kernels()
 
-    def all_distances(lines: HostArray, columns: HostArray, distances: HostArray) -> None:
+    def all_distances(*views: HostArray) -> None:
+        lines, invalid_lines, columns, invalid_columns, distances = views
+
         def fill(block: slice) -> None:
-            kernels.all_distances(
-                a.metric, a.width, lines[block], block.stop - block.start, columns, b.rows,
-                distances[block], distances.shape[1], first_column,
-            )  # fmt: skip
+            target = distances[block], distances.shape[1], first_column
+            if a.metric.counts_bits:
+                own = lines[block], invalid_lines[block]
+                kernels.all_bit_distances(*own, columns, invalid_columns, *target)
+            else:
+                count = block.stop - block.start
+                kernels.all_distances(
+                    a.metric, a.width, lines[block], count, columns, b.rows, *target
+                )
 
         terms = max(1, b.rows) * padded_width(a.width)
         for_each_block(fill, row_blocks(a.rows, terms, _TERMS_PER_THREAD))
 
-    run_on_cpu(stream, all_distances, reads=[a.values, b.values], writes=[out])
+    run_on_cpu(
+        stream, all_distances, reads=[a.values, a.invalid, b.values, b.invalid], writes=[out]
+    )

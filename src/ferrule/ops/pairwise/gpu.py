@@ -1,4 +1,4 @@
-"""Launches widen.cu and pairwise.cu."""
+"""Launches widen.cu, pairwise.cu and bits.cu."""
 
 from ferrule.ops.common.kernels import ceil_div, gpu_kernel, subwarp_kernel, subwarp_lanes
 from ferrule.ops.common.metrics import Metric
@@ -21,8 +21,15 @@ def widen(stream: Stream, values: Array, metric: Metric, invalid: Array, wide: A
 
 
 def all_distances(stream: Stream, a: Widened, b: Widened, out: Array, first_column: int) -> None:
-    gpu_kernel("all_distances", LANES=subwarp_lanes(a.width), PRODUCT=int(a.metric.is_product))(
-        stream, ceil_div(a.rows, TILE) * ceil_div(b.rows, TILE), 256,
-        metric=a.metric, a=a.values, a_count=a.rows, b=b.values, b_count=b.rows, width=a.width,
+    own: dict[str, object]
+    if a.metric.counts_bits:
+        kernel = gpu_kernel("all_bit_distances")
+        own = {"a_invalid": a.invalid, "b_invalid": b.invalid}
+    else:
+        defines = {"LANES": subwarp_lanes(a.width), "PRODUCT": int(a.metric.is_product)}
+        kernel, own = gpu_kernel("all_distances", **defines), {"metric": a.metric}
+    kernel(
+        stream, ceil_div(a.rows, TILE) * ceil_div(b.rows, TILE), 256, 0, **own,
+        a=a.values, a_count=a.rows, b=b.values, b_count=b.rows, width=a.width,
         distances=out, stride=out.shape[1], first_column=first_column,
     )  # fmt: skip

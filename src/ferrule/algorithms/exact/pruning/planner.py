@@ -84,7 +84,7 @@ def plan_pruning(
     stream, kind, alone = data.call.stream, lists_for(data.call.stream), queries is data
     rows, others = count_passing(data, mask), count_passing(queries, asked)
     plain = rows * others * passing
-    if metric.is_product or not plain or plain < kind.SPEEDS.fewest_pairs:
+    if metric.is_product or metric.counts_bits or not plain or plain < kind.SPEEDS.fewest_pairs:
         return None
     if alone:
         mask = None if mask is None or asked is None else mask | asked

@@ -8,6 +8,7 @@ from ferrule.ops.common.arrays import Mask
 from ferrule.ops.common.float64 import float64_cost
 from ferrule.ops.common.kernels import ceil_div, element_name, padded_width, subwarp_kernel
 from ferrule.ops.common.metrics import Metric
+from ferrule.ops.exact.batch import packing
 from ferrule.runtime import Array, Stream
 
 # Reading this many elements takes less time than the host needs to queue a quantized search.
@@ -47,7 +48,7 @@ def search(
     answer = device.pinned((1 + 2 * places * to_host,), np.int64)
     bits = None if mask is None else stream.upload(np.packbits(mask, bitorder="little"))
     query_type = element_name(queries.dtype)
-    subwarp_kernel("direct_scan", values.dtype, width, QUERY=query_type)(
+    subwarp_kernel("direct_scan", values.dtype, width, QUERY=query_type, **packing(metric, width))(
         stream, (lists, count), _WINDOW, shared=8 * padded_width(width),
         metric=metric, values=values, rows=rows, width=width, mask=bits, window=window,
         queries=queries, drop_own=drop_own, k=k, lists=found, unanswered=answer,

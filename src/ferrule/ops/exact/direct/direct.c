@@ -1,4 +1,5 @@
 // A float64 brute force, for searches too small to pay for quantizing.
+#include "bits.h"
 #include "distance.h"
 #include "exact/merge_topk/merge_topk.h"
 
@@ -16,16 +17,19 @@ EXPORT bool direct_search(int metric, const Matrix* rows, i64 first, i64 stop, c
   double *exact = memory, *wide = exact + count * padded, sign = metric_sign(metric);
   Ranked* heaps = (Ranked*)(wide + padded);
   TopK* best = (TopK*)(heaps + (count + 1) * k);
+  bool bits = counts_bits(metric);
   for (i64 query = 0; query < count; ++query) {
-    if (widen(metric, queries, query, exact + query * padded) < 0) return false;
+    if (!bits && widen(metric, queries, query, exact + query * padded) < 0) return false;
     best[query] = (TopK){heaps + query * k, 0, k};
   }
   for (i64 row = first; row < stop; ++row) {
     if (row + 2 < stop && (!mask || mask[row + 2])) prefetch_row(rows, row + 2);
     if (mask && !mask[row]) continue;
-    if (widen(metric, rows, row, wide) < 0) return false;
+    if (!bits && widen(metric, rows, row, wide) < 0) return false;
     for (i64 query = 0; query < count; ++query) {
-      double distance = widened_distance(metric, exact + query * padded, wide, padded);
+      double distance =
+          bits ? (double)differing_bits(row_at(queries, query), row_at(rows, row), rows->width)
+               : widened_distance(metric, exact + query * padded, wide, padded);
       if (!drop_own || row != query) offer(best + query, (Ranked){sign * distance, row});
     }
   }

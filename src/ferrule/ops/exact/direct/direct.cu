@@ -11,7 +11,9 @@ __device__ inline Ranked nobody() { return Ranked{infinity(), -1}; }
 // Leaves the query in shared memory as exact_distance wants it. Returns whether it is valid.
 __device__ bool widen_query(int metric, const QUERY* query, int width, double* exact) {
   bool valid = true;
-  if (threadIdx.x < LANES) {
+  if (PACKED && threadIdx.x < LANES) {
+    keep_bits(query, width, exact);
+  } else if (threadIdx.x < LANES) {
     double squared = squared_length(query, width);
     Normaliser normalise(normalises(metric), sqrt(squared));
     for_each_quad(query, width, [&](int at, Quad<double> quad) {

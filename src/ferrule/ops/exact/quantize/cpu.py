@@ -1,4 +1,4 @@
-"""Scalar quantization on the CPU: to tiles of int8 or int16, laid out as quantize.h says."""
+"""Scalar quantization on the CPU: to tiles of int8, int16 or bits, laid out as quantize.h says."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from ferrule.ops.common.threads import share_out, thread_count
 from ferrule.ops.exact import batch
 from ferrule.ops.exact.batch import QuantizedRows, QuantParams
 from ferrule.ops.exact.quantize import plan
-from ferrule.ops.native import aligned_bytes, cpu_kernels, padded_width
+from ferrule.ops.native import aligned_bytes, counts_by_lane, cpu_kernels, padded_width
 from ferrule.runtime import Array, Stream
 
 WIDEST: batch.Precision = "int16"
@@ -33,7 +33,7 @@ _PADDING = 1024  # bytes by which the arrays may be rounded up
 
 def row_bytes(width: int, precision: batch.Precision) -> int:
     """Of one row's code."""
-    return 4 * ceil_div(width * (1 if precision == "int8" else 2), 4)
+    return 4 * ceil_div(width * (2 if precision == WIDEST else 1), 4)
 
 
 def bytes_per_row(stream: Stream | None, width: int) -> int:
@@ -82,6 +82,7 @@ class Tiles:
             row_bytes(self.width, precision),
         )
         self.ascending = chosen is None or bool((chosen[1:] > chosen[:-1]).all())
+        around = (np.zeros(self.width), 1.0) if metric.counts_bits else around
         self.centre, self.scale = around or centre_and_scale(values, metric, chosen)
         if memory is None:
             memory = aligned_bytes(self.nbytes(self.count, self.width, precision))
@@ -92,7 +93,8 @@ class Tiles:
         self.kernels = cpu_kernels()  # the layout of the codes is this variant's
         self.struct: Any = self.kernels.QuantizedRows(
             values=values, metric=metric, centre=centre, scale=self.scale,
-            code_bytes=1 if precision == "int8" else 2, codes=codes.view(np.int32), terms=terms,
+            code_bytes=2 if precision == WIDEST else 1, codes=codes.view(np.int32), terms=terms,
+            counts_by_lane=counts_by_lane(self.kernels.variant),
         )  # fmt: skip
         self.invalid: RowIds = np.empty(0, np.int32)
         if self._fill(chosen):
@@ -135,7 +137,9 @@ def quantize_rows(
 ) -> QuantizedRows:
     """To int8, unless told otherwise: a search finds out by itself which queries need more."""
     precision = WIDEST if plan.forced_precision() == "float16" else "int8"
-    return quantize_rows_to(precision, stream, values, metric, chosen)
+    return quantize_rows_to(
+        "bits" if metric.counts_bits else precision, stream, values, metric, chosen
+    )
 
 
 def quantize_rows_to(

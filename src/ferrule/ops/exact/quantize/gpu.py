@@ -9,7 +9,13 @@ from ferrule.ops.common.kernels import ceil_div, padded_width, subwarp_blocks, s
 from ferrule.ops.common.mainloop import TILE_QUERIES, TILE_ROWS
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.exact import batch
-from ferrule.ops.exact.batch import QuantizedQueries, QuantizedRows, QuantParams, code_bytes
+from ferrule.ops.exact.batch import (
+    QuantizedQueries,
+    QuantizedRows,
+    QuantParams,
+    code_bytes,
+    packing,
+)
 from ferrule.ops.exact.quantize import plan
 from ferrule.runtime import Array, Stream
 
@@ -80,38 +86,46 @@ def quantize_rows(
     count, width, dtype = len(values if chosen is None else chosen), values.shape[1], values.dtype
     rows = None if chosen is None else stream.upload(chosen)
     lengths = stream.empty((len(values),), np.float64) if metric.normalises else None
-    peaks = stream.empty((count,), np.float32)
     places = stream.empty((count, 2), np.int32)
     order = stream.empty((count,), np.int32)
     sizes = stream.zeros((BUCKETS + 1,), np.int32)
-    centre, scale, finish_choosing = _start_choosing(stream, values, metric, rows, k)
-    subwarp_kernel("bucket_by_norm", dtype, width)(
-        stream, subwarp_blocks(count, width), 256, metric=metric, values=values, width=width,
-        rows=rows, count=count, centre=centre, chosen_scale=scale,
-        lengths=lengths, peaks=peaks, places=places, sizes=sizes,
-    )  # fmt: skip
+    source: dict[str, object] = {"values": values, "width": width, "rows": rows}
+    sorting = {"count": count, "places": places, "sizes": sizes}
+    blocks = subwarp_blocks(count, width)
+    if metric.counts_bits:
+        kernel = subwarp_kernel("bucket_by_ones", dtype, width, INT8=1, **packing(metric, width))
+        kernel(stream, blocks, 256, 0, **source, **sorting, buckets=BUCKETS)
+    else:
+        centre, scale, finish_choosing = _start_choosing(stream, values, metric, rows, k)
+        peaks = stream.empty((count,), np.float32)
+        source |= {"metric": metric, "centre": centre, "lengths": lengths, "peaks": peaks}
+        kernel = subwarp_kernel("bucket_by_norm", dtype, width)
+        kernel(stream, blocks, 256, 0, **source, **sorting, chosen_scale=scale)
     stream.launch(subwarp_kernel("sizes_to_starts", dtype, width), 1, 1024, sizes)
     kernel = subwarp_kernel("place_in_order", dtype, width)
     stream.launch(kernel, ceil_div(count, 256), 256, places, sizes, count, order)
     if reorder is not None:
         reorder(rows, order, places, sizes[BUCKETS:])
 
-    params = finish_choosing()  # while the card sorts
+    if metric.counts_bits:
+        fill, params = "tile_bits", QuantParams(metric, stream.empty((0,), np.float64), 1.0, "bits")
+    else:
+        fill, params = "quantize_rows", finish_choosing()  # while the card sorts
+        source["scale"] = params.scale
     size, tiles = code_bytes(width, params.precision), ceil_div(count, TILE_ROWS)
     codes = stream.empty((tiles * TILE_ROWS * size,), np.uint8)
     terms = stream.empty((count, 4), np.float32)
     tile_terms = stream.empty((tiles, 4), np.float32)
     invalid = np.empty(0, np.int32)
-    if stream.download(sizes[BUCKETS:])[0]:
+    if not metric.counts_bits and stream.download(sizes[BUCKETS:])[0]:
         invalid = np.flatnonzero(stream.download(places)[:, 0] < 0).astype(np.int32)
         invalid = invalid if chosen is None else chosen[invalid]
     count -= len(invalid)
     result = QuantizedRows(values, params, count, invalid, codes, terms, tile_terms, lengths)
     if count:
-        subwarp_kernel("quantize_rows", dtype, width, INT8=params.int8)(
-            stream, result.tiles, 512, metric=metric, values=values, width=width, rows=rows,
-            order=order, count=count, centre=params.centre, scale=params.scale, lengths=lengths,
-            peaks=peaks, blocks=result.blocks, codes=codes, row_terms=terms, tile_terms=tile_terms,
+        subwarp_kernel(fill, dtype, width, **result.defines)(
+            stream, result.tiles, 512, 0, **source, order=order, count=count,
+            blocks=result.blocks, codes=codes, row_terms=terms, tile_terms=tile_terms,
         )  # fmt: skip
     return result
 
@@ -131,7 +145,7 @@ def fill_queries(
 ) -> None:  # fmt: skip
     params, width = rows.params, rows.width
     best, radius = (threshold, 0.0) if isinstance(threshold, Array) else (None, threshold)
-    subwarp_kernel("quantize_queries", values.dtype, width, INT8=params.int8)(
+    subwarp_kernel("quantize_queries", values.dtype, width, **rows.defines)(
         stream, subwarp_blocks(queries.count, width, 128), 128, values=values, width=width,
         metric=params.metric, centre=params.centre, scale=params.scale, blocks=rows.blocks,
         best=best, k=0 if best is None else best.shape[1], radius=radius,

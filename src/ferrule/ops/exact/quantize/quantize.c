@@ -1,4 +1,5 @@
 // The int8 and int16 scalar quantizer: turns a vector into codes, and bounds the error.
+#include "bits.h"
 #include "quantize.h"
 
 // Between these norms the scan's float32 arithmetic neither underflows nor overflows.
@@ -73,9 +74,12 @@ static bool quantize_row(const QuantizedRows* rows, i64 row, i64 position, void*
   i64 width = rows->values.width, count = code_words(width, rows->code_bytes);
   i32* words = rows->codes + position / PANEL_ROWS * PANEL_ROWS * count + position % PANEL_ROWS;
   double* wide = scratch;
-  double length = row < 0 ? -1 : widen(rows->metric, &rows->values, row, wide);
+  bool bits = counts_bits(rows->metric);
+  double length = row < 0 ? -1 : bits ? 0 : widen(rows->metric, &rows->values, row, wide);
   Terms terms = {.bias = INFINITY};  // with a step of 0, its codes may be anything
-  if (length >= 0) {
+  if (length >= 0 && bits) {
+    spread_words(row_at(&rows->values, row), width, words, PANEL_ROWS);
+  } else if (length >= 0) {
     Scaled vector = scaled(wide, rows->centre, rows->scale, width, (float*)(wide + padded_width(width)));
     terms = encode(vector, rows->code_bytes, 127, ROW_OFFSET, words, PANEL_ROWS);
     if (is_product(rows->metric)) terms.bias = MIN(terms.bias, 0.0f);

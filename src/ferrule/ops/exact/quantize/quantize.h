@@ -1,7 +1,7 @@
 // Quantized vectors on the CPU, laid out for the scan.
 //
-// A code is a run of 32-bit words, each of four int8 or two int16. The codes of a panel of rows, or
-// of a block of queries, are interleaved word by word.
+// A code is a run of 32-bit words, each of four int8, two int16 or 32 bits. The codes of a panel of
+// rows, or of a block of queries, are interleaved word by word.
 #pragma once
 #include "distance.h"
 #include "error_bound.h"
@@ -25,7 +25,8 @@ typedef struct {
   double scale;
   int code_bytes;  // of one element: 1 or 2
   i32* codes;
-  TileTerms* terms;
+  TileTerms* terms;     // of packed bits, only the rows' numbers
+  bool counts_by_lane;  // see simd.h
 } QuantizedRows;
 
 INLINE i64 code_words(i64 width, int code_bytes) { return ceil_div(width * code_bytes, 4); }

@@ -58,7 +58,7 @@ class Candidates:
         # Blocks take items in turn, and must not each keep meeting the same long range.
         while filtering.get("ranges") is not None and math.gcd(blocks, query_tiles) > 1:
             blocks -= 1
-        mainloop.kernel("filtered_scan" if filtering else "scan", rows.params.precision)(
+        gpu_kernel("filtered_scan" if filtering else "scan", **rows.defines, **mainloop.defines)(
             self.stream, min(query_tiles * sizes.splits, blocks), mainloop.threads,
             shared=mainloop.shared, queries=queries.count, query_codes=queries.codes,
             query_terms=queries.terms, limits=queries.limits,
@@ -94,7 +94,7 @@ class Candidates:
         fit, except from a list that overflowed or has more than `most`: its query is deferred.
         """
         rows, queries = self.rows, self.queries
-        gpu_kernel("select_candidates", INT8=rows.params.int8)(
+        gpu_kernel("select_candidates", **rows.defines)(
             self.stream, queries.count, 1024 if queries.count <= 256 else 128,
             all_entries=self.entries, all_keys=self.keys, all_counts=self.counts,
             segments=self.segments, capacity=self.sizes.capacity,

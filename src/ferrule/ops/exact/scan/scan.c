@@ -44,10 +44,11 @@ EXPORT void start_scan(Scan* scan, const i64* lowest_rows) {
     if (index >= scan->count) continue;
     double* exact = (double*)(memory + at.exact) + index * padded_width(width);
     query->slot = scan->slots[index], query->exact = exact;
-    if (!(query->valid = widen(rows->metric, &scan->queries, query->slot, exact) >= 0)) continue;
+    query->valid = counts_bits(rows->metric) ||
+                   widen(rows->metric, &scan->queries, query->slot, exact) >= 0;
+    if (!query->valid) continue;
     i64 place = index % BLOCK_QUERIES;
     i32* codes = (i32*)(memory + at.codes) + (index - place) * words + place;
-    query->terms = quantize_query(rows, exact, memory + at.scratch, codes, &query->line);
     query->best = (TopK){(Ranked*)(memory + at.heaps) + index * k, 0, k};
     query->candidates = (u64*)(memory + at.candidates) + index * candidate_capacity(k);
     const i32* ranges = scan->filter->ordered == rows->terms ? scan->filter->ranges : 0;
@@ -56,7 +57,12 @@ EXPORT void start_scan(Scan* scan, const i64* lowest_rows) {
     query->lowest_row = lowest_passing_row(scan->filter, query->slot);
     query->lowest_row = MAX(query->lowest_row, lowest_rows ? lowest_rows[index] : 0ll);
     double threshold = k ? scan->best_distances[query->slot * k + k - 1] : scan->radius;
-    query->limit = limit_for(rows->metric, threshold, query->line);
+    if (counts_bits(rows->metric)) {
+      start_bit_query(scan, query, codes, threshold);
+    } else {
+      query->terms = quantize_query(rows, exact, memory + at.scratch, codes, &query->line);
+      query->limit = limit_for(rows->metric, threshold, query->line);
+    }
   }
 }
 
@@ -84,14 +90,6 @@ INLINE void scan_panel(Scan* scan, i64 position, Query* queries, const i32* quer
   }
   for (; UNLIKELY(passed); passed &= passed - 1)
     select_candidates(scan, queries + __builtin_ctz(passed), position, costs[__builtin_ctz(passed)]);
-}
-
-INLINE bool needs_tile(const Query* queries, const TileTerms* terms, i64 tile) {
-  bool needed = false;
-  UNROLL for (int q = 0; q < BLOCK_QUERIES; ++q)
-    needed |= (queries[q].lowest_row <= terms[tile].highest_row) & (queries[q].first_tile <= tile) &
-              (tile < queries[q].stop_tile);
-  return needed;
 }
 
 // The tile stays in the first-level cache while all queries pass. Meanwhile the `next` is fetched:
@@ -160,7 +158,8 @@ EXPORT i64 scan_tiles(Scan* scan, i64 first, i64 tiles, i64 step) {
   while (step < tiles && affordable > 0 && (scan->k || scan->pairs <= most_pairs)) {
     i64 tile = first + tile_at(order, step), next = first + tile_at(order, step + 1);
     i64 refined = scan->refined;
-    if (rows->code_bytes == 1) scan_tile(scan, tile, next, codes, 1);
+    if (counts_bits(rows->metric)) scan_bit_tile(scan, tile, next, codes);
+    else if (rows->code_bytes == 1) scan_tile(scan, tile, next, codes, 1);
     else scan_tile(scan, tile, next, codes, 2);
     scan->scanned += TILE_ROWS, ++step;
     affordable -= TILE_ROWS * scan->count + (scan->refined - refined) * PRODUCTS_PER_REFINED_BYTE;

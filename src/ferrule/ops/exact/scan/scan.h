@@ -58,6 +58,25 @@ INLINE i64 candidate_capacity(i64 k) { return k ? 4 * k + 60 : 0; }
 EXPORT void start_scan(Scan* scan, const i64* lowest_rows);
 EXPORT i64 scan_tiles(Scan* scan, i64 first, i64 tiles, i64 step);
 
+// Whether any query of a block may pass a row of the tile.
+INLINE bool needs_tile(const Query* queries, const TileTerms* terms, i64 tile) {
+  bool needed = false;
+  UNROLL for (int q = 0; q < BLOCK_QUERIES; ++q)
+    needed |= (queries[q].lowest_row <= terms[tile].highest_row) & (queries[q].first_tile <= tile) &
+              (tile < queries[q].stop_tile);
+  return needed;
+}
+
+INLINE void add_pair(Scan* scan, const Query* query, i64 row, double distance) {
+  i64 pair = scan->pairs++;
+  scan->pair_queries[pair] = (i32)query->slot, scan->pair_rows[pair] = (i32)row;
+  scan->pair_distances[pair] = distance;
+}
+
+// For packed bits, in bits.c: a query's codes and limit, and a tile against all queries.
+void start_bit_query(const Scan* scan, Query* query, i32* codes, double threshold);
+void scan_bit_tile(Scan* scan, i64 tile, i64 next, const i32* query_codes);
+
 // Takes those rows of the panel at `position` whose least `costs` are within the query's limit.
 void select_candidates(Scan* scan, Query* query, i64 position, const Floats* costs);
 

@@ -35,9 +35,8 @@ static void refine_for_top_k(Scan* scan, Query* query, u32 position) {
 static void refine_for_radius(Scan* scan, Query* query, u32 position) {
   double sign = metric_sign(scan->rows->metric), distance = refine(scan, query, position);
   if (sign * distance > sign * scan->radius) return;
-  i64 pair = scan->pairs++;
-  scan->pair_queries[pair] = (i32)query->slot, scan->pair_rows[pair] = (i32)query->last_refined;
-  scan->pair_distances[pair] = distance, --query->wasted;
+  add_pair(scan, query, query->last_refined, distance);
+  --query->wasted;
 }
 
 // For a heap with the least on top.

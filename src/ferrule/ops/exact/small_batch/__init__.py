@@ -58,7 +58,7 @@ def search(stream: Stream, rows: QuantizedRows, values: Array, k: int, pinned: b
     separately = count > _MOST_QUANTIZED_IN_SCAN
     if separately:
         fill_queries(stream, values, rows, params.metric.worst, queries)
-    subwarp_kernel("small_batch_scan", values.dtype, width, INT8=params.int8, **mainloop.defines)(
+    subwarp_kernel("small_batch_scan", values.dtype, width, **rows.defines, **mainloop.defines)(
         stream, min(tiles, mainloop.blocks(device)), mainloop.threads, shared=mainloop.shared,
         metric=params.metric, centre=params.centre, scale=params.scale, width=width,
         values=None if separately else values, queries=count, exact=queries.exact,
@@ -70,7 +70,7 @@ def search(stream: Stream, rows: QuantizedRows, values: Array, k: int, pinned: b
     # The card is busy now, so the host's time for the rest is free.
     best = Best.unwritten(stream, params.metric, count, k, pinned)
     answer = Answer(best.rows, best.distances, device.pinned((1,), np.int32))
-    subwarp_kernel("small_batch_refine", rows.values.dtype, width, INT8=params.int8)(
+    subwarp_kernel("small_batch_refine", rows.values.dtype, width, **rows.defines)(
         stream, count, 1024, metric=params.metric, exact=queries.exact, query_terms=queries.terms,
         cost_lines=queries.cost_lines, limits=queries.limits,
         values=rows.values, lengths=rows.lengths, width=width, count=rows.count,

@@ -107,3 +107,21 @@ def test_pca(target, name):
 def test_every_element_type_can_be_read(dtype):
     kernel = subwarp_kernel("refine_pairs", np.dtype(dtype), 768)
     assert report_of(kernel, "sm_90a")[1] == 0
+
+
+@pytest.mark.parametrize(
+    ("mainloop", "target", "line"),
+    [("hopper", "sm_90a", 32), ("hopper", "sm_90a", 128), ("portable", "sm_80", 64)],
+)
+def test_the_scans_of_packed_bits(mainloop, target, line):
+    defines = {"INT8": 1, "PACKED": line, **MAINLOOPS[mainloop].defines}
+    small_batch = subwarp_kernel("small_batch_scan", np.dtype(np.uint8), line, **defines)
+    for kernel in (gpu_kernel("scan", **defines), small_batch):
+        registers, local, log = report_of(kernel, target)
+        assert not local and "Performance Loss" not in log and "ignored" not in log
+        assert registers == 168 or mainloop != "hopper"
+
+
+def test_the_scan_of_packed_bits_on_turing():
+    kernel = gpu_kernel("scan", INT8=1, PACKED=128, **MAINLOOPS["portable-small"].defines)
+    assert report_of(kernel, "sm_75")[1] <= 8

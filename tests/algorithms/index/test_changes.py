@@ -289,6 +289,11 @@ def test_without_memory_a_change_is_refused_or_waits_to_be_tidied(kind):
         assert checked_recall(found, data[:2000], queries, mask=live) > 0.8
 
 
+def coded_views(*texts):
+    """A categorical column, as polars gives it."""
+    return pa.DictionaryArray.from_arrays(np.uint32([0, 1]), pa.array(texts, pa.string_view()))
+
+
 @pytest.mark.parametrize(
     ("stored", "new"),
     [
@@ -298,6 +303,8 @@ def test_without_memory_a_change_is_refused_or_waits_to_be_tidied(kind):
         (pa.array([1, 2], pa.float32()), pa.array([0.1, 4])),
         (pa.array(["a", "b"]).dictionary_encode(), pa.array(["c", "a"], pa.large_string())),
         (pa.array(["a", "b"], pa.string_view()), pa.array(["c", "a"]).dictionary_encode()),
+        (pa.array(["a", "b"]).dictionary_encode(), coded_views("c", "a")),
+        (coded_views("a", "b"), pa.array(["c", None])),
         (pa.array([None, None]), pa.array(["c", None])),
         (pa.array([True, False]), pa.array([None, None])),
         (pa.array([1, 2], pa.timestamp("s")), pa.array([3000, 4500], pa.timestamp("ms"))),
@@ -313,6 +320,20 @@ def test_a_kept_column_holds_its_values_whatever_their_types(stored, new, tmp_pa
     for one in index, ferrule.load(tmp_path / "index", device="cpu"):
         found = one.search([0.0], 4).to_arrow()["neighbor_note"]
         assert found.to_pylist() == stored.to_pylist() + new.to_pylist()
+
+
+def test_categories_may_outgrow_their_codes():
+    def rows(start):
+        names = pa.array([f"t{row}" for row in range(start, start + 100)])
+        coded = pa.DictionaryArray.from_arrays(np.arange(100, dtype=np.int8), names)
+        return pa.table({"t": coded, "v": [[float(row)] for row in range(start, start + 100)]})
+
+    index = KINDS["exact"].build(ferrule.vectors(rows(0), keep="t"), "cpu")
+    for start in (100, 200, 300):
+        index.add(rows(start))
+    index.remove(rows=range(100))
+    found = index.search([0.0], 300).to_arrow()["neighbor_t"]
+    assert found.to_pylist() == [f"t{row}" for row in range(100, 400)]
 
 
 @every_kind

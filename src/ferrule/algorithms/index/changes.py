@@ -82,9 +82,9 @@ class Upkeep(Generic[Structure]):
         """With the call's source as one more tail."""
         source, known = call.sources[0], held.main.rows
         loader = ChunkLoader(call, source)
-        _check_dimensions(loader, known)
         if not loader.rows:
             return held
+        _check_dimensions(loader, known)
         if self._MOST_ROWS and held.catalog.count + loader.rows > self._MOST_ROWS:
             raise InputError(
                 f"add: an approximate index holds at most {self._MOST_ROWS:,} rows. "

@@ -10,7 +10,7 @@ from ferrule.algorithms.index.catalog import Catalog
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import Mask
 from ferrule.tables import Source
-from ferrule.tables.buffers import flags, is_text, plain_type, without_views
+from ferrule.tables.buffers import flags, is_text, plain, plain_type, without_views
 from ferrule.tables.wording import listing, printable, quoted
 
 _LARGEST_JOINED_BYTES = 1 << 28  # far below what 32-bit offsets reach
@@ -69,6 +69,10 @@ def _joined(
     stored: pa.ChunkedArray, new: pa.ChunkedArray, name: str, untyped: bool
 ) -> pa.ChunkedArray:
     """`new` after `stored`, in the type of `stored` where that holds its values."""
+    if pa.types.is_dictionary(stored.type):
+        # Narrow codes may number each chunk's values, but not those of all chunks together.
+        roomy = pa.dictionary(pa.int32(), without_views(plain_type(stored.type)))
+        stored = stored if stored.type == roomy else _plain(stored).dictionary_encode()
     kind, old, given = stored.type, plain_type(stored.type), plain_type(new.type)
     alike = any(family(old) and family(given) for family in _FAMILIES)
     try:
@@ -85,7 +89,7 @@ def _joined(
         else:
             schemas = [pa.schema([(name, without_views(one))]) for one in (old, given)]
             kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
-            stored, new = stored.cast(kind), new.cast(kind)
+            stored, new = _plain(stored).cast(kind), _plain(new).cast(kind)
     except (ValueError, pa.ArrowException):
         raise InputError(
             f"add: column {quoted(name)} holds {printable(str(new.type))}, but "
@@ -94,24 +98,29 @@ def _joined(
     chunks = [*stored.chunks, *new.chunks]
     # Chunks of like size are joined, so that there are few and a value is seldom copied.
     while len(chunks) > 1 and len(chunks[-2]) <= len(chunks[-1]):
-        too_large = chunks[-2].nbytes + chunks[-1].nbytes > _LARGEST_JOINED_BYTES
-        if too_large or pa.types.is_dictionary(stored.type):
+        if chunks[-2].nbytes + chunks[-1].nbytes > _LARGEST_JOINED_BYTES:
             break
         chunks[-2:] = [pa.concat_arrays(chunks[-2:])]
     return pa.chunked_array(chunks, stored.type)
 
 
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Without dictionaries and views, which Arrow's functions take only here and there."""
+    kind = without_views(plain_type(column.type))
+    return pa.chunked_array([plain(chunk).cast(kind) for chunk in column.chunks], kind)
+
+
 def _converted(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
     """The same values in another type, if it holds them all."""
-    if column.type == kind:
+    if column.type == kind and not pa.types.is_dictionary(kind):
         return column
-    plain = column.cast(without_views(plain_type(column.type)))
+    values = _plain(column)
     try:
-        converted = plain.cast(plain_type(kind))
-        if pa.types.is_floating(converted.type) and not converted.cast(plain.type).equals(plain):
+        converted = values.cast(plain_type(kind))
+        if pa.types.is_floating(converted.type) and not converted.cast(values.type).equals(values):
             return None  # even a safe cast rounds
         if pa.types.is_dictionary(kind):
-            return converted.dictionary_encode().cast(kind)
+            return converted.dictionary_encode()
     except pa.ArrowException:
         return None
     return converted
@@ -126,14 +135,14 @@ def with_ids(catalog: Catalog, ids: Any, operation: str) -> Mask:
             f"{operation}: the index has no ids. Build it with vectors(..., id=...) or --id."
         )
     kind, wanted = without_views(plain_type(catalog.ids.type)), _as_column(ids)
-    wanted = wanted.cast(without_views(plain_type(wanted.type))).drop_null()
+    wanted = _plain(wanted).drop_null()
     if not len(wanted) or catalog.ids.null_count == catalog.count:
         return np.zeros(catalog.count, bool)
     try:
         if pa.types.is_boolean(wanted.type) and wanted.type != kind:
             raise pa.ArrowInvalid
         values = wanted.cast(kind).combine_chunks()
-        found = pc.is_in(catalog.ids.cast(kind), value_set=values, skip_nulls=True)
+        found = pc.is_in(_plain(catalog.ids), value_set=values, skip_nulls=True)
     except pa.ArrowException:
         raise InputError(
             f"{operation}: the index's ids are {printable(str(kind))}, and these ids "

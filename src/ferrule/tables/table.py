@@ -26,6 +26,7 @@ from ferrule.tables.spec import Vectors
 from ferrule.tables.wording import quoted, reading
 
 _COLUMN_STEP = 1 << 18
+_FETCHES = 8  # From a store at once: as many as pyarrow has threads for them.
 _MOST_THREADS = 16  # Together they decode faster than one thread can upload.
 
 
@@ -134,7 +135,7 @@ class TableSource(Source):
         # A lane helps only if it has room for its whole span while earlier ones are handed out.
         ahead = self._step(min(READ_AHEAD, 64 * max_bytes))
         longest = max(last - first for _, first, last in spans)
-        lanes = max(1, min(ahead // longest, REQUESTS if self.remote else max(2, usable_cores())))
+        lanes = max(1, min(ahead // longest, _FETCHES if self.remote else max(2, usable_cores())))
         depth = longest // step + 2 if lanes > 1 else 4
         return in_order(producers, lanes, depth)
 
@@ -147,7 +148,7 @@ class TableSource(Source):
         threads = min(usable_cores(), _MOST_THREADS)
         if self.remote:  # Threads mostly wait, each with 8 steps of the file and their rows.
             held = 16 * min(max_bytes, BATCH_BYTES // 4)
-            threads = max(1, min(REQUESTS, min(READ_AHEAD, 64 * max_bytes) // held))
+            threads = max(1, min(_FETCHES, min(READ_AHEAD, 64 * max_bytes) // held))
         return in_any_order(producers, threads)
 
     def _spans(self, start: int, stop: int, least: int) -> Iterator[tuple[int, int, int]]:

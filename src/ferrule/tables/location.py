@@ -78,7 +78,10 @@ class Location:
         folder = self
         if self.is_local and (real := os.path.realpath(self.path)) != os.path.abspath(self.path):
             folder = Location(real)
-        while folder.path.strip("/"):
+        above = 0
+        if self.given.startswith("hf://"):  # An owner and a kind of repository are no folders.
+            above = 2 if self.path.startswith(("datasets/", "spaces/", "buckets/")) else 1
+        while len(PurePosixPath(folder.path.strip("/")).parts) > above:
             yield folder
             if folder.parent == folder:  # A drive.
                 break
@@ -122,8 +125,8 @@ class Location:
             file = self._shared if shared else None
             if file is None:
                 self._compare(file := self._handle())
-                if shared and not self.is_local and not hasattr(self.filesystem, "handler"):
-                    self._shared = file  # It holds no connection.
+                if shared and self._in_s3:
+                    self._shared = file  # It holds no connection, as one of GCS would.
                 else:
                     closing.enter_context(file)
             try:
@@ -149,8 +152,15 @@ class Location:
 
     def verify(self) -> None:
         """Raises an error if the file was replaced, or changed, since it was first opened."""
-        with self._handle() as file:
-            self._compare(file)
+        if self.is_local or self._in_s3:
+            with self._handle() as file:
+                self._compare(file)
+        else:
+            self._compare(None)
+
+    @property
+    def _in_s3(self) -> bool:
+        return getattr(self.filesystem, "type_name", None) == "s3"
 
     def _handle(self) -> pa.NativeFile:
         try:
@@ -158,20 +168,25 @@ class Location:
                 return pa.OSFile(os.fsencode(self.path))
             return self.filesystem.open_input_file(self.path)
         except FileNotFoundError:
-            if self._stamp is None:
-                raise FileNotFoundError(errno.ENOENT, "there is no such file") from None
-            raise self._changed("removed") from None
+            raise self._missing() from None
 
-    def _compare(self, file: pa.NativeFile) -> None:
+    def _missing(self) -> Exception:
+        if self._stamp is None:
+            return FileNotFoundError(errno.ENOENT, "there is no such file")
+        return self._changed("removed")
+
+    def _compare(self, file: pa.NativeFile | None) -> None:
         stamp: tuple[Any, ...]
-        if self.filesystem is None:
-            found = os.stat(self.path)  # `fileno` fails in pyarrow 21.
+        if file is not None and self.is_local:
+            found = os.fstat(file.fileno())
             stamp = (found.st_size, found.st_mtime_ns, found.st_ino)
-        elif version := getattr(getattr(self.filesystem, "handler", None), "version", None):
-            stamp = (file.size(), version(self.path))
+        elif file is not None and self._in_s3:
+            stamp = (file.size(), file.metadata().get("ETag"))
+        elif (info := self.filesystem.get_file_info(self.path)).is_file:
+            version = getattr(getattr(self.filesystem, "handler", None), "version", None)
+            stamp = (info.size, version(self.path) if version else info.mtime_ns)
         else:
-            tag = {key.lower(): value for key, value in file.metadata().items()}.get("etag")
-            stamp = (file.size(), tag or self.filesystem.get_file_info(self.path).mtime)
+            raise self._missing()
         if self._stamp is None:
             self._stamp = stamp
         elif stamp != self._stamp:

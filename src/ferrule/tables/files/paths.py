@@ -173,12 +173,13 @@ class Expansion:
 
 
 def _format_of(file: Location) -> Format | None:
-    """Of a file without an extension. Any text passes for CSV, so it must be named as a part."""
+    """Of a file without an extension. Text may be a note, unless it is named as a part."""
     with reading(file.name):
         file.verify()
         with contextlib.suppress(InputError):
             kind = detect(file)
-            return kind if kind is not Format.CSV or re.search(r"\d", file.basename) else None
+            textual = kind in (Format.CSV, Format.JSON)
+            return None if textual and not re.match(r"part|\d", file.basename) else kind
     return None
 
 

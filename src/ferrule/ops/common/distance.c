@@ -51,7 +51,8 @@ double widen(int metric, const Matrix* matrix, i64 row, double* wide) {
   return length;
 }
 
-double exact_distance(int metric, const double* query, const Matrix* matrix, i64 row, double length) {
+double exact_distance(int metric, const double* query, const Matrix* matrix, i64 row,
+                      double length) {
   Doubles sums = 0;
   if (is_product(metric)) {
     FOR_EACH_STEP_OF(matrix, row, sums += step * doubles_at(query, at));

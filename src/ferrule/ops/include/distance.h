@@ -11,7 +11,8 @@ double widen(int metric, const Matrix* matrix, i64 row, double* wide);
 
 // The metric between a widened query and a valid row. Under cosine, `length` is the row's, or 0 if
 // it is not known yet.
-double exact_distance(int metric, const double* query, const Matrix* matrix, i64 row, double length);
+double exact_distance(int metric, const double* query, const Matrix* matrix, i64 row,
+                      double length);
 
 // The same bits, for two vectors that are both widened.
 double widened_distance(int metric, const double* a, const double* b, i64 width);

@@ -22,12 +22,14 @@ EXPORT void fingerprint(const Matrix* values, const i32* rows, i64 count, u32* p
   }
 }
 
-EXPORT void compare(const Matrix* values, const i32* rows, const i32* others, i64 count, u8* equal) {
+EXPORT void compare(const Matrix* values, const i32* rows, const i32* others, i64 count,
+                    u8* equal) {
+  i64 width = values->width;
   for (i64 index = 0; index < count; ++index) {
     const void* other = row_at(values, others[index]);
     auto differences = (Doubles)0 != 0;
-    FOR_EACH_STEP(row_at(values, rows[index]), values->element, values->width,
-                  differences |= step != load_doubles(other, values->element, at, values->width - at));
+    FOR_EACH_STEP(row_at(values, rows[index]), values->element, width,
+                  differences |= step != load_doubles(other, values->element, at, width - at));
     equal[index] = !__builtin_reduce_or(differences);
   }
 }

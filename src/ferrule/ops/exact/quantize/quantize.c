@@ -41,7 +41,8 @@ INLINE Terms bounded(Scaled vector, float step, float removed, i32 code_sum) {
 
 // Writes the codes `stride` words apart. `offset` is added to those of one byte. A vector that is
 // too long gets terms that no limit rules out.
-INLINE Terms encode(Scaled vector, int code_bytes, float largest, int offset, i32* words, i64 stride) {
+INLINE Terms encode(Scaled vector, int code_bytes, float largest, int offset, i32* words,
+                    i64 stride) {
   i64 count = code_words(vector.width, code_bytes);
   if (!(vector.squares <= LONGEST * LONGEST)) {
     for (i64 word = 0; word < count; ++word) words[word * stride] = 0;
@@ -80,7 +81,8 @@ static bool quantize_row(const QuantizedRows* rows, i64 row, i64 position, void*
   if (length >= 0 && bits) {
     spread_words(row_at(&rows->values, row), width, words, PANEL_ROWS);
   } else if (length >= 0) {
-    Scaled vector = scaled(wide, rows->centre, rows->scale, width, (float*)(wide + padded_width(width)));
+    float* singles = (float*)(wide + padded_width(width));
+    Scaled vector = scaled(wide, rows->centre, rows->scale, width, singles);
     terms = encode(vector, rows->code_bytes, 127, ROW_OFFSET, words, PANEL_ROWS);
     if (is_product(rows->metric)) terms.bias = MIN(terms.bias, 0.0f);
   }
@@ -100,7 +102,8 @@ EXPORT i64 quantize_rows(const QuantizedRows* rows, const i32* chosen, i64 count
   enum { AHEAD = 2 };
   i64 invalid = 0;
   for (i64 position = first * TILE_ROWS; position < stop * TILE_ROWS; ++position) {
-    i64 row = position >= count ? -1 : chosen ? chosen[position] : position, next = position + AHEAD;
+    i64 row = position >= count ? -1 : chosen ? chosen[position] : position;
+    i64 next = position + AHEAD;
     if (next < count) prefetch_row(&rows->values, chosen ? chosen[next] : next);
     invalid += !quantize_row(rows, row, position, scratch) && row >= 0;
   }

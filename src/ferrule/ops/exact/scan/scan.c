@@ -88,8 +88,10 @@ INLINE void scan_panel(Scan* scan, i64 position, Query* queries, const i32* quer
     }
     passed |= (u32)(lane_mask(least <= queries[q].limit) != 0) << q;
   }
-  for (; UNLIKELY(passed); passed &= passed - 1)
-    select_candidates(scan, queries + __builtin_ctz(passed), position, costs[__builtin_ctz(passed)]);
+  for (; UNLIKELY(passed); passed &= passed - 1) {
+    int q = __builtin_ctz(passed);
+    select_candidates(scan, queries + q, position, costs[q]);
+  }
 }
 
 // The tile stays in the first-level cache while all queries pass. Meanwhile the `next` is fetched:
@@ -191,5 +193,6 @@ EXPORT void merge_scan(Scan* scan) {
   for (Query* query = scan->memory; query < (Query*)scan->memory + scan->count; ++query)
     if (query->best.count)
       merge_topk(scan->rows->metric, &query->best, scan->first_row, (Ranked*)query->candidates,
-                 scan->best_rows + query->slot * scan->k, scan->best_distances + query->slot * scan->k);
+                 scan->best_rows + query->slot * scan->k,
+                 scan->best_distances + query->slot * scan->k);
 }

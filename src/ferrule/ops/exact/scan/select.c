@@ -20,7 +20,8 @@ INLINE i64 row_of(const Scan* scan, u32 position) {
 
 static double refine(Scan* scan, Query* query, u32 position) {
   const QuantizedRows* rows = scan->rows;
-  double length = normalises(rows->metric) ? rows->terms[position / TILE_ROWS].length[position % TILE_ROWS] : 0;
+  const TileTerms* tile = rows->terms + position / TILE_ROWS;
+  double length = normalises(rows->metric) ? tile->length[position % TILE_ROWS] : 0;
   ++scan->refined, ++query->wasted, query->last_refined = row_of(scan, position);
   return exact_distance(rows->metric, query->exact, &rows->values, query->last_refined, length);
 }
@@ -28,8 +29,8 @@ static double refine(Scan* scan, Query* query, u32 position) {
 static void refine_for_top_k(Scan* scan, Query* query, u32 position) {
   int metric = scan->rows->metric;
   double sign = metric_sign(metric), key = sign * refine(scan, query, position);
-  if (offer(&query->best, (Ranked){key, query->last_refined}))
-    query->limit = MIN(query->limit, limit_for(metric, sign * query->best.heap[0].key, query->line));
+  if (!offer(&query->best, (Ranked){key, query->last_refined})) return;
+  query->limit = MIN(query->limit, limit_for(metric, sign * query->best.heap[0].key, query->line));
 }
 
 static void refine_for_radius(Scan* scan, Query* query, u32 position) {
@@ -49,7 +50,7 @@ INLINE void sift_down(u64* heap, i64 count, i64 at, u64 item) {
   heap[at] = item;
 }
 
-// Refines about `most` candidates, from the lowest cost up, and drops those that the limit rules out.
+// Refines about `most` candidates, from the lowest cost up, and drops those beyond the limit.
 static void refine_lowest(Scan* scan, Query* query, i64 most) {
   u64* heap = query->candidates;
   i64 count = query->candidate_count, kept = 0;
@@ -65,7 +66,8 @@ static void refine_lowest(Scan* scan, Query* query, i64 most) {
     for (int at = 0; at < size && is_within_limit(query, taken[at]); ++at)
       refine_for_top_k(scan, query, (u32)taken[at]);
   }
-  for (i64 at = 0; at < count; ++at) heap[kept] = heap[at], kept += is_within_limit(query, heap[at]);
+  for (i64 at = 0; at < count; ++at)
+    heap[kept] = heap[at], kept += is_within_limit(query, heap[at]);
   query->candidate_count = kept;
 }
 
@@ -90,7 +92,8 @@ void select_candidates(Scan* scan, Query* query, i64 position, const Floats* pan
       continue;
     }
     query->candidates[query->candidate_count++] = candidate_of(costs[at], position + at);
-    if (query->candidate_count == candidate_capacity(scan->k)) refine_candidates(scan, query, false);
+    if (query->candidate_count == candidate_capacity(scan->k))
+      refine_candidates(scan, query, false);
   }
 }
 

@@ -59,3 +59,22 @@ def test_a_refused_output_leaves_neither_file(cli, outputs):
     assert cli(f"dedup docs.arrow {outputs}").code == 2
     assert [path.name for path in Path().iterdir()] == ["docs.arrow"]
     assert Path("docs.arrow").read_bytes() == before
+
+
+def test_prefer_and_where_choose_the_row_that_stays(cli):
+    done = cli("dedup docs.arrow --id id --prefer max:size --keep lang")
+    assert done.out.splitlines()[0].replace('"', "").endswith("id,lang,duplicate_of_id")
+    assert done.column("duplicate_of_id") == ["e", "e", ""]
+    assert cli("dedup docs.arrow --where lang=query.lang").column("row") == ["0", "2"]
+    assert cli("dedup docs.arrow --where size>10 --where lang!=query.lang").column("row") == [
+        "2",
+        "4",
+    ]
+
+
+def test_against_takes_a_test_set_out_of_a_training_set(cli, table):
+    pq.write_table(pa.table({"vector": [[0.0, 0, 5], [0, 3, 0]]}), "test.parquet")
+    done = cli("dedup docs.arrow --id id --against test.parquet --clean train/")
+    assert (done.column("id"), done.column("duplicate_of")) == (["b", "d"], ["1", "0"])
+    assert "2 rows with a match" in done.err
+    assert pa.ipc.open_file("train/docs.arrow").read_all()["id"].to_pylist() == list("ace")

@@ -133,7 +133,7 @@ class Job:
         self.resources.callback(outputs.discard)
         return outputs
 
-    def writer(self, path: str, **details: Any) -> "Writer":
+    def writer(self, path: "str | Location", **details: Any) -> "Writer":
         self.claim(path)
         writer = self.outputs.table(path, raw=self.options.raw, **details)
         self._writers.append(writer)
@@ -168,7 +168,7 @@ class Job:
             self._writers.append(writer)
         self.publish()
 
-    def claim(self, path: str) -> None:
+    def claim(self, path: "str | Location") -> None:
         if path == "-":
             raise InputError("Cannot write -: name a file. Without -o, a pipe gets a table as CSV.")
 

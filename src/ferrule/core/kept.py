@@ -61,11 +61,13 @@ class Kept:
             return table
         return pa.concat_tables(map(self._widened, self._pieces(table, _CHUNK_BYTES)))
 
-    def write(self, table: pa.Table, sink: Sink) -> None:
+    def write(
+        self, table: pa.Table, sink: Sink, arranged: Callable[[pa.Table], pa.Table] = lambda t: t
+    ) -> None:
         """As `add_to`, a little at a time: a long text is repeated for each line that has it."""
         pieces = self._pieces(table, _WRITTEN_BYTES)
         for piece in pieces:
-            sink.write(self._widened(piece), wait=len(pieces) > 1)
+            sink.write(arranged(self._widened(piece)), wait=len(pieces) > 1)
 
     def _widened(self, table: pa.Table) -> pa.Table:
         for side, label, column in self.beside(table.column_names):

@@ -225,6 +225,12 @@ class Cluster:
         (found,) = self.results([step], stage, len(step.parts))
         return found
 
+    def wait_for(self, tasks: Sequence[Future], stage: str) -> None:
+        """For tasks whose results stay on the workers."""
+        for done, task in enumerate(tasks, 1):
+            self._wait(task)
+            self.report(stage, done, len(tasks))
+
     def each(
         self, tasks: Iterable[Future], stage: str | None = None, total: int = 0
     ) -> Iterator[Any]:

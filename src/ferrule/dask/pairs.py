@@ -1,14 +1,14 @@
 """Every pair within a radius, found shard by shard."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from ferrule.algorithms.exact.join import Join
-from ferrule.algorithms.exact.pairs import Found, pairs_within
+from ferrule.algorithms.exact.pairs import Found
+from ferrule.algorithms.exact.radius import RadiusJoin
 from ferrule.algorithms.exact.within import PAIR_BYTES, checked_radius
 from ferrule.core.results import Ids, Matches, SomeIds
 from ferrule.core.sizing import check_result_fits
@@ -16,7 +16,6 @@ from ferrule.dask.cluster import Client, Cluster
 from ferrule.dask.crossing import Crossing, Skipped
 from ferrule.dask.shards import Shard, joined_ids
 from ferrule.dask.worker import Placement, ShardLoader, working
-from ferrule.ops.common.arrays import Mask
 from ferrule.ops.common.metrics import Metric, parse_metric
 from ferrule.ops.common.pair_filter import PairFilter
 
@@ -29,16 +28,16 @@ class Pairs(NamedTuple):
     skipped: Skipped
 
 
-def find_pairs(join: Join, radius: float, asked: Mask | None, starts: tuple[int, int]) -> Found:
-    """All pairs of a join, whose queries and rows count from `starts`."""
-    pieces, count = [], 0
-    with closing(pairs_within(join, radius, asked)) as found:
-        for query, neighbor, value in found:
-            pieces.append(Found(query + starts[0], neighbor + starts[1], value))
-            count += len(query)
+def held(pieces: Iterator[Found]) -> Found:
+    """All of a task's pairs, unless they outgrow the worker's memory."""
+    found, count = [], 0
+    with closing(cast(Generator[Found, None, None], pieces)):
+        for piece in pieces:
+            found.append(piece)
+            count += len(piece.query)
             advice = "Ask for closer pairs, or run without a cluster, which streams them."
             check_result_fits(2 * count * PAIR_BYTES, f"one task's first {count:,} pairs", advice)
-    return Found.joined(pieces)
+    return Found.joined(found)
 
 
 def merge_pairs(*parts: Pairs, metric: Metric) -> Pairs:
@@ -68,8 +67,8 @@ def _match_shard(
         if alone:  # each pair once: rows before the block are never the later of a pair
             later = np.arange(shard.start, shard.stop) >= block.start
             mask = later if mask is None else later & mask
-        join = Join(rows, asked, metric, mask, pairs=pairs)
-        found = find_pairs(join, radius, None, (block.start, shard.start))
+        found = held(RadiusJoin(rows, asked, metric, radius, mask, pairs).pieces())
+    found = Found(found.query + block.start, found.neighbor + shard.start, found.value)
     if alone:
         once = found.query < found.neighbor
         found = Found(found.query[once], found.neighbor[once], found.value[once])

@@ -11,8 +11,10 @@ import numpy as np
 from ferrule.core.context import CallContext
 from ferrule.core.devices import default_device
 from ferrule.core.loader import Chunk, ChunkLoader
+from ferrule.core.sizing import free_host_memory
 from ferrule.dask.shards import Shard
-from ferrule.ops.common.arrays import RowNumbers
+from ferrule.ops.common.arrays import HostArray, RowNumbers
+from ferrule.tables.matrices import MatrixSource
 
 NO_ROWS: RowNumbers = np.empty(0, np.int64)
 
@@ -39,6 +41,18 @@ class ShardLoader(ChunkLoader):
     def left_out(self) -> RowNumbers:
         """The skipped rows, by their numbers in the whole source."""
         return self.skipped() + self.start
+
+
+def matrix_loader(call: CallContext, values: HostArray) -> ChunkLoader:
+    """For rows that are known to be valid."""
+    return ChunkLoader(call, MatrixSource(values, "the rows of a task"))
+
+
+def host_memory() -> int:
+    """What this worker may use, by Dask's limit or else by what is free."""
+    from distributed import get_worker
+
+    return int(get_worker().memory_manager.memory_limit or free_host_memory())
 
 
 def itself(value: object) -> object:

@@ -48,6 +48,7 @@ class Part(ABC):
     schema: pa.Schema  # For a text file, what its first rows suggest.
     origin: Location | None = None  # The file, if `read` goes back to it.
     raw: RawRows | None = None
+    owner: Location | None = None  # The file or data set that it came from.
     bare = False  # A matrix file, shown as a table with one column.
     counted = True  # Whether `groups` is known without a full pass.
     borrowed = False  # Whether `read` gives views of a table in memory, at no cost.

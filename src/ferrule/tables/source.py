@@ -45,6 +45,7 @@ class Source(ABC):
     columns_used: tuple[str, ...] = ()
     files: tuple[Location, ...] = ()
     first_row = 0  # Of a block of another source: the number that its row 0 has there.
+    partition_columns: tuple[str, ...] = ()  # Those that only the names of folders give.
     remote = False  # Whether rows are fetched from an object store.
     keep: tuple[str, ...] = ()  # The columns that travel into results.
     id_name: str | None = None
@@ -96,6 +97,10 @@ class Source(ABC):
     def boundaries(self) -> list[int]:
         """The row numbers at which files and row groups begin: the cheap places to start."""
         return [0]
+
+    def rows_by_file(self) -> list[tuple[Location, int]]:
+        """The files that hold the rows, in order, each with its count."""
+        return []
 
     def align(self, columns: Sequence[str]) -> None:  # noqa: B027 - a matrix has no names
         """If the dimensions are these columns in another order, read them in this one."""

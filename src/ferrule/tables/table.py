@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import accumulate
+from itertools import accumulate, groupby
 
 import numpy as np
 import pyarrow as pa
@@ -52,6 +52,7 @@ class TableSource(Source):
         self._bare = all(part.bare for part in self._parts)
         stored = {name for part in self._parts for name in part.schema.names}
         self._partitions = {k: v for k, v in (partitions or {}).items() if k not in stored}
+        self.partition_columns = tuple(self._partitions)
         labels = {None if spec.column else part.label for part in self._parts}
         id = labels.pop() if spec.id is None and len(labels) == 1 else spec.id
         self.id_name = self._id = None if id is None else self._find(id)
@@ -94,6 +95,10 @@ class TableSource(Source):
         parts = zip(self._parts, self._starts, strict=False)
         found = {0} | {first + row for part, first in parts for row in part.groups()}
         return sorted(found - {self.count_rows()}) or [0]
+
+    def rows_by_file(self) -> list[tuple[Location, int]]:
+        runs = groupby(self._positions, lambda part: part.origin or part.owner)
+        return [(file, sum(p.groups()[-1] for p in parts)) for file, parts in runs if file]
 
     def align(self, columns: Sequence[str]) -> None:
         self._layout = self._layout.in_order(columns, self.name)

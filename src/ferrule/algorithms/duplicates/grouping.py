@@ -1,11 +1,13 @@
 """Turns a stream of similar pairs into groups, and decides which rows to keep. Host only."""
 
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
 
 from ferrule.algorithms.exact.pairs import Found
-from ferrule.ops.common.arrays import Floats, Mask, RowNumbers
+from ferrule.ops.common.arrays import Floats, HostArray, Mask, RowNumbers
 from ferrule.ops.native import cpu_kernels
 
 DENSE_GROUP_ROWS = 2048  # rows whose pairs among themselves cost more than one more search
@@ -17,6 +19,17 @@ class Copies(NamedTuple):
     rows: RowNumbers
     firsts: RowNumbers
 
+    def split_by(self, keys: Sequence[HostArray], ranks: RowNumbers | None = None) -> "Copies":
+        """Only rows with equal `keys` stay together. The first is the one of least rank."""
+        if not keys and ranks is None:
+            return self
+        firsts = np.unique(self.firsts)
+        rows = np.concatenate([firsts, self.rows])
+        kinds = np.stack([np.concatenate([firsts, self.firsts]), *(key[rows] for key in keys)])
+        order = np.lexsort((rows if ranks is None else ranks[rows], *kinds))
+        rows, leads = rows[order], np.diff(kinds[:, order], prepend=-1).any(axis=0)
+        return Copies(rows[~leads], rows[leads][leads.cumsum() - 1][~leads])
+
 
 class Grouped(NamedTuple):
     """The rows that have a duplicate, in order. A kept row's match and distance mean nothing."""
@@ -27,6 +40,19 @@ class Grouped(NamedTuple):
     keep: Mask
     matches: RowNumbers
     distances: Floats
+
+    def numbered(self, numbers: RowNumbers) -> "Grouped":
+        """With each row r called numbers[r]. A group is named anew, after its lowest number."""
+        rows, places = numbers[self.rows], self.rows.searchsorted(self.groups)
+        lowest = rows.copy()
+        np.minimum.at(lowest, places, rows)
+        renamed = self._replace(rows=rows, groups=lowest[places], matches=numbers[self.matches])
+        order = np.argsort(rows, kind="stable")
+        return Grouped(*(column[order] for column in renamed))
+
+
+# The pairs of the rows of one mask with later rows of another, as `RadiusJoin.pieces` gives them.
+Search = Callable[[Mask, Mask], Generator[Found, None, None]]
 
 
 class Grouping:
@@ -63,6 +89,25 @@ class Grouping:
         spans = zip(*(query.searchsorted(crowded[keep[crowded]] + i) for i in (0, 1)), strict=True)
         groups = [neighbor[a:b] for a, b in spans if b - a >= DENSE_GROUP_ROWS]
         return [group[group > query[-1]] for group in groups]
+
+    def add_all(self, search: Search, rows: Mask, numbers: RowNumbers | None = None) -> None:
+        """Takes the pairs among `rows`, except within dense groups.
+
+        In the masks, but not in the pairs, row r is called numbers[r] if those are given.
+        """
+        asked, dense_groups = rows.copy(), []
+        with closing(search(asked, rows)) as pieces:
+            for piece in pieces:
+                for group in self.add(piece):
+                    own = group if numbers is None else numbers[group]
+                    dense_groups.append(own[asked[own]])
+                    asked[own] = False
+        for group in filter(len, dense_groups):
+            inside = np.zeros(len(rows), bool)
+            inside[group] = True
+            with closing(search(inside, rows & ~inside)) as pieces:
+                for piece in pieces:
+                    self.add(piece)
 
     def _settle_copies(self) -> None:
         (rows, firsts), keep = self._copies, self._keep

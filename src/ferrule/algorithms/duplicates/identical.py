@@ -1,5 +1,6 @@
 """Sets invalid and identical rows aside, so that no search lists their pairs."""
 
+from collections.abc import Callable
 from contextlib import closing
 
 import numpy as np
@@ -13,8 +14,13 @@ from ferrule.ops.common.metrics import Metric
 from ferrule.ops.common.validate import validate
 
 
-def distinct_rows(loader: ChunkLoader, mask: Mask | None) -> tuple[Mask, Copies]:
-    """Of the valid rows that `mask` passes: the first of their kind in a chunk, and the rest."""
+def distinct_rows(
+    loader: ChunkLoader, mask: Mask | None, alike: Callable[[Copies], Copies] = Copies._make
+) -> tuple[Mask, Copies]:
+    """Of the valid rows that `mask` passes: the first of their kind in a chunk, and the rest.
+
+    `alike` says which of the rows with equal vectors are of one kind.
+    """
     stream, nothing = loader.call.stream, np.empty(0, np.int64)
     distinct, copies = np.zeros(loader.rows, bool), [Copies(nothing, nothing)]
     size = Join(loader, loader, Metric.COSINE, None).division.rows
@@ -30,8 +36,9 @@ def distinct_rows(loader: ChunkLoader, mask: Mask | None) -> tuple[Mask, Copies]
             rows = rows if own.all() else rows[own]
             firsts, ranks = find_identical(stream, chunk.values, rows)
             later, first = np.flatnonzero(ranks), np.int64(chunk.first)
-            own[rows[later]] = False
             copies.append(Copies(rows[later] + first, firsts[later] + first))
             loader.call.report("Finding identical rows", chunk.first + len(own), loader.rows)
     loader.warn_of_skipped()
-    return distinct, Copies(*map(np.concatenate, zip(*copies, strict=True)))
+    found = alike(Copies(*map(np.concatenate, zip(*copies, strict=True))))
+    distinct[found.rows] = False
+    return distinct, found

@@ -31,8 +31,16 @@ class Found(NamedTuple):
         nothing = cls(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
         return cls(*map(np.concatenate, zip(nothing, *pieces, strict=True)))
 
+    def swapped(self, which: Mask | bool = True) -> "Found":
+        """With the query and the neighbour exchanged, in all pairs or in some."""
+        query, neighbor, value = self
+        return Found(np.where(which, neighbor, query), np.where(which, query, neighbor), value)
+
+    def at(self, picks: RowNumbers | Mask) -> "Found":
+        return Found(*(column[picks] for column in self))
+
     def only(self, wanted: Mask) -> "Found":
-        return self if wanted.all() else Found(*(column[wanted] for column in self))
+        return self if wanted.all() else self.at(wanted)
 
     def in_order(self, metric: Metric) -> "Found":
         """By query, then best first, then by neighbour. A pair that came twice is left once."""

@@ -128,8 +128,8 @@ class RadiusJoin:
         among = self.alone and bool(rows[batch].any())
         visits = [(left, left)] * among + [(left, right), (right, left)] * bool(len(right.numbers))
         speeds = lists_for(self.call.stream).SPEEDS
-        costs = [plan.cost(speeds, estimate, len(batch), None)] * among
-        costs += [plan.cost(speeds, estimate, len(batch), len(right.numbers)) / 2] * 2
+        costs = [plan.cost(speeds, estimate, plan.Sizes(len(batch)))] * among
+        costs += [plan.cost(speeds, estimate, plan.Sizes(len(batch), len(right.numbers))) / 2] * 2
         rooms = [share_memory(partition, *sides) for sides in visits]
         total = sum(costs[: len(visits)])
         if None in rooms or total >= len(batch) * np.count_nonzero(rows) * self._scanned:
@@ -144,9 +144,7 @@ class RadiusJoin:
             for found in visit(partition, visitors, members, room, advance):
                 if (count := count + len(found.query)) > most:
                     raise TooManyPairs
-                found = (
-                    Found(found.neighbor, found.query, found.value) if visitors is right else found
-                )
+                found = found.swapped() if visitors is right else found
                 found = self._wanted(found.only(found.value <= self.radius), inside, rows)
                 pieces.append(found.only(self.pairs.passes(*found[:2])) if self.pairs else found)
         return [self._ranked(Found.joined(pieces)).in_order(self.metric)]
@@ -156,10 +154,8 @@ class RadiusJoin:
         if not self.alone:
             return found
         first, second, _ = self._ranked(found)
-        swap = first > second
-        query = np.where(swap, found.neighbor, found.query)
-        neighbor = np.where(swap, found.query, found.neighbor)
-        return Found(query, neighbor, found.value).only(inside[query] & rows[neighbor])
+        found = found.swapped(first > second)
+        return found.only(inside[found.query] & rows[found.neighbor])
 
     def _ranked(self, found: Found) -> Found:
         if self.ranks is None:

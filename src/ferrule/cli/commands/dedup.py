@@ -9,8 +9,29 @@ if TYPE_CHECKING:
 Similarity = Annotated[
     float, option("--similarity", value="NUMBER", help="The least cosine similarity of duplicates.")
 ]
+Against = Annotated[
+    str | None,
+    option("--against", value="FILE", help="Find only the rows that have a match in this file."),
+]
+Prefer = Annotated[
+    str | None,
+    option("--prefer", value="ORDER", help="Keep the best copy: max:COLUMN or min:COLUMN."),
+]
+Where = Annotated[
+    list[str] | None,
+    option(
+        "--where",
+        value="TEST",
+        help="Compare only rows that pass, such as 'lang=en' or 'site=query.site'. Repeatable.",
+    ),
+]
 Clean = Annotated[
-    str | None, option("--clean", value="FILE", help="Write DATA here without its duplicates.")
+    str | None,
+    option(
+        "--clean",
+        value="FILE",
+        help="Write DATA here without its duplicates. FOLDER/ gets a file for each input file.",
+    ),
 ]
 
 
@@ -20,28 +41,35 @@ def dedup(
     similarity: Similarity = 0.95,
     output: Output = None,
     clean: Clean = None,
+    against: Against = None,
+    prefer: Prefer = None,
+    where: Where = None,
 ) -> None:
     """Find groups of duplicate and near-duplicate rows."""
+    from ferrule.algorithms.duplicates.cleaning import Cleaning
     from ferrule.algorithms.duplicates.find import duplicates
-    from ferrule.cli.cleaning import count_groups, redundant_rows, without_rows
+    from ferrule.algorithms.duplicates.result import in_column_order
     from ferrule.cli.job import describe
     from ferrule.cli.keep import Kept
-    from ferrule.tables.writers.writer import writes_cells
 
     source = job.open(data)
+    other = None if against is None else job.open_queries(against)
     kept = Kept(job.options.keep, output, row=source)
     with job.output(output) as report:
-        cleaned = None if clean is None else job.writer(clean)
-        groups = job.operation(duplicates)(source, similarity=similarity).to_arrow()
-        redundant = redundant_rows(groups)
-        if cleaned is not None:
-            for batch in without_rows(source, redundant, writes_cells(clean)):
-                cleaned.write(batch)
+        if clean is not None:
+            job.claim(clean)
+            cleaning = Cleaning(source, clean, job.outputs, job.writer)
+        how = {"similarity": similarity, "against": other, "prefer": prefer, "where": where or None}
+        found = job.operation(duplicates)(source, **how)
+        if clean is not None:
+            cleaning.write(found.keep)
         if output is None:
             job.publish()  # Now, so that a reader that leaves early (`head`) does not cancel it.
-        kept.write(groups, report)
-    outcome = (
-        f"{counted(count_groups(groups), 'group')} of {counted(groups.num_rows, 'row')}, "
-        f"{len(redundant):,} of them redundant"
-    )
-    job.summarize(f"{describe(source)}, similarity {similarity}", outcome, output, clean)
+        kept.write(found.to_arrow(), report, in_column_order)
+    work, rows = describe(source), counted(len(found), "row")
+    if other is None:
+        outcome = f"{counted(found._groups or 0, 'group')} of {rows}"
+        outcome += f", {found._dropped:,} of them redundant"
+    else:
+        work, outcome = f"{work} against {describe(other)}", f"{rows} with a match"
+    job.summarize(f"{work}, similarity {similarity}", outcome, output, clean)

@@ -34,20 +34,35 @@ class Estimate(NamedTuple):
     share: float  # of all rows that are in the lists that a row visits
 
 
-def list_count(speeds: Speeds, rows: int, others: int | None) -> int:
-    """For `rows` against `others`, or against themselves.
+class Sizes(NamedTuple):
+    """A search of `rows` against `others`, or against themselves, and the plain scan's cost."""
 
-    Routing grows with the lists and meeting shrinks with them, so the best is near a square root.
-    """
+    rows: int
+    others: int | None = None
+    plain: float = math.inf
+
+
+def list_count(speeds: Speeds, sizes: Sizes) -> int:
+    """Routing grows with the lists and meeting shrinks, so the best is near a square root."""
+    rows, others, _ = sizes
     size = rows if others is None else 2 * rows * others / (rows + others)
     return min(max(round(speeds.lists_per_root * math.sqrt(size)), FEWEST_LISTS), MOST_LISTS)
 
 
-def cost(speeds: Speeds, estimate: Estimate, rows: int, others: int | None) -> float:
+def cost(speeds: Speeds, estimate: Estimate, sizes: Sizes) -> float:
     """Each row of either side visits the other side's lists."""
+    rows, others, _ = sizes
     visitors, pairs = (rows, rows * rows) if others is None else (rows + others, 2 * rows * others)
     each = speeds.row + speeds.route * estimate.lists + speeds.visit * estimate.visits
     return visitors * each + speeds.meet * estimate.share * pairs
+
+
+def may_pay(speeds: Speeds, sizes: Sizes) -> bool:
+    """Whether lists could win at all: if every row visited only its own."""
+    if sizes.plain < max(speeds.fewest_pairs, 1):
+        return False
+    lists = list_count(speeds, sizes)
+    return cost(speeds, Estimate(lists, 1, 1 / lists), sizes) < sizes.plain
 
 
 class Cut(NamedTuple):

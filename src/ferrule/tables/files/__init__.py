@@ -37,6 +37,8 @@ def open_files(given: Sequence[str | os.PathLike[str]], spec: Vectors) -> Source
             if isinstance(inside, list):
                 parts += inside
                 owners += [item] * len(inside)
+                for part in inside:
+                    part.owner = item.location
         if not parts:
             raise next((e for e in opened[::-1] if isinstance(e, NoRowsError)), _no_files(name))
         name = parts[0].name if len(parts) == 1 and isinstance(owners[0], File) else name

@@ -59,7 +59,7 @@ def listed(lists: Lists[Any], piece: Piece, labels: Labels) -> Listed[Any]:
     return lists.listed(piece.values, piece.rows, labels if whole else labels[piece.numbers])
 
 
-def route(lists: Lists[Any], side: Side, region_of: RowIds, size: int, stage: str) -> HostArray:
+def route(lists: Lists[Any], side: Side, region_of: RowIds, size: int) -> HostArray:
     """For each region, a bit for each of the side's rows: whether it visits a list there."""
     regions, done = int(region_of.max()) + 1, 0
     bits = np.zeros((regions, -(-len(side.numbers) // 8)), np.uint8)
@@ -72,7 +72,7 @@ def route(lists: Lists[Any], side: Side, region_of: RowIds, size: int, stage: st
                 marks[within[places]] = found.T
             bits[:, done // 8 : -(-(done + count) // 8)] = np.packbits(marks, 0).T
             done += count
-            side.loader.call.report(stage, done, len(side.numbers))
+            side.loader.call.report("Routing", done, len(side.numbers))
             del piece, own
     return bits
 
@@ -86,7 +86,7 @@ def _blocks(
         return
     labels = members.labels[members.numbers]
     region_of = regions_of(np.bincount(labels, minlength=lists.count), room.members)
-    bits = route(lists, visitors, region_of, max(room.members, room.visitors), "Routing")
+    bits = route(lists, visitors, region_of, max(room.members, room.visitors))
     for region, packed in enumerate(bits):
         low, high = region_of.searchsorted([region, region + 1])
         inside = np.flatnonzero((labels >= low) & (labels < high))

@@ -55,10 +55,10 @@ def lists_that_fit(loader: ChunkLoader, lists: int, memory: int) -> int:
     return lists
 
 
-def _load_if_roomy(loader: ChunkLoader, work: int) -> int:
+def load_if_roomy(loader: ChunkLoader) -> int:
     """Keeps all rows on the device, unless that crowds out their codes. Returns what is left."""
-    stored = loader.rows * loader.bytes_per_row
-    codes = loader.rows * lists_for(loader.call.stream).bytes_per_row(loader.width)
+    kind, stored = lists_for(loader.call.stream), loader.rows * loader.bytes_per_row
+    codes, work = loader.rows * kind.bytes_per_row(loader.width), kind.MOST_WORKING_BYTES
     size = Allowance(loader.call, stored + 2 * codes + 5 * work).size
     roomy = stored + min(stored, codes + min(work, size // 5)) <= size
     if stored and roomy and loader.rows <= MOST_ROWS_AT_ONCE:
@@ -76,44 +76,45 @@ def labelled(loader: ChunkLoader, partition: Partition, mask: Mask | None) -> La
     return label_rows(loader, partition, mask, size)
 
 
+def partition_for(
+    loader: ChunkLoader, mask: Mask | None, metric: Metric, radius: float, sizes: plan.Sizes,
+    memory: int,
+) -> tuple[Partition, plan.Estimate] | None:  # fmt: skip
+    """Trains on the rows that `mask` passes. None if the plain scan is expected to be faster."""
+    call, speeds = loader.call, lists_for(loader.call.stream).SPEEDS
+    if (
+        lists := lists_that_fit(loader, plan.list_count(speeds, sizes), memory)
+    ) < plan.FEWEST_LISTS:
+        return None
+    call.report("Sampling", 0, 1)
+    picks = sample_of(mask, count_passing(loader, mask), sample_size(lists))
+    trained = train_partition(call.stream, fetch(loader, picks), metric, radius, lists)
+    call.report("Sampling", 1, 1)
+    return trained if trained and plan.cost(speeds, trained[1], sizes) < sizes.plain else None
+
+
 def plan_pruning(
     data: ChunkLoader, queries: ChunkLoader, metric: Metric, radius: float,
-    mask: Mask | None, asked: Mask | None, passing: float,
+    mask: Mask | None, asked: Mask | None, scanned: float,
 ) -> Pruning | None:  # fmt: skip
-    """None where the plain scan, of the share `passing` of all pairs, is expected to be faster."""
-    stream, kind, alone = data.call.stream, lists_for(data.call.stream), queries is data
+    """None where the plain scan, of the share `scanned` of all pairs, is expected to be faster."""
+    kind, alone = lists_for(data.call.stream), queries is data
     rows, others = count_passing(data, mask), count_passing(queries, asked)
-    plain = rows * others * passing
-    if metric.is_product or metric.counts_bits or not plain or plain < kind.SPEEDS.fewest_pairs:
-        return None
-    if alone:
+    sizes = plan.Sizes(rows, others, rows * others * scanned)
+    if alone and sizes.plain >= kind.SPEEDS.fewest_pairs:
         mask = None if mask is None or asked is None else mask | asked
-        rows = count_passing(data, mask)
-    sizes = rows, None if alone else others
-    lists = plan.list_count(kind.SPEEDS, *sizes)
-    if plan.cost(kind.SPEEDS, plan.Estimate(lists, 1, 1 / lists), *sizes) >= plain:
+        sizes = plan.Sizes(count_passing(data, mask), None, sizes.plain)
+    if metric.is_product or metric.counts_bits or not plan.may_pay(kind.SPEEDS, sizes):
         return None
-    for loader in dict.fromkeys([data, queries]):
-        memory = _load_if_roomy(loader, kind.MOST_WORKING_BYTES)
-    larger, chosen, count = (
-        (data, mask, rows) if alone or rows >= others else (queries, asked, others)
-    )
-    if (lists := lists_that_fit(larger, lists, memory)) < plan.FEWEST_LISTS:
-        return None
-    data.call.report("Sampling", 0, 1)
-    sample = fetch(larger, sample_of(chosen, count, sample_size(lists)))
-    trained = train_partition(stream, sample, metric, radius, lists)
-    del sample
-    data.call.report("Sampling", 1, 1)
-    if trained is None or plan.cost(kind.SPEEDS, trained[1], *sizes) >= plain:
+    memory = [load_if_roomy(loader) for loader in dict.fromkeys([data, queries])][-1]
+    larger, chosen = (data, mask) if alone or rows >= others else (queries, asked)
+    if (trained := partition_for(larger, chosen, metric, radius, sizes, memory)) is None:
         return None
     partition, estimate = trained
-    if (
-        needed := count * (larger.bytes_per_row + kind.bytes_per_row(data.width))
-    ) > memory * 3 // 4:
+    needed = max(rows, others) * (larger.bytes_per_row + kind.bytes_per_row(data.width))
+    if needed > memory * 3 // 4:
         order = near_together(partition.centroids, _REGIONS_PER_FILL * -(-needed // memory))
         partition = partition._replace(centroids=partition.centroids[order])
     labels = labelled(data, partition, mask)
-    return Pruning(
-        partition, estimate, labels, labels if alone else labelled(queries, partition, asked)
-    )
+    others_labels = labels if alone else labelled(queries, partition, asked)
+    return Pruning(partition, estimate, labels, others_labels)

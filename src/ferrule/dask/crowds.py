@@ -1,0 +1,101 @@
+"""Crowds: rows so near one another that their pairs are too many to list.
+
+Only the rows that are kept need their pairs, and which those are shows only in order. So the tasks
+leave out the pairs of two crowded rows, and the client asks one worker for them piece by piece.
+"""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+
+import numpy as np
+
+from ferrule.algorithms.duplicates import grouping
+from ferrule.algorithms.duplicates.find import group_rows
+from ferrule.algorithms.duplicates.rules import Rules
+from ferrule.algorithms.exact.pairs import Found
+from ferrule.algorithms.exact.radius import RadiusJoin
+from ferrule.algorithms.kmeans.passes import fetch_rows
+from ferrule.core.loader import ChunkLoader
+from ferrule.dask.cluster import Cluster, Step
+from ferrule.dask.shards import Shard
+from ferrule.dask.worker import Placement, ShardLoader, matrix_loader, union, working
+from ferrule.ops.common.arrays import HostArray, Mask, RowNumbers
+from ferrule.ops.common.metrics import Metric
+from ferrule.ops.common.pair_filter import PairFilter
+
+_FEWEST_SAMPLED = 4  # rows of a crowd, below which a sample says nothing of its size
+
+
+def crowds_in(sample: ChunkLoader, radius: float, rows: int) -> tuple[RowNumbers, Mask]:
+    """From a sample of so many `rows`: the centres of crowds, and the rows that are in none."""
+    found = group_rows(sample, radius, Rules(None, None, None, None))
+    sizes = np.bincount(found.matches[~found.keep], minlength=sample.rows)
+    centres = sizes >= max(_FEWEST_SAMPLED, grouping.DENSE_GROUP_ROWS * sample.rows / rows)
+    others = ~centres
+    others[found.rows[~found.keep & centres[found.matches]]] = False
+    return np.flatnonzero(centres), others
+
+
+def crowded_rows(
+    placement: Placement, shard: Shard, centres: HostArray, radius: float
+) -> RowNumbers:
+    with working(placement) as call:
+        rows, asked = ShardLoader(call, shard), matrix_loader(call, centres)
+        pieces = RadiusJoin(rows, asked, Metric.COSINE, radius, shard.passing()).pieces()
+        return union([np.unique(piece.neighbor) for piece in pieces]) + shard.start
+
+
+def pairs_outside_crowds(
+    rows: ChunkLoader, queries: ChunkLoader, radius: float, masks: list[Mask], crowded: list[Mask]
+) -> Iterator[Found]:
+    """The pairs with at most one crowded row. The lists are for the rows, then the queries."""
+    for mask, asked in (
+        (masks[0], masks[1] & ~crowded[1]),
+        (masks[0] & ~crowded[0], masks[1] & crowded[1]),
+    ):
+        if mask.any() and asked.any():
+            yield from RadiusJoin(rows, queries, Metric.COSINE, radius, mask).pieces(asked)
+
+
+def _values_at(placement: Placement, shard: Shard, rows: RowNumbers) -> HostArray:
+    with working(placement) as call:
+        return fetch_rows(ShardLoader(call, shard), rows - shard.start)
+
+
+def _joined(*parts: HostArray) -> HostArray:
+    return np.concatenate(parts)
+
+
+def _next_pairs(
+    placement: Placement, values: HostArray, radius: float, places: RowNumbers,
+    pairs: PairFilter | None, asked: Mask, mask: Mask,
+) -> Found:  # fmt: skip
+    with working(placement) as call:
+        rows = matrix_loader(call, values)
+        join = RadiusJoin(rows, rows, Metric.COSINE, radius, mask, pairs, places)
+        with closing(join.pieces(asked)) as pieces:
+            return next((piece for piece in pieces if len(piece.query)), Found.joined([]))
+
+
+class CrowdSearch:
+    """A `grouping.Search` among the crowded `rows`, whose masks and pairs count `places`."""
+
+    def __init__(
+        self, cluster: Cluster, shards: list[Shard], radius: float, rows: RowNumbers,
+        places: RowNumbers, pairs: PairFilter | None,
+    ) -> None:  # fmt: skip
+        self._cluster, self._places = cluster, places
+        if len(rows):
+            parts = [cluster.deal(_values_at, cluster.placement, s, s.own(rows)) for s in shards]
+            own = pairs and pairs.of_queries(rows).of_rows(rows)
+            self._given = cluster.submit(_joined, *parts), radius, *map(cluster.send, (places, own))
+
+    def __call__(self, asked: Mask, mask: Mask) -> Generator[Found, None, None]:
+        cluster, places, last = self._cluster, self._places, -1
+        while (waiting := asked[places] & (places > last)).any():
+            masks = map(cluster.send, (waiting, mask[places]))
+            task = cluster.submit(_next_pairs, cluster.placement, *self._given, *masks)
+            if not len((found := cluster.result(Step([task], task))).query):
+                return
+            last = found.query[-1]
+            yield found

@@ -1,0 +1,82 @@
+"""Duplicates on a cluster: the rules, the routing of rows, and crowds."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import ferrule
+import ferrule.dask
+from ferrule.algorithms.duplicates.grouping import Grouping
+from tests.algorithms.pruned import clustered
+from tests.dask.support import same_table, sample
+
+
+def compare(client, data, **options):
+    """Returns the stages that ran."""
+    stages = {}
+    found = ferrule.dask.duplicates(
+        client, data, progress=lambda a, *b: stages.update({a: b}), **options
+    )
+    local = ferrule.duplicates(data, **options)
+    same_table(found, local)
+    np.testing.assert_array_equal(found.keep, local.keep)
+    return stages
+
+
+def written(path, rows):
+    numbers = np.arange(len(rows))
+    vectors = pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])
+    table = pa.table({"rank": numbers * 7919 % 1009, "site": numbers % 3, "vector": vectors})
+    pq.write_table(table, path / "docs.parquet", row_group_size=2500)
+    return path / "docs.parquet"
+
+
+def bytes_moved(client):
+    return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"prefer": "max:year"},
+        {"where": ["year != query.year", "year > 2015"]},
+        {"where": "year = query.year", "prefer": "min:name", "similarity": 0.9},
+        {"against": sample()[::7]},
+    ],
+    ids=["prefer", "unequal", "equal", "against"],
+)
+def test_the_rules_give_the_local_result(client, files, kind, options):
+    compare(client, ferrule.vectors(files, id="name", keep=["year"]), device=kind, **options)
+
+
+def test_against_files_over_many_shards(client, files, small_tasks, tmp_path):
+    docs = ferrule.vectors(files, id="name")
+    other = ferrule.vectors(files / "3.parquet", id="name")
+    compare(client, docs, against=other, where="year != query.year", device="cpu")
+    ferrule.dask.duplicates(client, docs, against=other, device="cpu").clean(f"{tmp_path}/out/")
+    assert (
+        len(pq.read_table(tmp_path / "out/3.parquet")) == 0 < len(pq.read_table(tmp_path / "out"))
+    )
+
+
+def test_rows_travel_only_to_the_regions_that_they_visit(client, tmp_path, kind):
+    rows = clustered(24_000 if kind == "cpu" else 300_000, 96, spread=0.45)
+    path, before = written(tmp_path, rows), bytes_moved(client)
+    assert "Routing" in compare(client, path, similarity=0.99, prefer="max:rank", device=kind)
+    # Were every row sent to both workers, all would move once. The sample is about a fifth.
+    assert bytes_moved(client) - before < 0.9 * rows.nbytes
+
+
+@pytest.mark.parametrize(
+    ("others", "options"),
+    [(500, {"where": "site = query.site"}), (20_000, {"prefer": "min:rank"})],
+)
+def test_the_pairs_of_a_crowd_are_not_all_listed(client, tmp_path, monkeypatch, others, options):
+    rows, counts, add = clustered(others + 20_000, 48, spread=0.45), [], Grouping.add
+    crowd = np.random.default_rng(0).choice(len(rows), 20_000, replace=False)
+    rows[crowd] = rows[0] + 1e-3 * rows[crowd]
+    monkeypatch.setattr(Grouping, "add", lambda *a: counts.append(len(a[1].query)) or add(*a))
+    stages = compare(client, written(tmp_path, rows), similarity=0.99, device="cpu", **options)
+    assert "Finding crowds" in stages and ("Routing" in stages) == (others > 500)
+    assert sum(counts) < 20_000_000  # of 200 million, in each of the two calls

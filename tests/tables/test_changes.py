@@ -13,7 +13,7 @@ import ferrule
 from ferrule import FerruleError, InputError
 from ferrule.cli import run
 from ferrule.tables import Outputs, open_source
-from tests.tables.support import numbered
+from tests.tables.support import numbered, numbers_in
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
 
@@ -123,6 +123,17 @@ def test_a_full_disk_leaves_every_output_of_a_command_as_it_was(tmp_path, capfd,
     assert run(line.split()) == 1
     assert "Cannot write full." in capfd.readouterr().err
     assert (tmp_path / "old.csv").read_text() == "old" and len(os.listdir()) == 4
+
+
+@pytest.mark.parametrize("codec", [None, "zstd"])
+def test_an_arrow_stream_is_read_again_without_a_copy_on_disk(monkeypatch, codec):
+    monkeypatch.setattr("ferrule.tables.parts.Spill.keep", None)
+    options = pa.ipc.IpcWriteOptions(compression=codec)
+    with pa.ipc.new_stream("a.arrow", numbered([]).schema, options=options) as writer:
+        for numbers in ([0, 1], [], [2], [3, 4]):
+            writer.write_batch(numbered([9]).to_batches()[0][:0])
+            writer.write_table(numbered(numbers))
+    assert numbers_in("a.arrow") == [0, 1, 2, 3, 4]
 
 
 def test_a_folder_made_for_outputs_goes_with_them():

@@ -2,12 +2,13 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import accumulate
 
 import pyarrow as pa
 
 from ferrule.tables.location import Location
-from ferrule.tables.parts import MemoryPart, Part, Spill, StreamPart, overlapping, window
+from ferrule.tables.parts import KeptBatch, MemoryPart, Part, Spill, StreamPart, overlapping, window
 from ferrule.tables.wording import reading
 
 
@@ -51,10 +52,40 @@ def _counted(batch: pa.RecordBatch) -> int:
     return int(batch.num_rows)
 
 
-def _streamed(file: Location) -> Iterator[pa.RecordBatch]:
-    with file.stream() as handle:
-        yield from map(_checked, pa.ipc.open_stream(handle))
-    file.verify()
+class ArrowStreamPart(StreamPart):
+    """A first pass finds the batches. Those of a local file need no second copy on disk."""
+
+    def __init__(self, file: Location, spill: Spill) -> None:
+        self._file, self._offset = file, 0
+        with file.open() as handle:
+            schema = pa.ipc.open_stream(handle).schema
+        # A batch with dictionaries cannot be read without the messages before it.
+        if file.is_local and not any(map(_has_dictionary, schema.types)):
+            self.origin = file
+        super().__init__(self._batches(), schema, file.name, spill)
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        with self._file.stream() as handle:
+            reader = pa.ipc.open_stream(handle)
+            self._offset = handle.tell()
+            for batch in reader:
+                yield _checked(batch)
+                self._offset = handle.tell()
+        self._file.verify()
+
+    def _keep(self, batch: pa.RecordBatch) -> KeptBatch:
+        return super()._keep(batch) if self.origin is None else partial(self._again, self._offset)
+
+    def _again(self, offset: int) -> pa.RecordBatch:
+        with reading(self.name), self._file.open() as handle:
+            handle.seek(offset)
+            return _checked(pa.ipc.read_record_batch(pa.ipc.read_message(handle), self.schema))
+
+
+def _has_dictionary(kind: pa.DataType) -> bool:
+    kind = getattr(kind, "storage_type", kind)
+    inner = (kind.field(index).type for index in range(kind.num_fields))
+    return pa.types.is_dictionary(kind) or any(map(_has_dictionary, inner))
 
 
 def open_ipc(file: Location, spill: Spill) -> Part:
@@ -62,8 +93,7 @@ def open_ipc(file: Location, spill: Spill) -> Part:
     if head == b"ARROW1":
         return ArrowFilePart(file)
     if not head.startswith(b"FEA1"):
-        with file.open() as handle:
-            return StreamPart(_streamed(file), pa.ipc.open_stream(handle).schema, name, spill)
+        return ArrowStreamPart(file, spill)
     import pyarrow.feather
 
     with file.open() as handle, warnings.catch_warnings():

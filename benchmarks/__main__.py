@@ -7,6 +7,7 @@ from benchmarks import (
     duplicates,
     files,
     filters,
+    hamming,
     index_changes,
     indexes,
     kmeans,
@@ -26,6 +27,7 @@ if __name__ == "__main__":
     main(
         knn.CASES,
         filters.CASES,
+        hamming.CASES,
         duplicates.CASES,
         kmeans.CASES,
         pca.CASES,

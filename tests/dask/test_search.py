@@ -11,6 +11,7 @@ import pytest
 import ferrule
 import ferrule.dask
 from ferrule.dask.shards import edges_for
+from tests.algorithms.bits import assert_nearest, differing, random_bits
 from tests.dask.support import ROWS, WIDTH, same_table, sample, write_files
 
 QUERIES = sample()[::9] + np.float32(0.01)
@@ -177,3 +178,11 @@ def test_filters_that_depend_on_the_query_equal_the_local_result(client, files, 
     found = both("knn", client, data, queries, where=where, exclude=known, device=kind)
     assert not (found.indices[:, :, None] == known.indices[:, None]).any()
     assert (found.indices % 7 != (np.arange(count) % (7 if alone else 8))[:, None]).all()
+
+
+def test_packed_bits(client, tmp_path):
+    bits = random_bits(500, 3, 1)
+    cells = pa.array([row.tobytes() for row in bits], pa.binary(3))
+    pq.write_table(pa.table({"bits": cells}), tmp_path / "bits.parquet", row_group_size=100)
+    found = both("knn", client, tmp_path / "bits.parquet", bits[:40], metric="hamming")
+    assert_nearest(found, differing(bits[:40], bits), 10)

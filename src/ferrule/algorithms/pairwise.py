@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.algorithms.exact.join import open_loaders
-from ferrule.core.context import CallContext, DeviceSpec, Memory
+from ferrule.algorithms.exact.join import open_loaders, search_call
+from ferrule.core.context import DeviceSpec, Memory
 from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
 from ferrule.core.sizing import new_results, rows_at_a_time
@@ -37,8 +37,8 @@ def pairwise(
     Each has the same bits as the distance that `knn` gives on that device. A skipped row's are NaN.
     """
     kind = parse_metric(metric, bits=True)
-    both = [a] if b is None else [a, b]
-    with CallContext(*both, device=device, memory=memory, progress=progress, stream=stream) as call:
+    options = {"device": device, "memory": memory, "progress": progress, "stream": stream}
+    with search_call(a, b, kind, **options) as call:
         left, right = open_loaders(call)
         what = f"{left.rows:,} x {right.rows:,} distances"
         advice = "knn and within keep only the near ones; or pass fewer rows at a time."

@@ -33,7 +33,7 @@ class Job:
         self.options = options
         self.resources = resources
         self.inputs: list[Location | str] = []
-        self._device = device
+        self._device, self._packed = device, False
         self._writers: list[Writer | Preview] = []
         self._started = time.perf_counter()
 
@@ -80,6 +80,12 @@ class Job:
         if bar := self.__dict__.get("_bar"):
             bar.close()
 
+    def expect(self, metric: str, bits: bool = True) -> None:
+        """Open inputs as this metric reads them. Without `bits`, hamming is refused."""
+        from ferrule.ops.common.metrics import parse_metric
+
+        self._packed = parse_metric(metric, bits).counts_bits
+
     def open(self, paths: str | Sequence[str]) -> "Source":
         return self._open(paths, self.options.column, self.options.id)
 
@@ -119,7 +125,7 @@ class Job:
     def _open(self, paths: Any, column: list[str] | None, id: str | None) -> "Source":
         from ferrule.tables import open_source
 
-        source = open_source(self.spec(paths, column, id))
+        source = open_source(self.spec(paths, column, id), packed=self._packed)
         self.resources.enter_context(source)
         self.inputs += source.files
         return source

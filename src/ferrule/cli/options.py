@@ -27,7 +27,12 @@ Output = Annotated[
     ),
 ]
 Metric = Annotated[
-    str, option("--metric", value="NAME", help="euclidean, sqeuclidean, cosine or inner_product.")
+    str,
+    option(
+        "--metric",
+        value="NAME",
+        help="euclidean, sqeuclidean, cosine, inner_product, or hamming for packed bits.",
+    ),
 ]
 Queries = Annotated[
     str | None,

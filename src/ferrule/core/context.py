@@ -18,7 +18,7 @@ Memory = int | str | None
 class CallContext:
     """Opens the `inputs` as `sources`. `home` is the device of an index that the call uses.
 
-    `like` stands for that index's rows when the inputs are opened.
+    `like` stands for that index's rows when the inputs are opened. `packed` inputs are bits.
     If the call fails, its work is finished before the error goes on.
     """
 
@@ -31,6 +31,7 @@ class CallContext:
         stream: Stream | None = None,
         home: Device | None = None,
         like: Source | None = None,
+        packed: bool = False,
     ) -> None:
         self.limit = None if memory is None else parse_bytes(memory)
         self.blocking = stream is None
@@ -39,7 +40,8 @@ class CallContext:
         self.sources: list[Source] = []
         try:
             for given in inputs:
-                self.sources.append(open_source(given, like=next(iter(self.sources), like)))
+                first = next(iter(self.sources), like)
+                self.sources.append(open_source(given, like=first, packed=packed))
                 self._closers.append(self.sources[-1].close)
             self.device = choose_device(device, stream, home, self.sources)
             if stream is None and self.limit is not None:

@@ -25,6 +25,7 @@ from ferrule.runtime.staging import Unread
 from ferrule.tables import Batch, Source
 from ferrule.tables.limits import check_width, used_width
 from ferrule.tables.notices import warn
+from ferrule.tables.packed import require_bytes
 from ferrule.tables.parts import RawRows
 from ferrule.tables.wording import reading
 
@@ -91,6 +92,8 @@ class ChunkLoader:
         else:
             (self.rows, self.width), self.dtype = known.shape, known.dtype
             check_width(min(self.width, 1) if any_width else self.width, source.name)
+        if source.packed:
+            require_bytes(self.dtype, source.name)
 
     @property
     def whole(self) -> Chunk | None:

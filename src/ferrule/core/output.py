@@ -10,6 +10,7 @@ from typing import Any, cast
 from ferrule.core.kept import NOTHING_KEPT, Kept, Sink, pair_columns
 from ferrule.core.results import Matches, Neighbors
 from ferrule.errors import InputError
+from ferrule.ops.common.metrics import counts_bits
 from ferrule.tables import Source, open_source, open_writer
 from ferrule.tables.blocks import blocks
 from ferrule.tables.notices import warn
@@ -62,7 +63,7 @@ def search_to_file(
 ) -> Path | str:
     path = as_returned(output)
     with ExitStack() as resources:
-        rows = asked = resources.enter_context(open_source(data))
+        rows = asked = resources.enter_context(open_source(data, packed=counts_bits(how["metric"])))
         if queries is not None:
             asked = resources.enter_context(open_source(queries, like=rows))
         kept = pair_columns(asked, rows, writes_cells(output))

@@ -72,8 +72,9 @@ class Cluster:
     """Opens the `inputs` as `sources`. Leaving it gives up the tasks that have not run."""
 
     def __init__(
-        self, client: Client, *inputs: object, device: str, memory: Memory, progress: Progress
-    ) -> None:
+        self, client: Client, *inputs: object, device: str, memory: Memory, progress: Progress,
+        packed: bool = False,
+    ) -> None:  # fmt: skip
         if not isinstance(client, Client) or client.asynchronous:
             raise InputError(
                 "The first argument must be a blocking distributed.Client, such as "
@@ -92,7 +93,7 @@ class Cluster:
         with contextlib.ExitStack() as resources:
             self.sources: list[Source] = []
             for given in inputs:
-                opened = open_source(given, like=next(iter(self.sources), None))
+                opened = open_source(given, like=next(iter(self.sources), None), packed=packed)
                 self.sources.append(resources.enter_context(opened))
             if self.sources and not is_parquet(self.sources[0]):
                 raise InputError(

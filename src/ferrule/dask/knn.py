@@ -156,9 +156,10 @@ def knn(  # type: ignore[misc]
     With `output`, a new folder that the workers can write to, they put the table there as Parquet
     files and none of it reaches the client. The call then returns the folder's path.
     """
-    k, kind = whole_number(k, "k"), parse_metric(metric)
+    k, kind = whole_number(k, "k"), parse_metric(metric, bits=True)
     inputs = [data] if queries is None else [data, queries]
-    with Cluster(client, *inputs, device=device, memory=memory, progress=progress) as cluster:
+    computing: dict[str, Any] = {"device": device, "memory": memory, "progress": progress}
+    with Cluster(client, *inputs, packed=kind.counts_bits, **computing) as cluster:
         search = _Search(cluster, k, kind, where, exclude)
         if output is None:
             return search.gather(k)
@@ -182,8 +183,9 @@ def iter_knn(
     **computing: Any,
 ) -> Iterator[Neighbors]:
     """`knn` for one block of queries after another."""
-    k, kind = whole_number(k, "k"), parse_metric(metric)
-    with Cluster(client, *([data] if queries is None else [data, queries]), **computing) as cluster:
+    k, kind = whole_number(k, "k"), parse_metric(metric, bits=True)
+    inputs = [data] if queries is None else [data, queries]
+    with Cluster(client, *inputs, packed=kind.counts_bits, **computing) as cluster:
         search = _Search(cluster, k, kind, where, exclude)
         for found in search.run():
             ids = Ids(search.queries.ids(), found.ids)

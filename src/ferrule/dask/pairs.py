@@ -87,9 +87,10 @@ def iter_within(
     **computing: Any,
 ) -> Iterator[Matches]:
     """`ferrule.within` for one block of queries after another."""
-    kind = parse_metric(metric)
+    kind = parse_metric(metric, bits=True)
     radius = checked_radius(radius, kind)
-    with Cluster(client, *([data] if queries is None else [data, queries]), **computing) as cluster:
+    inputs = [data] if queries is None else [data, queries]
+    with Cluster(client, *inputs, packed=kind.counts_bits, **computing) as cluster:
         crossing = Crossing(cluster, where, PAIR_BYTES)
         search = partial(_match_shard, metric=kind, radius=radius, alone=crossing.alone)
         merge = partial(merge_pairs, metric=kind)

@@ -100,9 +100,10 @@ def choose(
     decode: str | None,
     sample: Sample,
     place: str,
+    packed: bool = False,
 ) -> list[str]:
     """One column or path of vectors, or the columns of numbers that make them up."""
-    nested = paths(schema)
+    nested, candidates = paths(schema), _bit_columns if packed else _vector_columns
     if wanted is not None:
         chosen = _requested(schema, nested, wanted, id, place)
         outer = nested.get(chosen[0], Path(chosen[0], (), pa.null()))
@@ -110,7 +111,7 @@ def choose(
         if len(chosen) > 1 or not inner:
             return chosen
         # A struct stands for the vectors in it.
-        if not (found := _vector_columns(inner, decode, sample)):
+        if not (found := candidates(inner, decode, sample)):
             raise InputError(
                 f"{place}: column {quoted(chosen[0])} holds the fields {names(inner)}. "
                 "Name one that holds vectors, or several numeric ones, with `column` (--column)."
@@ -118,7 +119,7 @@ def choose(
     else:
         top = {f.name: Path(f.name, (), f.type) for f in schema}
         columns = {name: path for name, path in (top | nested).items() if name != id}
-        found = _vector_columns(columns, decode, sample)
+        found = candidates(columns, decode, sample)
     fields = [field for field in schema if field.name != id]
     if len(found) == 1:
         return found
@@ -217,6 +218,22 @@ def _vector_columns(columns: dict[str, Path], decode: str | None, sample: Sample
     if len(found) > 1:
         found = [n for n in found if _has_one_to_a_row(columns[n], n, sample)] or found
     return found
+
+
+def _bit_columns(columns: dict[str, Path], decode: str | None, sample: Sample) -> list[str]:
+    """As `_vector_columns`, for packed bits: bytes of one length count, and fractions do not."""
+    kinds = {name: vector_kind(path.kind) for name, path in columns.items()}
+    whole = {
+        name: columns[name]
+        for name, kind in kinds.items()
+        if not is_list(kind) or not pa.types.is_floating(kind.value_type)
+    }
+    found = _vector_columns(whole, decode, sample)
+    binary = [n for n in whole if is_bytes(kinds[n]) and n not in found and not named_like_id(n)]
+    spellings = map(spelling_of, sample(binary) if binary else ())
+    found += [name for name, kind in zip(binary, spellings, strict=True) if kind == "encoded"]
+    named = [name for name in found if _VECTOR_NAME.search(name)]
+    return named or found or _vector_columns(columns, decode, sample)
 
 
 def _is_part_of_sparse(name: str, columns: dict[str, Path]) -> bool:

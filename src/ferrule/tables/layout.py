@@ -22,6 +22,7 @@ from ferrule.tables.columns import (
 from ferrule.tables.decoding import as_lists, decode_columns, decode_lists, extents, why_unreadable
 from ferrule.tables.limits import SAMPLE_ROWS, check_width, used_width
 from ferrule.tables.nested import Picked, vector_kind
+from ferrule.tables.packed import as_bytes, is_byte
 from ferrule.tables.parts import Part
 from ferrule.tables.selection import Selection, spell, spellings
 from ferrule.tables.source import Batch
@@ -39,6 +40,7 @@ class Layout:
     dtype: np.dtype[Any]
     decode: str | None = None
     listed: bool = False  # Whether the user named each column, and so chose their order.
+    narrowed: np.dtype[Any] | None = None  # The type in which bytes of packed bits are stored.
 
     @property
     def used(self) -> tuple[str, ...]:
@@ -59,6 +61,9 @@ class Layout:
 
     def batch(self, part: Part, picked: list[Picked], start: int, first: int) -> Batch:
         """The rows from `first` on in their part, which are those from `start` on in the source."""
+        if self.narrowed is not None:
+            as_stored = replace(self, dtype=self.narrowed, narrowed=None)
+            return as_bytes(as_stored.batch(part, picked, start, first))
         if self.wide:
             arrays = [values for values, _, _ in picked]
             labels = self.spelling[part]
@@ -83,12 +88,14 @@ def lay_out(parts: Sequence[Part], spec: Vectors, id: str | None, name: str) -> 
             raise
         if spec.column and lead.schema.names:
             _choose(lead, spec, id)  # A wrong name is an error even without rows.
-        return Layout((), {lead: []}, False, 1, 1, np.dtype(np.float32))
+        return Layout((), {lead: []}, False, 1, 1, np.dtype("uint8" if spec.packed else "float32"))
 
 
 def _choose(lead: Part, spec: Vectors, id: str | None) -> list[str]:
     id = next(iter(spellings(id, lead)), None) if id is not None else None
-    return choose(lead.schema, spec.column, id, spec.decode, partial(_sample, lead), lead.name)
+    return choose(
+        lead.schema, spec.column, id, spec.decode, partial(_sample, lead), lead.name, spec.packed
+    )
 
 
 def _lay_out(parts: Sequence[Part], spec: Vectors, id: str | None, name: str) -> Layout:
@@ -102,6 +109,8 @@ def _lay_out(parts: Sequence[Part], spec: Vectors, id: str | None, name: str) ->
         if found == "encoded" and not decode:
             raise _encoded(lead, columns[0], "base64 text")
         decode = None if found == "text" else decode  # The commands give it to queries too.
+    if spec.packed and not wide and is_bytes(vector_kind(kinds[lead][0])):
+        decode = decode or "uint8"
     dtypes = {
         dtype
         for part, labels in spelling.items()
@@ -118,7 +127,19 @@ def _lay_out(parts: Sequence[Part], spec: Vectors, id: str | None, name: str) ->
     dtype = reduce(np.promote_types, dtypes) if dtypes else np.dtype(np.float64)
     given = ",".join(spec.column or ()).casefold().replace(" ", "")
     listed = given == ",".join(columns).casefold().replace(" ", "")
-    return Layout(tuple(columns), spelling, wide, length, width, dtype, decode, listed)
+    layout = Layout(tuple(columns), spelling, wide, length, width, dtype, decode, listed)
+    if spec.packed and not is_byte(dtype) and _holds_bytes(layout, kinds[lead][0], lead):
+        return replace(layout, dtype=np.dtype(np.uint8), narrowed=dtype)
+    return layout
+
+
+def _holds_bytes(layout: Layout, kind: pa.DataType, part: Part) -> bool:
+    """Whether wider numbers may each stand for a byte: those of text, and integers in a table."""
+    if part.textual:
+        return not layout.decode
+    kind = plain_type(kind) if layout.wide else vector_kind(kind)
+    text = is_text(kind.value_type if is_list(kind) else kind)
+    return (text or layout.dtype.kind in "iu") and not layout.decode and not part.bare
 
 
 def _sample(part: Part, columns: Sequence[str]) -> list[pa.Array]:

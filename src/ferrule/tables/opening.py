@@ -5,6 +5,7 @@ import os
 import sys
 import weakref
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from ferrule.protocols.cudf import is_cudf
 from ferrule.tables.buffers import Values, nulls, number_dtype, plain, to_numpy
 from ferrule.tables.limits import MAX_WIDTH, check_width
 from ferrule.tables.matrices import MatrixSource, ResidentSource
+from ferrule.tables.packed import require_bytes
 from ferrule.tables.parts import MemoryPart, NoRowsError, Spill, StreamPart
 from ferrule.tables.source import MATRIX_COLUMN, Source
 from ferrule.tables.spec import Vectors
@@ -28,19 +30,24 @@ _HOST_DEVICES = (1, 3)  # DLPack's and Arrow's codes for ordinary and for pinned
 _consumed: weakref.WeakKeyDictionary[Any, StreamPart] = weakref.WeakKeyDictionary()
 
 
-def open_source(anything: Any, *, like: Source | None = None, any_width: bool = False) -> Source:
+def open_source(
+    anything: Any, *, like: Source | None = None, any_width: bool = False, packed: bool = False
+) -> Source:
     """Open whatever holds vectors. An open source is returned itself, with one more owner.
 
     `like` is the source that these vectors will be compared with. It gives the order of
     dimensions that are named columns, and the width of an input that has no rows. `any_width`
-    lifts the limit on the width of a matrix in memory, for one that holds scores.
+    lifts the limit on the width of a matrix in memory, for one that holds scores. `packed`
+    says that the vectors are bits, as they are if `like`'s are.
     """
+    packed = packed or (like is not None and like.packed)
     if isinstance(anything, Source):
         source = anything.hold()
-    elif getattr(type(anything), "is_cuda", None) is not None and anything.is_cuda:
+    elif not packed and getattr(type(anything), "is_cuda", None) is not None and anything.is_cuda:
         return ResidentSource(anything, "the Tensor")  # DLPack's answer would slow one query.
     else:
         spec = anything if isinstance(anything, Vectors) else Vectors(anything)
+        spec = replace(spec, packed=True) if packed else spec
         try:
             source = _open(spec.source, spec)
         except NoRowsError:
@@ -52,12 +59,15 @@ def open_source(anything: Any, *, like: Source | None = None, any_width: bool = 
         if not any_width and source.resident is None and source.width > MAX_WIDTH:
             with source:
                 check_width(source.width, source.name)
-    if like is not None:
-        try:
+        packed = source.packed = spec.packed
+    try:
+        if packed and source.resident is None:
+            require_bytes(source.dtype, source.name)
+        if like is not None:
             _pair(source, like)
-        except BaseException:
-            source.close()
-            raise
+    except BaseException:
+        source.close()
+        raise
     return source
 
 
@@ -75,6 +85,8 @@ def _open(data: Any, spec: Vectors) -> Source:
         return _from_numpy(data, spec, "the array")
     if isinstance(data, str | os.PathLike):
         return _from_files([data], spec)
+    if isinstance(data, bytes | bytearray) and spec.packed:
+        return _from_numpy(np.frombuffer(data, np.uint8), spec, "the bytes")
     if isinstance(data, list | tuple):
         if data and all(isinstance(item, str | os.PathLike) for item in data):
             return _from_files(data, spec)
@@ -206,9 +218,11 @@ def _from_sequence(rows: Any, spec: Vectors, name: str) -> Source:
         array = np.asarray(rows)
     if (
         array is not None
-        and array.dtype.kind not in ("OSU" if spec.decode else "O")
+        and array.dtype.kind not in ("OSU" if spec.decode or spec.packed else "O")
         and not array.dtype.names
     ):
+        if spec.packed and array.dtype.kind == "i" and ((array >= -128) & (array <= 255)).all():
+            array = array.astype(np.uint8)  # Python's integers have no size of their own.
         return _from_numpy(array, spec, name)
     from ferrule.tables.frames import from_objects
 

@@ -41,6 +41,7 @@ class Source(ABC):
     width: int
     dtype: np.dtype[Any]
     skip_invalid: bool = False
+    packed = False  # Whether the vectors are bits, eight to a value.
     textual: bool = False  # Whether the columns' types are only guessed from text.
     columns_used: tuple[str, ...] = ()
     files: tuple[Location, ...] = ()

@@ -107,7 +107,7 @@ class TableSource(Source):
 
     @cached_property
     def matrix(self) -> Values | None:
-        if len(self._parts) > 1 or self._layout.wide:
+        if len(self._parts) > 1 or self._layout.wide or self._layout.narrowed is not None:
             return None
         part = self._parts[0]
         columns = self._layout.spelling[part]

@@ -31,8 +31,9 @@ _SPARE_COPIES = 8  # an index keeps its readied rows only if there is room for t
 _QUANTIZING_QUERIES = {"cpu": 500, "gpu": 3000}
 
 
-def search_call(data: Any, queries: Any, **options: Any) -> CallContext:
-    return CallContext(*([data] if queries is None else [data, queries]), **options)
+def search_call(data: Any, queries: Any, metric: Metric, **options: Any) -> CallContext:
+    inputs = [data] if queries is None else [data, queries]
+    return CallContext(*inputs, packed=metric.counts_bits, **options)
 
 
 def open_loaders(call: CallContext) -> tuple[ChunkLoader, ChunkLoader]:

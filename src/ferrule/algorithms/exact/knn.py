@@ -63,7 +63,7 @@ def knn(  # type: ignore[misc]
     if output is not None:
         how = {"k": k, "metric": metric, "where": where, "exclude": exclude}
         return search_to_file(iter_knn, data, queries, output, **how, **options)
-    with search_call(data, queries, **options) as call:
+    with search_call(data, queries, kind, **options) as call:
         rows, asked = open_loaders(call)
         ids = ids_of(rows, asked)
         mask, pairs = selection(rows, asked, where, exclude, ids)
@@ -82,7 +82,7 @@ def iter_knn(
 ) -> Iterator[Neighbors]:
     """`knn` for one group of queries after another, with k cut to the number of rows."""
     k, kind = whole_number(k, "k"), parse_metric(metric, bits=True)
-    with search_call(data, queries, **options) as call:
+    with search_call(data, queries, kind, **options) as call:
         rows, asked = open_loaders(call)
         ids, k = ids_of(rows, asked), max(1, min(k, rows.rows))
         mask, pairs = selection(rows, asked, where, exclude, ids)

@@ -61,7 +61,7 @@ def within(  # type: ignore[misc]
     if output is not None:
         how = {"radius": radius, "metric": metric, "where": where}
         return search_to_file(iter_within, data, queries, output, **how, **options)
-    with search_call(data, queries, **options) as call:
+    with search_call(data, queries, kind, **options) as call:
         rows, asked = open_loaders(call)
         ids, pieces, count = ids_of(rows, asked), [], 0
         mask, pairs = selection(rows, asked, where, None, ids)
@@ -86,7 +86,7 @@ def iter_within(
     """`within` for one group of queries after another."""
     kind = parse_metric(metric, bits=True)
     radius = checked_radius(radius, kind)
-    with search_call(data, queries, **options) as call:
+    with search_call(data, queries, kind, **options) as call:
         rows, asked = open_loaders(call)
         ids = ids_of(rows, asked)
         mask, pairs = selection(rows, asked, where, None, ids)

@@ -46,8 +46,9 @@ class ExactIndex(Index[QuantizedRows | None]):
         """Copies `data` to the device. `memory` limits the index and its searches together."""
         kind = parse_metric(metric, bits=True)
         with CallContext(
-            data, device=device, memory=memory, progress=progress, stream=stream
-        ) as call:
+            data, device=device, memory=memory, progress=progress, stream=stream,
+            packed=kind.counts_bits,
+        ) as call:  # fmt: skip
             loader = ChunkLoader(call, call.sources[0])
             extra = quantized_bytes(call.stream, loader.rows, loader.width)
             return cls._built(call, _over(call, own_rows(loader, kind, extra)))

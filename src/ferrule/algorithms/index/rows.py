@@ -173,6 +173,7 @@ def in_type_of(call: CallContext, rows: StoredRows, known: StoredRows) -> Stored
     values = to_host(call.stream, rows.values)
     with np.errstate(all="ignore"):
         same = (values.astype(dtype).astype(np.float64) == values.astype(np.float64)).all(axis=1)
+        same |= known.metric.counts_bits  # between int8 and uint8, a cast keeps the bits
         if not same[slice(None) if rows.valid is None else rows.valid].all():
             dtype = _common_type([dtype, own])
             warn(

@@ -36,7 +36,7 @@ class Outline(MatrixSource):
 
     def __init__(self, rows: StoredRows) -> None:
         super().__init__(np.empty((0, rows.width), rows.values.dtype), NAME)
-        self.columns_used = rows.columns
+        self.columns_used, self.packed = rows.columns, rows.metric.counts_bits
 
 
 @dataclass(frozen=True)

@@ -82,6 +82,7 @@ def build(
     from ferrule.tables.writers.target import open_target
 
     settings = _given(kind, lists=lists, code_bytes=code_bytes, degree=degree, seed=seed)
+    job.expect(metric, bits=kind is Kind.exact)
     source, path = job.open(data), locate(output, "write")
     source.keep = tuple(dict.fromkeys(job.options.keep or ()))
     job.claim(output)
@@ -131,14 +132,13 @@ def search(
     from ferrule.core.exclusions import Blockwise
     from ferrule.core.output import block_by_block, write_results
 
+    index = job.resources.enter_context(load(path, **job.computing))
+    job.expect(index.metric)
     asked = job.open_queries(queries, query_column, query_id)
     kept = Kept(job.options.keep, output, query=asked)
     job.inputs.append(path)
     excluded = None if exclude is None else Blockwise(open_exclusions(job, exclude), asked)
-    with (
-        job.output(output, queries=asked.count_rows()) as writer,
-        load(path, **job.computing) as index,
-    ):
+    with job.output(output, queries=asked.count_rows()) as writer:
         kind = next(name for name, known in KINDS.items() if isinstance(index, known))
         settings = _given(kind, recall=recall, probes=probes, beam=beam)
         k, tunings = min(k, max(len(index), 1)), []

@@ -95,8 +95,9 @@ def calibrate(
     """Tune --recall on real queries, and save that with the index."""
     from ferrule.cli.job import describe
 
-    asked = job.open_queries(queries, query_column)
     with _opened(job, path) as index:
+        job.expect(index.metric)
+        asked = job.open_queries(queries, query_column)
         tuning = index.calibrate(asked, k, recall=recall, progress=job.computing["progress"])
         index.save(path)
     work = f"{counted(len(index), 'row')}, {describe(asked, 'query', 'queries')}"

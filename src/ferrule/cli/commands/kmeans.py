@@ -46,6 +46,7 @@ def kmeans(
     from ferrule.cli.keep import Kept
     from ferrule.cli.plot import open_plot
 
+    job.expect(metric, bits=False)
     source = job.open(data)
     start = parts.open_start(job, init)
     kept = Kept(job.options.keep, output, row=source)

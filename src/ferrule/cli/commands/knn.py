@@ -32,6 +32,7 @@ def knn(
     from ferrule.algorithms.exact.knn import iter_knn
     from ferrule.cli.pairs import Pairing, open_exclusions
 
+    job.expect(metric)
     pairing = Pairing(job, data, queries, query_column, query_id, where)
     pairing.run(
         iter_knn, output, "neighbour", k=k, metric=metric, exclude=open_exclusions(job, exclude)

@@ -26,5 +26,6 @@ def within(
     from ferrule.algorithms.exact.within import iter_within
     from ferrule.cli.pairs import Pairing
 
+    job.expect(metric)
     pairing = Pairing(job, data, queries, query_column, query_id, where)
     pairing.run(iter_within, output, "pair", radius=radius, metric=metric)

@@ -65,10 +65,16 @@ def parse_metric(name: object, bits: bool = False) -> Metric:
         )
     if (metric := _NAMES[name.lower()]).counts_bits and not bits:
         raise InputError(
-            f"the {metric.label} metric works only in knn, within, pairwise and an exact index. "
+            f"the {metric.label} metric works only in knn, within, pairwise and an exact index "
+            "(--kind exact). "
             "Use one of those, or unpack the bits with numpy.unpackbits and use euclidean."
         )
     return metric
+
+
+def counts_bits(name: object) -> bool:
+    """Whether the metric of this name reads its vectors as packed bits."""
+    return parse_metric(name, bits=True).counts_bits
 
 
 def widened(stored: HostArray, metric: Metric) -> tuple[Floats, NDArray[np.bool_]]:

@@ -20,6 +20,7 @@ from ferrule.ops.common.arrays import HostArray, Mask
 from ferrule.ops.common.metrics import Metric, widened
 from ferrule.ops.common.validate import validate
 from ferrule.tables.limits import check_width
+from ferrule.tables.packed import is_byte
 from ferrule.tables.wording import printable
 
 _LARGEST_NUMBER = 2**62
@@ -46,6 +47,11 @@ class Contents(IndexFile):
         added = self.sections.get("added")
         if added is not None and (added.shape[1:] != (self.width,) or not len(added)):
             raise self.damaged("its added rows are not a matrix of its width")
+        matrices = [values] if added is None else [values, added]
+        if metric.counts_bits and not (
+            self.kind == "exact" and all(is_byte(m.dtype) for m in matrices)
+        ):
+            raise self.damaged(f"its rows or its kind do not suit the {label} metric")
         self.places = self.count + (0 if added is None else len(added))
         if self.kind != "exact" and self.places > MOST_APPROXIMATE_ROWS:
             raise self.damaged("it has too many rows")

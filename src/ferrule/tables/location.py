@@ -8,7 +8,6 @@ import pickle
 import posixpath
 import threading
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 from typing import Any
 
 import pyarrow as pa
@@ -81,7 +80,7 @@ class Location:
         above = 0
         if self.given.startswith("hf://"):  # An owner and a kind of repository are no folders.
             above = 2 if self.path.startswith(("datasets/", "spaces/", "buckets/")) else 1
-        while len(PurePosixPath(folder.path.strip("/")).parts) > above:
+        while (inner := folder.path.strip("/")) and inner.count("/") >= above:
             yield folder
             if folder.parent == folder:  # A drive.
                 break
@@ -101,12 +100,12 @@ class Location:
 
     @property
     def basename(self) -> str:
-        return PurePosixPath(self.path).name
+        return posixpath.basename(os.path.normpath(self.path) if self.is_local else self.path)
 
     @property
     def suffix(self) -> str:
         """In lower case."""
-        return PurePosixPath(self.path).suffix.lower()
+        return posixpath.splitext(self.basename)[1].lower()
 
     @property
     def size(self) -> int:

@@ -11,6 +11,8 @@ from ferrule.errors import FerruleError, InputError
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a terminal does not act on them."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

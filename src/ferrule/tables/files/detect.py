@@ -4,7 +4,6 @@ import os
 import re
 import stat
 from enum import Enum, auto
-from pathlib import PurePath
 
 from ferrule.errors import InputError
 from ferrule.tables.location import Location
@@ -66,11 +65,10 @@ _NAMED_JSON_START = r"(?:[\[{]|null\b)"
 _CONTROL = r"[\x00-\x08\x0e-\x19\x1c-\x1f]"
 
 
-def extension(file: PurePath | Location) -> str:
+def extension(file: Location) -> str:
     """In lower case, and without that of a compression."""
-    path = PurePath(file.path) if isinstance(file, Location) else file
-    suffix = path.suffix.lower()
-    return PurePath(path.stem).suffix.lower() if suffix in (".gz", ".bz2", ".xz") else suffix
+    stem, suffix = os.path.splitext(file.basename.lower())
+    return os.path.splitext(stem)[1] if suffix in (".gz", ".bz2", ".xz") else suffix
 
 
 def detect(file: Location, encoding: str | None = None) -> Format:

@@ -10,6 +10,7 @@ from ferrule.ops.common.best import Best
 from ferrule.ops.common.gather import scatter_rows
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.exact.scan import plan
+from tests.algorithms.bits import assert_nearest, differing, random_bits
 from tests.algorithms.reference import gaussian
 
 pytestmark = pytest.mark.sanitize
@@ -133,3 +134,15 @@ def test_borrowing_and_packing(gpu):
     packed = ferrule.pack(lists[1:], stream=stream, order="F", dtype="float64")
     assert_array_equal(stream.download(ferrule.pack(packed, stream=stream)), rows)
     assert_array_equal(stream.download(ferrule.pack(list(rows.T[:3]), stream=stream)), rows[:, :3])
+
+
+@pytest.mark.parametrize("width", [5, 49, 131])
+def test_packed_bits(gpu, width, monkeypatch):
+    rows, queries = random_bits(531, width, 1), random_bits(131, width, 2)
+    expected, how = differing(queries, rows), {"metric": "hamming", "device": gpu}
+    assert_array_equal(ferrule.pairwise(queries, rows, **how), expected)
+    assert_nearest(ferrule.knn(rows, queries[:2], **how), expected[:2], 10)
+    monkeypatch.setattr("ferrule.ops.exact.direct.MOST_ELEMENTS", 0)
+    assert_nearest(ferrule.knn(rows, queries, **how), expected, 10)
+    with ferrule.ExactIndex.build(rows, **how) as index:
+        assert_nearest(index.search(queries[:3]), expected[:3], 10)

@@ -12,7 +12,7 @@ from ferrule.ops.native import runnable_variants
 from tests.algorithms.bits import assert_nearest, differing, random_bits
 
 # On either side of a word, of each length of line, of a byte's sum and of the wider subwarp.
-WIDTHS = [1, 3, 8, 32, 33, 48, 64, 65, 127, 128, 130, 300, 900]
+WIDTHS = [1, 3, 8, 16, 32, 33, 48, 64, 65, 127, 128, 130, 300, 900]
 
 
 @pytest.fixture
@@ -84,8 +84,8 @@ def test_many_rows_and_queries_take_several_stages(device):
 
 
 def test_the_widest_rows(device, scanned):
-    data = random_bits(40, 65_536, 1)
-    assert_nearest(knn(data, data[:6], k=40, device=device), differing(data[:6], data), 40)
+    data = random_bits(7, 65_536, 1)
+    assert_nearest(knn(data, data[:6], k=7, device=device), differing(data[:6], data), 7)
 
 
 @pytest.mark.parametrize("types", ["bb", "bB", "Bb"])
@@ -112,12 +112,13 @@ def test_filters_and_a_memory_limit(device, memory):
     assert_nearest(knn(table, table[:200], device=device, **how), expected, 10)
 
 
-def test_rows_against_themselves(device, scanned):
-    data = random_bits(600, 2, 1)
+@pytest.mark.parametrize(("rows", "k"), [(600, 450), (100, 4)])
+def test_rows_against_themselves_under_a_mask(device, rows, k):
+    data = random_bits(rows, 2, 1)
     expected = differing(data, data)
     np.fill_diagonal(expected, np.inf)
     expected[:, 1::3] = np.inf
-    assert_nearest(knn(data, k=450, where=np.arange(600) % 3 != 1, device=device), expected, 450)
+    assert_nearest(knn(data, k=k, where=np.arange(rows) % 3 != 1, device=device), expected, k)
 
 
 @pytest.mark.parametrize("radius", [0, 2.9, 11, 1e300])

@@ -13,7 +13,12 @@ from tests.ops.native.guard_pages import assert_stays_in_bounds, guarded
 
 
 def exact_answers():
-    for part in (workload.exact_searches, workload.rescans, workload.duplicates):
+    for part in (
+        workload.exact_searches,
+        workload.packed_bits,
+        workload.rescans,
+        workload.duplicates,
+    ):
         yield from part(guarded)
 
 

@@ -50,6 +50,16 @@ def exact_searches(place=np.asarray):
         yield ferrule.pairwise(data, queries, **options)
 
 
+def packed_bits(place=np.asarray):
+    for turn, width in enumerate((1, 7, 8, 33, 48, 128, 131)):
+        data, queries = (place(rows(n, width, np.uint8) * 2) for n in (301 + turn, 1 + 2 * turn))
+        options = {"metric": "hamming", **CPU}
+        yield from neighbours(ferrule.knn(data, queries, k=3, **options))
+        yield from neighbours(ferrule.ExactIndex.build(data, **options).search(queries, 40))
+        yield from table(ferrule.within(data, queries, radius=3 * width, **options))
+        yield ferrule.pairwise(data, queries, **options)
+
+
 def two_tight_clusters(count, width):
     return rows(count, width) / 1024 + 100 * rows(2, width, seed=1)[np.arange(count) % 2]
 
@@ -87,7 +97,14 @@ def approximate_searches():
 
 
 def digests():
-    for part in (exact_searches, rescans, duplicates, clusterings, approximate_searches):
+    for part in (
+        exact_searches,
+        packed_bits,
+        rescans,
+        duplicates,
+        clusterings,
+        approximate_searches,
+    ):
         digest = hashlib.sha256(b"".join(answer.tobytes() for answer in part()))
         yield f"{part.__name__} {digest.hexdigest()}"
 

@@ -8,10 +8,12 @@ INLINE i64 differing_bits(const u8* a, const u8* b, i64 width) {
   for (; at + 32 <= width; at += 32)
     UNROLL for (int part = 0; part < 32; part += 8)
       count += __builtin_popcountll(*(const Word*)(a + at + part) ^ *(const Word*)(b + at + part));
-  _Pragma("clang loop vectorize(disable) unroll(disable)") for (; at + 8 <= width; at += 8)
+  UNROLL for (int part = 0; part < 3; ++part, at += 8) {
+    if (at + 8 > width) break;
     count += __builtin_popcountll(*(const Word*)(a + at) ^ *(const Word*)(b + at));
-  _Pragma("clang loop vectorize(disable) unroll(disable)") for (; at < width; ++at)
-    count += __builtin_popcount(a[at] ^ b[at]);
+  }
+#pragma clang loop vectorize(disable)
+  for (; at < width; ++at) count += __builtin_popcount(a[at] ^ b[at]);
   return count;
 }
 

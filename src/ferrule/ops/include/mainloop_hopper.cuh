@@ -79,7 +79,7 @@ __device__ inline void multiply_tile(Score (&sums)[128], Ring& ring, int warpgro
     barrier_wait(ring.filled(ring.stage), ring.phase);
     products_begin();
 #pragma unroll
-    for (int step = 0; step < LINE_BYTES / 32; ++step)  // descriptors count 16 bytes, and a step is 32
+    for (int step = 0; step < LINE_BYTES / 32; ++step)  // a step is 32 bytes; descriptors count 16
       warpgroup_product(sums, queries + 2 * step, rows + 2 * step, block > 0 || step > 0);
     products_commit();
     products_wait<1>();

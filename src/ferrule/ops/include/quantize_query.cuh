@@ -10,10 +10,10 @@ struct QueryArrays {  // as in QuantizedQueries
   CostLine* cost_lines;
   float* limits;
 
-  __device__ void describe(int index, Terms own, CostLine line, int metric, double threshold) const {
+  __device__ void describe(int index, Terms own, CostLine line, int metric, double value) const {
     if (subwarp_lane() > 0) return;
     terms[index] = own, cost_lines[index] = line;
-    limits[index] = limit_for(metric, threshold, line);
+    limits[index] = limit_for(metric, value, line);
   }
 };
 

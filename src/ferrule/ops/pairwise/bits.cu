@@ -5,8 +5,8 @@ constexpr int TILE = 64, SIDE = 4, SPAN = TILE / SIDE;
 constexpr int WORDS = 16;  // of each vector, in shared memory at a time
 
 // Vectors past the last repeat it.
-__device__ inline void load_words(unsigned (&words)[TILE][WORDS + 1], const void* vectors, int first,
-                                  int count, int width, int at) {
+__device__ inline void load_words(unsigned (&words)[TILE][WORDS + 1], const void* vectors,
+                                  int first, int count, int width, int at) {
   for (int line = threadIdx.x / WORDS; line < TILE; line += SPAN * SPAN / WORDS) {
     const u8* vector = static_cast<const u8*>(vectors) + i64(min(first + line, count - 1)) * width;
     words[line][threadIdx.x % WORDS] = word_at(vector, width, at + threadIdx.x % WORDS * 4);
@@ -29,7 +29,8 @@ all_bit_distances(const void* a, const u8* a_invalid, int a_count, const void* b
     for (int word = 0; word < WORDS && at + 4 * word < width; ++word) {
 #pragma unroll
       for (int i = 0; i < SIDE * SIDE; ++i)
-        counts[i] += __popc(of_a[i / SIDE * SPAN + down][word] ^ of_b[i % SIDE * SPAN + across][word]);
+        counts[i] +=
+            __popc(of_a[i / SIDE * SPAN + down][word] ^ of_b[i % SIDE * SPAN + across][word]);
     }
     __syncthreads();
   }

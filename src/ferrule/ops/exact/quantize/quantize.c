@@ -75,12 +75,9 @@ static bool quantize_row(const QuantizedRows* rows, i64 row, i64 position, void*
   i64 width = rows->values.width, count = code_words(width, rows->code_bytes);
   i32* words = rows->codes + position / PANEL_ROWS * PANEL_ROWS * count + position % PANEL_ROWS;
   double* wide = scratch;
-  bool bits = counts_bits(rows->metric);
-  double length = row < 0 ? -1 : bits ? 0 : widen(rows->metric, &rows->values, row, wide);
+  double length = row < 0 ? -1 : widen(rows->metric, &rows->values, row, wide);
   Terms terms = {.bias = INFINITY};  // with a step of 0, its codes may be anything
-  if (length >= 0 && bits) {
-    spread_words(row_at(&rows->values, row), width, words, PANEL_ROWS);
-  } else if (length >= 0) {
+  if (length >= 0) {
     float* singles = (float*)(wide + padded_width(width));
     Scaled vector = scaled(wide, rows->centre, rows->scale, width, singles);
     terms = encode(vector, rows->code_bytes, 127, ROW_OFFSET, words, PANEL_ROWS);
@@ -95,6 +92,16 @@ static bool quantize_row(const QuantizedRows* rows, i64 row, i64 position, void*
   return length >= 0;
 }
 
+// The same for packed bits, which are their own codes and are never invalid.
+INLINE void copy_bits(const QuantizedRows* rows, i64 row, u64 position) {
+  i64 width = rows->values.width, at = position % TILE_ROWS;
+  i32* panel = rows->codes + position / PANEL_ROWS * PANEL_ROWS * code_words(width, 1);
+  if (row >= 0)
+    spread_words(row_at(&rows->values, row), width, panel + position % PANEL_ROWS, PANEL_ROWS);
+  TileTerms* tile = rows->terms + position / TILE_ROWS;
+  tile->row[at] = (i32)row, tile->highest_row = at ? MAX(tile->highest_row, (i32)row) : (i32)row;
+}
+
 // Fills the tiles from `first` to `stop`, for `count` rows in all: the `chosen` ones, or else the
 // first. Returns how many of the tiles' rows are invalid.
 EXPORT i64 quantize_rows(const QuantizedRows* rows, const i32* chosen, i64 count, i64 first,
@@ -105,7 +112,8 @@ EXPORT i64 quantize_rows(const QuantizedRows* rows, const i32* chosen, i64 count
     i64 row = position >= count ? -1 : chosen ? chosen[position] : position;
     i64 next = position + AHEAD;
     if (next < count) prefetch_row(&rows->values, chosen ? chosen[next] : next);
-    invalid += !quantize_row(rows, row, position, scratch) && row >= 0;
+    if (counts_bits(rows->metric)) copy_bits(rows, row, position);
+    else invalid += !quantize_row(rows, row, position, scratch) && row >= 0;
   }
   return invalid;
 }

@@ -1,12 +1,19 @@
 // The scan of packed bits. Its sums are the distances themselves, so nothing is left to refine.
 #include "bits.h"
-#include "panel.h"
 #include "scan.h"
 
-enum {
-  WORDS_PER_RUN = 31,  // a byte can add up this many counts of its eight bits
-  VECTORS = BLOCK_VECTORS,
-};
+enum { WORDS_PER_RUN = 31 };  // a byte can add up this many counts of its eight bits
+
+typedef Ints Sums[BLOCK_QUERIES][BLOCK_VECTORS];
+
+// Some queries of a block against the rows. All but the pointers are constants.
+typedef struct Pass {
+  Query* queries;
+  const i32* codes;
+  int count;
+  bool by_lane;  // whether one instruction counts a lane's bits
+  bool fetches;  // the next tile, along the way
+} Pass;
 
 void start_bit_query(const Scan* scan, Query* query, i32* codes, double threshold) {
   spread_words(row_at(&scan->queries, query->slot), scan->queries.width, codes, BLOCK_QUERIES);
@@ -17,10 +24,10 @@ void start_bit_query(const Scan* scan, Query* query, i32* codes, double threshol
 static void select_rows(Scan* scan, Query* query, i64 position, const Ints* distances) {
   const i32* numbers = scan->rows->terms[position / TILE_ROWS].row + position % TILE_ROWS;
   TopK* best = &query->best;
-  // Ties with the k-th best can be most of the rows, but only the lower ones matter.
+  // Most rows may tie with the k-th best, but only the lower ones matter.
   i32 last = scan->k && best->count == scan->k ? (i32)best->heap[0].row : __INT_MAX__;
   u64 rows = 0;
-  UNROLL for (int v = 0; v < VECTORS; ++v) {
+  UNROLL for (int v = 0; v < BLOCK_VECTORS; ++v) {
     Ints loses_ties = ((const Ints*)numbers)[v] > last;  // -1 where true
     rows |= (u64)lane_mask(distances[v] - loses_ties <= (i32)query->limit) << v * LANES;
   }
@@ -33,67 +40,73 @@ static void select_rows(Scan* scan, Query* query, i64 position, const Ints* dist
   }
 }
 
-// For one panel of rows and `count` queries of a block. `count` and `by_lane` are constants.
-INLINE void count_differences(Ints sums[BLOCK_QUERIES][VECTORS], const Ints* rows, const i32* codes,
-                              i64 words, int count, bool by_lane) {
-  for (i64 word = 0; word < words; ++word, rows += VECTORS, codes += BLOCK_QUERIES)
-    UNROLL for (int q = 0; q < count; ++q)
-      UNROLL for (int v = 0; v < VECTORS; ++v)
-        sums[q][v] += by_lane ? ones_by_lane(rows[v] ^ codes[q]) : differences_by_byte(rows[v], codes[q]);
+// The differing bits in a panel's words from `first` to `stop`: for each lane, or else each byte.
+INLINE void count_differences(Sums sums, Pass pass, const Ints* panel, i64 first, i64 stop,
+                              i64 ahead) {
+  UNROLL for (int q = 0; q < pass.count; ++q)
+    UNROLL for (int v = 0; v < BLOCK_VECTORS; ++v) sums[q][v] = 0;
+  for (i64 word = first; word < stop; ++word) {
+    const Ints* rows = panel + word * BLOCK_VECTORS;
+    const i32* codes = pass.codes + word * BLOCK_QUERIES;
+    if (pass.fetches) prefetch((const i32*)rows + ahead, 4 * PANEL_ROWS);
+    UNROLL for (int q = 0; q < pass.count; ++q)
+      UNROLL for (int v = 0; v < BLOCK_VECTORS; ++v)
+        sums[q][v] += pass.by_lane ? ones_by_lane(rows[v] ^ codes[q])
+                                   : differences_by_byte(rows[v], codes[q]);
+  }
 }
 
-INLINE void scan_panel(Scan* scan, i64 position, Query* queries, const i32* codes, int count,
-                       bool by_lane) {
-  i64 words = code_words(scan->rows->values.width, 1);
-  const Ints* rows = (const Ints*)(scan->rows->codes + position * words);
-  Ints sums[BLOCK_QUERIES][VECTORS];
-  UNROLL for (int at = 0; at < count * VECTORS; ++at) sums[at / VECTORS][at % VECTORS] = 0;
-  if (by_lane) count_differences(sums, rows, codes, words, count, true);
-  for (i64 first = 0; !by_lane && first < words; first += WORDS_PER_RUN) {
-    Ints bytes[BLOCK_QUERIES][VECTORS];
-    UNROLL for (int at = 0; at < count * VECTORS; ++at) bytes[at / VECTORS][at % VECTORS] = 0;
-    count_differences(bytes, rows + first * VECTORS, codes + first * BLOCK_QUERIES,
-                      MIN(words - first, (i64)WORDS_PER_RUN), count, false);
-    UNROLL for (int q = 0; q < count; ++q)
-      UNROLL for (int v = 0; v < VECTORS; ++v) sums[q][v] += sum_bytes(bytes[q][v]);
+INLINE void scan_panel(Scan* scan, Pass pass, i64 position, i64 words, i64 ahead) {
+  const Ints* panel = (const Ints*)(scan->rows->codes + position * words);
+  Sums sums, bytes, distances;
+  count_differences(sums, pass, panel, 0, pass.by_lane ? words : 0, ahead);
+  for (i64 first = 0; !pass.by_lane && first < words; first += WORDS_PER_RUN) {
+    count_differences(bytes, pass, panel, first, MIN(first + WORDS_PER_RUN, words), ahead);
+    UNROLL for (int q = 0; q < pass.count; ++q)
+      UNROLL for (int v = 0; v < BLOCK_VECTORS; ++v) sums[q][v] += sum_bytes(bytes[q][v]);
   }
 
   // As in scan.c, nothing is called until all sums have left their registers.
-  Ints distances[BLOCK_QUERIES][VECTORS];
   u32 passed = 0;
-  UNROLL for (int q = 0; q < count; ++q) {
+  UNROLL for (int q = 0; q < pass.count; ++q) {
     Ints least = sums[q][0];
-    UNROLL for (int v = 0; v < VECTORS; ++v) least = MIN(least, distances[q][v] = sums[q][v]);
-    passed |= (u32)(lane_mask(CONVERT(least, Floats) <= queries[q].limit) != 0) << q;
+    UNROLL for (int v = 0; v < BLOCK_VECTORS; ++v) least = MIN(least, distances[q][v] = sums[q][v]);
+    passed |= (u32)(lane_mask(CONVERT(least, Floats) <= pass.queries[q].limit) != 0) << q;
   }
-  for (; UNLIKELY(passed); passed &= passed - 1)
-    select_rows(scan, queries + __builtin_ctz(passed), position, distances[__builtin_ctz(passed)]);
-}
-
-INLINE void scan_block(Scan* scan, i64 tile, Query* queries, const i32* codes, i64 count) {
-  enum { FEW = 2 };  // so many queries leave the registers that counting by byte needs
-  bool by_lane = MAY_COUNT_BY_LANE && scan->rows->counts_by_lane;
-  for (i64 position = tile * TILE_ROWS; position < (tile + 1) * TILE_ROWS; position += PANEL_ROWS) {
-    if (by_lane && count == 1) scan_panel(scan, position, queries, codes, 1, true);
-    else if (by_lane) scan_panel(scan, position, queries, codes, BLOCK_QUERIES, true);
-    else if (count == 1) scan_panel(scan, position, queries, codes, 1, false);
-    else
-      for (i64 q = 0; q < count; q += FEW) scan_panel(scan, position, queries + q, codes + q, FEW, false);
+  for (; UNLIKELY(passed); passed &= passed - 1) {
+    int q = __builtin_ctz(passed);
+    select_rows(scan, pass.queries + q, position, distances[q]);
   }
 }
 
-// A share of the `next` tile is fetched before each block of queries.
-void scan_bit_tile(Scan* scan, i64 tile, i64 next, const i32* query_codes) {
+INLINE void scan_tile(Scan* scan, Pass pass, i64 tile, i64 next) {
+  i64 words = code_words(scan->rows->values.width, 1), ahead = (next - tile) * TILE_ROWS * words;
+  for (i64 position = tile * TILE_ROWS; position < (tile + 1) * TILE_ROWS; position += PANEL_ROWS)
+    scan_panel(scan, pass, position, words, ahead);
+}
+
+INLINE void scan_blocks(Scan* scan, i64 tile, i64 next, const i32* query_codes, bool by_lane) {
   const QuantizedRows* rows = scan->rows;
+  const int step = by_lane ? BLOCK_QUERIES : 2;  // counting by byte takes more registers
   i64 words = code_words(rows->values.width, 1);
-  i64 share = words * TILE_ROWS / ceil_div(scan->count, BLOCK_QUERIES);
-  const i32* ahead = rows->codes + next * TILE_ROWS * words;
-  __builtin_prefetch(rows->terms + next);
-  for (i64 first = 0; first < scan->count; first += BLOCK_QUERIES, ahead += share) {
+  // One query is bound by memory, and asking whether it needs the tile would read one more line.
+  bool may_skip = scan->count > 1 || scan->filter->ranges, fetched = false;
+  for (i64 first = 0; first < scan->count; first += BLOCK_QUERIES) {
     Query* queries = (Query*)scan->memory + first;
-    if (!needs_tile(queries, rows->terms, tile)) continue;
-    prefetch_to_second_level(ahead, 4 * share);
-    i64 count = MIN(scan->count - first, (i64)BLOCK_QUERIES);
-    scan_block(scan, tile, queries, query_codes + first * words, count);
+    if (may_skip && !needs_tile(queries, rows->terms, tile)) continue;
+    for (i64 q = 0; q < BLOCK_QUERIES && first + q < scan->count; q += step, fetched = true) {
+      const i32* codes = query_codes + first * words + q;
+      Query* own = queries + q;
+      if (scan->count == 1) scan_tile(scan, (Pass){own, codes, 1, by_lane, true}, tile, next);
+      else if (fetched) scan_tile(scan, (Pass){own, codes, step, by_lane, false}, tile, next);
+      else scan_tile(scan, (Pass){own, codes, step, by_lane, true}, tile, next);
+    }
   }
+  if (may_skip) __builtin_prefetch(rows->terms + next);
+}
+
+void scan_bit_tile(Scan* scan, i64 tile, i64 next, const i32* query_codes) {
+  bool by_lane = MAY_COUNT_BY_LANE && scan->rows->counts_by_lane;
+  if (by_lane) scan_blocks(scan, tile, next, query_codes, true);
+  else scan_blocks(scan, tile, next, query_codes, false);
 }

@@ -56,7 +56,7 @@ def duplicates(
     """
     radius = radius_for(similarity)
     options = {"device": device, "memory": memory, "progress": progress, "stream": stream}
-    with search_call(data, against, **options) as call:
+    with search_call(data, against, Metric.COSINE, **options) as call:
         rows, other = open_loaders(call)
         source = rows.source
         ids, kept = source.ids(), row_columns(source)

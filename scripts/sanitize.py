@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -71,13 +72,14 @@ def main() -> int:
     parser.add_argument("--tools", nargs="+", default=["memcheck", "racecheck"], metavar="TOOL")
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 16))
     arguments, selection = parser.parse_known_args()
-    tests, shares = collect(selection), max(1, arguments.jobs // len(arguments.tools))
-    jobs = [(tool, tests[i::shares]) for tool in arguments.tools for i in range(shares)]
+    tests, passed = collect(selection), []
+    shares = [tests[i :: arguments.jobs] for i in range(min(arguments.jobs, len(tests)))]
     with tempfile.TemporaryDirectory() as used, tempfile.TemporaryDirectory() as cache:
         os.environ.update(FERRULE_REQUIRE_GPU="1", FERRULE_KERNELS_USED=used)
         os.environ.setdefault("FERRULE_CACHE_DIR", cache)
-        with ThreadPoolExecutor(arguments.jobs) as threads:
-            passed = list(threads.map(lambda job: run(*job), [job for job in jobs if job[1]]))
+        for tool in arguments.tools:  # In turn: the card is shared by time, and racecheck is slow.
+            with ThreadPoolExecutor(arguments.jobs) as threads:
+                passed += threads.map(partial(run, tool), shares)
         missing = [] if selection else left_out(Path(used))
     if missing:
         print(f"No test marked `sanitize` launches: {', '.join(missing)}")

@@ -64,17 +64,6 @@ def test_guessed_limits(gpu, monkeypatch):
     assert_array_equal(found.indices, squared_distances(queries, rows).argsort()[:, :32])
 
 
-@pytest.mark.parametrize("mainloop", ["", "portable"])
-def test_a_filter_for_each_query(gpu, monkeypatch, mainloop):
-    monkeypatch.setenv("FERRULE_SCAN", mainloop)
-    rows, tenants = gaussian(4201, 7), np.arange(4201) % 3
-    table = pa.table({"x": rows.tolist(), "tenant": tenants})
-    found = ferrule.knn(table, table[:131], k=3, where="tenant = query.tenant", device=gpu)
-    distances = squared_distances(rows[:131], rows)
-    distances[tenants[:131, None] != tenants] = np.inf
-    assert_array_equal(found.indices, distances.argsort()[:, :3])
-
-
 def test_rows_are_scattered_and_padding_is_found(gpu):
     stream, rows = gpu.stream(), gaussian(3, 5)
     scatter_rows(

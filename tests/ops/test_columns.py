@@ -8,7 +8,6 @@ from ferrule.ops.common.columns import TYPES, matrix_of
 from ferrule.protocols.cudf import DeviceColumns, Numbers
 from tests.runtime.interop.card import address_of
 
-pytestmark = pytest.mark.sanitize
 ROWS, SKIP = 301, 11
 
 
@@ -27,6 +26,7 @@ def numbers(stream, values, nulls=()):
     return Numbers(address, len(values), values.dtype, bits, SKIP, (stored, bitmap))
 
 
+@pytest.mark.sanitize
 @pytest.mark.parametrize(("flawed", "width"), [(False, 37), (False, 5), (True, 37)])
 def test_lists_are_borrowed_if_they_are_a_matrix_and_else_packed(stream, flawed, width):
     lengths = np.full(ROWS, 37)
@@ -42,6 +42,7 @@ def test_lists_are_borrowed_if_they_are_a_matrix_and_else_packed(stream, flawed,
     assert (address_of(stream, matrix) == values.address + 12) == (not flawed and width == 37)
 
 
+@pytest.mark.sanitize
 def test_columns_of_every_type_are_packed_and_rows_with_a_null_are_zeros(stream):
     rng, kinds = np.random.default_rng(0), (TYPES * 4)[:35]
     stored = [rng.integers(-100, 100, ROWS).astype(kind) for kind in kinds]

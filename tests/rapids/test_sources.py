@@ -68,7 +68,12 @@ def test_ids_and_filters_bring_only_their_own_columns_to_the_host():
     frame["day"] = frame["year"].astype("datetime64[s]")
     expected = nearest(ROWS, allowed=recent)
     with copied_to_the_host() as kinds:
-        for where in (pc.field("year") > 2, frame["year"] > 2, pc.field("tenant").isin(["3", "4"])):
+        for where in (
+            pc.field("year") > 2,
+            "year > 2",
+            frame["year"] > 2,
+            pc.field("tenant").isin(["3", "4"]),
+        ):
             hits = ferrule.knn(ferrule.vectors(frame, id="id"), QUERIES, k=5, where=where)
             assert_array_equal(hits.indices, expected)
             assert hits.to_arrow()["neighbor_id"].to_pylist() == [f"doc{i}" for i in expected.flat]
@@ -104,9 +109,13 @@ def test_null_and_ragged_rows_are_named_or_skipped():
         skipping = ferrule.vectors(frame.iloc[first:], invalid="skip")
         with copied_to_the_host() as kinds, pytest.warns(ferrule.SkippedRowsWarning):
             assert_array_equal(search(skipping), nearest(ROWS[first:], allowed=valid[first:]))
+            with ferrule.ExactIndex.build(ROWS[:0]) as index:
+                index.add(skipping)
+                added = index.search(QUERIES * 0, k=5).indices
             with ferrule.ExactIndex.build(skipping) as index:
                 found = index.search(QUERIES * 0, k=5).indices
         assert_array_equal(found, nearest(ROWS[first:], 5, valid[first:], QUERIES * 0))
+        assert_array_equal(added, found)
         assert not kinds, kinds
     assert_array_equal(search(frame.iloc[18:]), nearest(ROWS[18:]))
     with ferrule.Device("cuda") as device, device.stream() as stream:

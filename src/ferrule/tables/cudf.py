@@ -14,7 +14,7 @@ from ferrule.protocols.cudf import DeviceColumns, lists_of, numbers_of, type_nam
 from ferrule.tables.buffers import from_numpy, is_list
 from ferrule.tables.matrices import ResidentSource
 from ferrule.tables.nested import paths
-from ferrule.tables.parts import Part
+from ferrule.tables.parts import Part, Typing
 from ferrule.tables.source import MATRIX_COLUMN, Source
 from ferrule.tables.spec import Vectors
 from ferrule.tables.table import TableSource
@@ -194,6 +194,14 @@ class CudfSource(TableSource):
         super().__init__([part], spec, name)
         self._part = part
         self._located: dict[tuple[str, ...], DeviceColumns | None] = {}
+
+    def _column(self, name: str, typing: Typing) -> pa.ChunkedArray:
+        """In one piece, which needs no second copy on the host."""
+        name, rows = self._find(name), self.count_rows()
+        if rows and name in self._part.columns and (name, typing) not in self._loaded:
+            (batch,) = self._part.read([name], 0, rows, rows)
+            self._loaded[name, typing] = pa.chunked_array(batch.columns)
+        return super()._column(name, typing)
 
     def device_columns(self) -> DeviceColumns | None:
         names = tuple(self._layout.spelling[self._part][: self.width])  # `align` may reorder them.

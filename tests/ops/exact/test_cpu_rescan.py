@@ -68,3 +68,10 @@ def test_the_plan_allows_for_a_scans_memory(width, k):
     shape = cpu_plan.Shape(1, width, row_bytes(width, "int16"), k)
     for count in (1, 7, 500):
         assert cpu_kernels().scan_bytes(width, 2, count, k) <= cpu_plan.bytes_for(shape, count)
+
+
+def test_little_memory_goes_to_fewer_threads_rather_than_to_tiny_batches():
+    shape = cpu_plan.Shape(4000, 128, 128, 10)
+    assert cpu_plan.divide(shape, 2000, 16, 64 << 20).threads == 16
+    work = cpu_plan.divide(shape, 2000, 16, 700_000)
+    assert work.size >= 96 and 1 < work.threads * cpu_plan.bytes_for(shape, work.size) <= 700_000

@@ -1,6 +1,7 @@
 """Pure planning for the scan on the CPU: how queries and rows are shared out between threads."""
 
 import functools
+import math
 from typing import NamedTuple
 
 from ferrule.ops.common.kernels import ceil_div
@@ -59,6 +60,12 @@ def divide(shape: Shape, queries: int, threads: int, memory: int) -> Work:
     cost = code_bytes * (queries + _FETCH_COST) + queries * _QUERY_COST
     threads = max(1, min(threads, cost // _THREAD_COST, memory // bytes_for(shape, 1)))
     fixed = bytes_for(shape, 0)
+    if (held := memory // (bytes_for(shape, 1) - fixed)) < queries:
+        # More threads make smaller batches, and between two batches a thread needs the GIL. Each
+        # batch must last for as long as all threads take to have their turn.
+        threads = max(
+            1, min(threads, math.isqrt(held * (code_bytes + _QUERY_COST) // _THREAD_COST))
+        )
     fitting = (memory // threads - fixed) // (bytes_for(shape, 1) - fixed)
     cached = max(4 * _BLOCK, _CACHE_BYTES // shape.row_bytes)
     most = max(1, min(_MOST_QUERIES, cached, fitting, _MOST_NEIGHBORS // max(shape.k, 1)))

@@ -241,6 +241,8 @@ class ApproximateIndex(Index[Structure]):
                 call.report("Searching", stop, count)
                 if may_stay and queued is not None:
                     queued(best.distances)
+                if may_stay and segment.meanwhile is not None:
+                    segment.meanwhile(best)
                 if may_stay and not len(group.unreadable) and not best.has_padding(stream):
                     return best.rows, best.distances
                 fetch = Array.read if best.pinned else stream.download

@@ -18,6 +18,7 @@ from ferrule.core.results import Ids, Neighbors
 from ferrule.core.sizing import MOST_ROWS_AT_ONCE
 from ferrule.ops.common.arrays import Mask
 from ferrule.ops.common.best import Best
+from ferrule.ops.common.best.combine import Found
 from ferrule.ops.common.pair_filter import PairFilter
 from ferrule.ops.exact import quantize, small_batch
 from ferrule.ops.exact.batch import QuantizedRows
@@ -50,6 +51,7 @@ class Segment(Generic[Structure]):
     tunings: Tunings = field(default_factory=Tunings)
     pairs: PairFilter | None = None  # which of its rows each query may get
     original: "Segment[Structure] | None" = None  # the same before any filter
+    meanwhile: Callable[[Best], object] | None = None  # gets a batch's answer once it is queued
 
     @classmethod
     def over(cls, rows: StoredRows, structure: Structure, structure_bytes: int) -> Self:
@@ -128,11 +130,9 @@ def _scanned(call: CallContext, segment: ExactSegment) -> QuantizedRows | None:
     return kept.structure
 
 
-def improve_exactly(
-    asked: ChunkLoader, segment: ExactSegment, after: int, found: Neighbors
-) -> None:
+def improve_exactly(asked: ChunkLoader, segment: ExactSegment, after: int, found: Found) -> None:
     """Merges a segment that follows `after` rows into their answer, which rules out most of it."""
-    call, rows, k = asked.call, segment.rows, found.indices.shape[1]
+    call, rows, k = asked.call, segment.rows, found[0].shape[1]
     join = Join(
         rows.loader(call), asked, rows.metric, segment.mask, k=k, after=after, pairs=segment.pairs,
         answer=k * Best.BYTES * call.blocking, quantized=_scanned(call, segment),
@@ -140,7 +140,7 @@ def improve_exactly(
     with closing(join.groups()) as groups:
         for group in groups:
             span = slice(group.first, group.first + len(group.values))
-            own = found.indices[span], found.distances[span]
+            own = found[0][span], found[1][span]
             best = [*map(call.stream.upload, own)] if call.blocking else own
             join.search(group, group.chosen(None), TopKSink(Best(rows.metric, best[0], best[1])))
             if call.blocking:

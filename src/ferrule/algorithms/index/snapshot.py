@@ -1,8 +1,9 @@
 """An index at one moment. A change makes a new snapshot, and a search keeps the one it began on."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import starmap
 from typing import Any, Generic
 
 import numpy as np
@@ -22,13 +23,16 @@ from ferrule.core.filters import Filter, Selection
 from ferrule.core.loader import ChunkLoader
 from ferrule.core.results import Ids, Neighbors
 from ferrule.ops.common.arrays import Mask
-from ferrule.ops.common.best import combine
-from ferrule.runtime import Array
+from ferrule.ops.common.best import Best, combine
+from ferrule.ops.common.dispatch import for_device
+from ferrule.ops.common.gather import concatenate
+from ferrule.runtime import Array, Stream
 from ferrule.tables.matrices import MatrixSource
 
 Answerer = Callable[[ChunkLoader, Segment[Structure], int, Ids, bool], Neighbors | Pending]
 
 _FEW_QUERIES = 128  # they have quicker ways, which answer for each segment by itself
+_MOST_COPIED = 1 << 22  # queries x k
 
 
 class Outline(MatrixSource):
@@ -116,40 +120,71 @@ class Snapshot(Generic[Structure]):
     ) -> Neighbors | Pending:  # fmt: skip
         """The best of all segments. `answer` searches the main one."""
         catalog = self.catalog
-        ids, parts = catalog.labels(asked.source), []
+        ids = catalog.labels(asked.source)
         if where is None and exclude is None and self.plain:
             return answer(asked, self.main, k, ids, fast)
         mask, pairs = self._selection(asked, where, exclude, ids)
-        many = asked.rows > _FEW_QUERIES and k <= catalog.count
-        for span, segment in self.spans():
-            own = segment.narrowed(
-                None if mask is None else mask[span], pairs and pairs.of_rows(span)
-            )
-            if segment is self.main:
-                parts.append((0, answer(asked, own, k, ids, fast)))
-            elif own.passing and many and isinstance(so_far := parts[0][1], Neighbors):
-                improve_exactly(asked, own, span.start, so_far)
-            elif own.passing:
-                parts.append((span.start, answer_exactly(asked, own, k, ids, fast)))
-        stream, metric, blocking = asked.call.stream, self.main.rows.metric, asked.call.blocking
 
-        def collect() -> Neighbors | None:
-            result = None
-            for first, part in parts:
-                if (found := part() if callable(part) else part) is None:
-                    return None
-                if result is None:
-                    result = found
-                else:
-                    best = result.indices, result.distances
-                    later = found.indices, found.distances
-                    merged = combine.merge(stream, metric, best, later, first)
-                    result.indices, result.distances = merged
-            assert result is not None
-            if self.numbers is not None and blocking:
-                result.indices = combine.renumbered(result.indices, catalog.numbers, catalog.shift)
-            elif self.numbers is not None:
-                combine.renumber(stream, result.indices, self.numbers, catalog.shift)
-            return result
+        def narrowed(span: slice, segment: Segment[Any]) -> tuple[int, Segment[Any]]:
+            own = None if mask is None else mask[span]
+            return span.start, segment.narrowed(own, pairs and pairs.of_rows(span))
 
-        return collect
+        (_, main), *later = starmap(narrowed, self.spans())
+        tails = [(first, tail) for first, tail in later if tail.passing]
+        parts: list[tuple[int, Neighbors | Pending]]
+        if tails and asked.rows > _FEW_QUERIES and k <= catalog.count:
+            parts = [(0, _answer_in_turn(answer, asked, main, tails, k, ids))]
+        else:
+            parts = [(0, answer(asked, main, k, ids, fast))]
+            parts += [(first, answer_exactly(asked, own, k, ids, fast)) for first, own in tails]
+        return partial(self._collect, asked.call.stream, parts)
+
+    def _collect(
+        self, stream: Stream, parts: list[tuple[int, Neighbors | Pending]]
+    ) -> Neighbors | None:
+        result, catalog, metric = None, self.catalog, self.main.rows.metric
+        for first, part in parts:
+            if (found := part() if callable(part) else part) is None:
+                return None
+            if result is None:
+                result = found
+            else:
+                best, later = (result.indices, result.distances), (found.indices, found.distances)
+                result.indices, result.distances = combine.merge(stream, metric, best, later, first)
+        assert result is not None
+        if self.numbers is not None and isinstance(result.indices, Array):
+            combine.renumber(stream, result.indices, self.numbers, catalog.shift)
+        elif self.numbers is not None:
+            result.indices = combine.renumbered(result.indices, catalog.numbers, catalog.shift)
+        return result
+
+
+def _answer_in_turn(
+    answer: Answerer[Structure], asked: ChunkLoader, main: Segment[Structure],
+    tails: list[tuple[int, ExactSegment]], k: int, ids: Ids,
+) -> Neighbors:  # fmt: skip
+    """Each tail improves the answer so far, which rules out most of its rows.
+
+    Queueing that takes the host longer than it takes a GPU, so it is done on a copy of the main
+    segment's answer while the GPU still works on that. The copy counts if that answer stands.
+    """
+    call, stream, copies = asked.call, asked.call.stream, {}
+
+    def improved(found: combine.Found) -> combine.Found:
+        for first, tail in tails:
+            improve_exactly(asked, tail, first, found)
+        return found
+
+    def meanwhile(best: Best) -> None:
+        copy = concatenate(stream, best.rows), concatenate(stream, best.distances)
+        copies[best.rows] = improved(copy)
+
+    fetch_later, unlimited = False, call.limit is None and stream.budget is None
+    if unlimited and asked.rows * k <= _MOST_COPIED and for_device(stream, cpu=False, gpu=True):
+        main, fetch_later, call.blocking = replace(main, meanwhile=meanwhile), call.blocking, False
+    result = answer(asked, main, k, ids, False)
+    assert isinstance(result, Neighbors)
+    found = copies.get(result.indices) if isinstance(result.indices, Array) else None
+    found = found or improved((result.indices, result.distances))
+    result.indices, result.distances = map(stream.download, found) if fetch_later else found
+    return result

@@ -103,7 +103,7 @@ def _link_back(
     targets, sources = near[:, :fixed], np.arange(len(near), dtype=np.int32)[:, None]
     wanted = targets >= 0
     among = np.nonzero(targets >= known)
-    leading = near.take(targets[among] - known, axis=0) == sources[among[0]] + known
+    leading = targets[targets[among] - known] == sources[among[0]] + known
     wanted[among] = ~leading.any(axis=1)
     slots = targets * np.int64(degree) + random.integers(fixed, degree, targets.shape, np.uint8)
     claims = np.sort((slots << 16 | sources)[wanted])  # a slot goes to the first who claims it

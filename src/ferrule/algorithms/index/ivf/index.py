@@ -147,7 +147,7 @@ class IVFIndex(ApproximateIndex[InvertedLists]):
 
     def _tail_share(self, stream: Stream, structure: InvertedLists) -> float:
         if structure.parts:
-            return 0.02  # a tail's rows are on the device, whole
+            return 0.03  # a tail's rows are on the device, whole
         return for_device(stream, cpu=0.04, gpu=0.1)
 
     def _extended(

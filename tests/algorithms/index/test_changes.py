@@ -92,6 +92,20 @@ def test_an_answer_on_a_stream_has_the_same_rows(device, kind):
 
 
 @every_kind
+def test_invalid_queries_of_a_batch_are_named_or_skipped_once(device, kind):
+    data, queries = embeddings(630, 140)
+    index = built(kind, data, 600, device)
+    index.add(documents(data, range(600, 630)))
+    good, queries[7] = index.search(queries, **kind.knob).indices, np.nan
+    with pytest.raises(ferrule.InputError, match="row 7 holds a NaN"):
+        index.search(queries, **kind.knob)
+    with pytest.warns(SkippedRowsWarning, match="1 invalid row") as caught:
+        found = index.search(ferrule.vectors(queries, invalid="skip"), **kind.knob)
+    good[7] = -1
+    assert len(caught) == 1 and good.max() >= 600 and (found.indices == good).all()
+
+
+@every_kind
 def test_pairs_are_excluded_by_row_number_and_by_id(kind):
     data, _ = embeddings(640, 0)
     index = built(kind, data, 600)

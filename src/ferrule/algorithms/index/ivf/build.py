@@ -87,6 +87,7 @@ def rebuild_lists(
 def assemble(
     stream: Stream, space: Space, centroids: HostArray, starts: RowIds, members: RowIds,
     first_of: RowIds | None, residuals: ListCodes, codebook: Codebook | None,
+    centroid_codes: ListCodes | None = None,
 ) -> InvertedLists:  # fmt: skip
     """`members` are the rows in the lists. Each stands for the rows that it is the `first_of`."""
     sizes, centroids, spans = np.diff(starts).astype(np.int64), space.pad(centroids), None
@@ -95,7 +96,8 @@ def assemble(
         spans, members = spans_and_members(number_groups(first_of, members))
     groups = Groups(None if spans is None else stream.upload(spans), stream.upload(members))
     return InvertedLists(
-        space, stream.upload(centroids), ivf.encode_centroids(stream, space, centroids),
+        space, stream.upload(centroids),
+        centroid_codes or ivf.encode_centroids(stream, space, centroids),
         stream.upload(starts), groups, residuals, codebook,
         np.cumsum(np.sort(-(-sizes // plan.GROUP))[::-1]).tolist(), typical_size,
     )  # fmt: skip

@@ -1,14 +1,16 @@
 """Puts new rows into an inverted file's lists, and splits the lists that they crowd."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from ferrule.algorithms.index.ivf.build import Builder, assemble, rows_at_once
 from ferrule.algorithms.index.rows import StoredRows
 from ferrule.core.context import CallContext
+from ferrule.ops import ivf
 from ferrule.ops.common import identical
-from ferrule.ops.common.arrays import HostArray, RowIds
+from ferrule.ops.common.arrays import HostArray, Mask, RowIds
 from ferrule.ops.common.gather import concatenate, gather_rows, scatter_rows
 from ferrule.ops.common.identical.groups import Groups, spans_and_members
 from ferrule.ops.ivf import plan
@@ -37,6 +39,7 @@ def extend_lists(
     gained = np.bincount(labels, minlength=old.count)
     crowded = (gained > 0) & (sizes + gained > _CROWDED * old.typical_size)
     wanted = -(-int((sizes + gained)[crowded].sum()) * old.count // known)
+    centroid_codes = old.centroid_codes
     if crowded.any() and old.count + wanted <= plan.MOST_LISTS:
         leaving = np.repeat(crowded, sizes)
         homeless = np.concatenate([staying[leaving], placed[crowded[labels]]])
@@ -46,6 +49,7 @@ def extend_lists(
         sample = np.sort(np.random.default_rng(first).choice(own, size, replace=False))
         more = builder.train(space, sample, wanted, 0).astype(np.float32)
         centroids = np.concatenate([centroids[~crowded], more])
+        centroid_codes = _centroid_codes(stream, old, ~crowded, more)
         labels = (np.cumsum(~crowded) - 1)[labels]
         labels = np.concatenate([labels, builder.assign(space, own, centroids)])
         placed, staying = np.concatenate([placed, homeless]), staying[~leaving]
@@ -72,12 +76,25 @@ def extend_lists(
 
     residuals, used = ListCodes(*map(merged, old.residuals, fresh)), sizes + gained > 0
     starts = _starts((sizes + gained)[used])
-    lists = assemble(stream, space, centroids[used], starts, own[:0], None, residuals, old.codebook)
+    lists = assemble(
+        stream, space, centroids[used], starts, own[:0], None, residuals, old.codebook,
+        centroid_codes if used.all() else None,
+    )  # fmt: skip
     ordered = entries.copy()
     ordered[places] = placed
     if groups.spans is None:
         return replace(lists, groups=Groups(None, _taken(stream, groups.members, ordered)))
     return replace(lists, groups=groups._replace(spans=gather_rows(stream, groups.spans, ordered)))
+
+
+def _centroid_codes(
+    stream: Stream, old: InvertedLists, kept: Mask, more: HostArray
+) -> ListCodes | None:
+    if (new := ivf.encode_centroids(stream, old.space, more)) is None or not old.centroid_codes:
+        return None
+    places = np.flatnonzero(kept).astype(np.int32)
+    staying = (gather_rows(stream, part, places) for part in old.centroid_codes)
+    return ListCodes(*map(partial(concatenate, stream), staying, new))
 
 
 def _starts(sizes: HostArray) -> RowIds:

@@ -93,6 +93,7 @@ def test_an_impossible_comparison_is_named(where, words):
         ("cost >= 200", [2, 3]),
         ("price >= '200'", [0, 1, 3]),
         ("price = 80", [0]),
+        ("day = 02/06/2024", [1]),
         ("price = on request", [3]),
     ],
 )
@@ -107,6 +108,10 @@ def test_cells_of_a_text_file_are_compared_as_what_they_spell(shop, where, expec
         ("price >= 200", "row 3 .* has 'on request' in column 'price'"),
         ("price < query.my n", "has 'on request'"),
         ("day >= 2024-06-01", "row 0 .* has '30/01/2023'"),
+        ("day >= 02/06/2024", "'02/06/2024' is spelled in a way that text does not order"),
+        ("price >= 1,200", "'1,200' is spelled"),
+        ("price < $300", r"'\$300' is spelled"),
+        ("day < query.tenant", "its cells are spelled"),
         ("day = 2024-06-02", "has '30/01/2023'"),
     ],
 )

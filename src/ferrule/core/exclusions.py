@@ -138,8 +138,8 @@ def _numbers_in(
         raise InputError(f"exclude: the columns are {names(table.column_names)}. {_FORMS}")
     column = table[side]
     if len(column) and (not pa.types.is_integer(plain_type(column.type)) or column.null_count):
-        found = "nulls" if column.null_count else column.type
-        raise InputError(f"exclude: column {side!r} holds {found}, not only row numbers. {_FORMS}")
+        held = "nulls" if column.null_count else column.type
+        raise InputError(f"exclude: column {side!r} holds {held}, not only row numbers. {_FORMS}")
     parts = [to_numpy(plain(chunk)) for chunk in column.chunks if len(chunk)]
     numbers = np.concatenate(parts) if parts else np.empty(0, np.int64)
     numbers = _checked(numbers, count, side.replace("neighbor", "row"))[lines]

@@ -22,10 +22,16 @@ DATES = Reading(
     "a date such as 2024-06-01 or 2024-06-01 09:00",
     (pa.date32(), *(pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC"))),
 )
+# Dates and numbers in a local spelling, which has several readings and does not sort as text.
+LOCAL = Reading("a date or a number", ())
 TRUTHS = Reading("true or false", (pa.bool_(),))
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d[\d:.+Z-]*)?", re.ASCII)
+_LOCAL = re.compile(
+    r"\d\d?([/.-])\d\d?\1\d{2,4}([ ,T].*)?"
+    r"|[-+]?([$€£¥] ?\d[\d.,]*|\d[\d.]*,[\d.,]+|\d[\d.,]* ?[€%])"
+)
 
 
 class OddCell(Exception):
@@ -38,7 +44,8 @@ def holds_text(column: pa.ChunkedArray) -> bool:
 
 def reading_of(text: str) -> Reading | None:
     """What a value looks like."""
-    return NUMBERS if _NUMBER.fullmatch(text) else DATES if _DATE.fullmatch(text) else None
+    forms = (_NUMBER, NUMBERS), (_DATE, DATES), (_LOCAL, LOCAL)
+    return next((reading for form, reading in forms if form.fullmatch(text)), None)
 
 
 def reading_for(kind: pa.DataType) -> Reading | None:

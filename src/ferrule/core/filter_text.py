@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from ferrule.core.filter_cells import (
     DATES,
+    LOCAL,
     NUMBERS,
     OddCell,
     Reading,
@@ -155,8 +156,10 @@ class _Comparison(NamedTuple):
         values, in_quotes = self.values, self.values != list(self.words)
         side, ordered = _Side.of(source, self.column), self.relation in _ORDERS
         reading = reading_of(values[0]) if len(set(map(reading_of, values))) == 1 else None
-        if reading is None or (reading is NUMBERS and (in_quotes or not ordered)):
+        if reading is None or (reading is not DATES and (in_quotes or not ordered)):
             return column
+        if reading is LOCAL:
+            raise self._unordered(f"{values[0]!r} is", ", or put quotes around it to compare text")
         try:
             way_out = "" if in_quotes else ", or put quotes around the value to compare text"
             typed = side.read_as(reading, self.text, way_out).values
@@ -173,6 +176,12 @@ class _Comparison(NamedTuple):
             return typed.cast(pa.timestamp("us"))  # the value may have a time of day
         return typed
 
+    def _unordered(self, subject: str, way_out: str = "") -> InputError:
+        return InputError(
+            f"where {self.text!r}: column {self.column!r} is text, and {subject} spelled in a way "
+            f"that text does not order. Write dates as 2024-06-01 and numbers as 1234.5{way_out}."
+        )
+
     def against(self, source: Source, queries: Source, name: str) -> tuple[KeyTest, Mask | None]:
         """The test against the queries' column `name`, and the rows that are not null."""
         own, asked = _Side.of(source, self.column), _Side.of(queries, name)
@@ -180,9 +189,9 @@ class _Comparison(NamedTuple):
         reading = None
         if len(texts) == 2 and self.relation in _ORDERS:
             guessed = [found for side in texts if side.source.textual for found in side.readings()]
-            reading = next(
-                (r for r in (NUMBERS, DATES) if 2 * guessed.count(r) > len(guessed)), None
-            )
+            common = (r for r in (LOCAL, NUMBERS, DATES) if 3 * guessed.count(r) > len(guessed))
+            if (reading := next(common, None)) is LOCAL:
+                raise self._unordered("its cells are")
         elif len(texts) == 1:
             reading = reading_for((asked if texts[0] is own else own).values.type)
             reading = reading if texts[0].source.textual or reading is DATES else None

@@ -29,6 +29,7 @@ def neighbours(exclude, docs=DOCS):
         set(PAIRS),
         np.array(PAIRS, np.uint8),
         np.array(PAIRS, np.uint64),
+        np.array(PAIRS, np.int32, order="F"),
         np.array(PAIRS, ">i8"),
         NUMBERS,
         pa.table(NUMBERS),
@@ -87,6 +88,9 @@ def test_an_unknown_id_is_reported():
     [
         ([(0, 5)], "pair 0 names row 5"),
         ([(0, 0), (-1, 0)], "pair 1 names query -1"),
+        ([(2, 0)], "pair 0 names query 2"),
+        ([(0, 2**32)], "names row 4294967296"),
+        (np.array([(0, -1)], np.int32), "names row -1"),
         ([(0.0, 1.0)], "float64 values"),
         ([0, 1], r"shape \(2,\)"),
         ([(0, 1), (1,)], "cannot read this list"),

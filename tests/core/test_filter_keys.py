@@ -83,9 +83,9 @@ FAMILIES = {
 
 
 def passing(rows, sign, queries, memo=None):
-    found = key_test(rows, sign, queries, memo).passes(
-        np.arange(len(queries))[:, None], np.arange(len(rows))
-    )
+    test = key_test(rows, sign, queries, memo)
+    found = test.passes(np.arange(len(queries))[:, None], np.arange(len(rows)))
+    np.testing.assert_array_equal([*map(test.mask, range(len(queries)))], found)
     return found if (known := present(rows)) is None else found & known
 
 

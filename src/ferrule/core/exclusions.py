@@ -32,36 +32,35 @@ class Blockwise:
         self.first, self._exclude, self._queries = 0, exclude, queries
         self._all: Exclusions | None = None
 
-    def pairs(self, count: int, rows: int, ids: Ids) -> tuple[HostArray, HostArray]:
+    def pairs(self, count: int, rows: int, ids: Ids) -> Exclusions:
         if self._all is None:
             whole, ids = self._queries.count_rows(), ids._replace(queries=self._queries.ids())
-            self._all = Exclusions.of(*excluded_pairs(self._exclude, whole, rows, ids))
-        return self._all.of_queries(slice(self.first, self.first + count)).numbers()
+            self._all = excluded_pairs(self._exclude, whole, rows, ids)
+        return self._all.of_queries(slice(self.first, self.first + count))
 
 
 def with_exclusions(
-    pairs: PairFilter | None, query: HostArray, row: HostArray, queries: int, rows: int
+    pairs: PairFilter | None, excluded: Exclusions, queries: int, rows: int
 ) -> PairFilter | None:
     """The filter that also leaves out these pairs, of so many `queries` and `rows`."""
-    excluded = Exclusions.of(query, row)
     return (pairs or PairFilter(queries, rows))._replace(excluded=excluded) if excluded else pairs
 
 
-def excluded_pairs(exclude: Any, queries: int, rows: int, ids: Ids) -> tuple[HostArray, HostArray]:
-    """The numbers of the queries and of the rows in what a caller gave as `exclude`."""
+def excluded_pairs(exclude: Any, queries: int, rows: int, ids: Ids) -> Exclusions:
+    """What a caller gave as `exclude`, for so many `queries` and `rows`."""
     if isinstance(exclude, Blockwise):
         return exclude.pairs(queries, rows, ids)
     if max(queries, rows) > _MOST_NUMBERS:
         raise InputError(f"exclude: works for up to {_MOST_NUMBERS:,} queries and rows.")
     listed = _opened(exclude)
     if isinstance(listed, np.ndarray):
-        return _checked(listed[:, 0], queries, "query"), _checked(listed[:, 1], rows, "row")
+        return _from_array(listed, queries, rows)
     if not listed.num_rows:
-        return np.empty(0, np.int64), np.empty(0, np.int64)
+        return Exclusions(np.empty((0, 2), np.int32))
     listed = listed.rename_columns([*map(_plain, listed.column_names)])
     lines, query = _numbers_in(listed, "query", queries, ids.queries)
     places, row = _numbers_in(listed, "neighbor", rows, ids.rows, lines)
-    return query[places], row
+    return Exclusions.of(query[places], row)
 
 
 def read_pairs(path: str | os.PathLike[str], encoding: str | None = None) -> pa.Table | HostArray:
@@ -108,6 +107,19 @@ def _opened(exclude: Any) -> pa.Table | HostArray:
     if pairs.shape[1:] != (2,) or pairs.dtype.kind not in "iu":
         raise InputError(f"exclude: got {pairs.dtype} values of shape {pairs.shape}. {_FORMS}")
     return pairs
+
+
+def _from_array(listed: HostArray, queries: int, rows: int) -> Exclusions:
+    """The check reads whole lines, because NumPy is several times slower along a column."""
+    pairs = np.ascontiguousarray(listed, np.int32 if listed.dtype == np.int32 else np.int64)
+    greatest = pairs.view(f"u{pairs.itemsize}").max(initial=0)
+    pairs = pairs.astype("<i4")
+    lines = pairs.view("<u8")
+    query, row = lines.astype(np.uint32).max(initial=0), lines.max(initial=0) >> np.uint64(32)
+    if greatest >= _MOST_NUMBERS or query >= queries or row >= rows:
+        _checked(listed[:, 0], queries, "query")
+        _checked(listed[:, 1], rows, "row")
+    return Exclusions(pairs)
 
 
 def _checked(numbers: HostArray, count: int, noun: str) -> RowNumbers:

@@ -32,7 +32,7 @@ T = TypeVar("T")
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _DAY = 86_400 * 10**9
 _INFINITY = 0x7FF0 << 48  # its key
-_LOOKUP_ROWS = 1 << 15  # for one thread at a time
+_LOOKUP_ROWS = 1 << 16  # for one thread at a time
 
 
 class Incomparable(Exception):

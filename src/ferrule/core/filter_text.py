@@ -269,9 +269,9 @@ def _typed(text: str, kind: pa.DataType) -> Any:
 
 def _apply(relation: str, array: pa.Array, values: list[Any]) -> Mask:
     if isinstance(array, pa.DictionaryArray) and 0 < len(array.dictionary) < len(array):
-        passed = _apply(relation, array.dictionary, values).take(
-            to_numpy(array.indices), mode="clip"
-        )
+        entries, indices = _apply(relation, array.dictionary, values), to_numpy(array.indices)
+        one = np.count_nonzero(entries) == 1
+        passed = indices == int(entries.argmax()) if one else entries.take(indices, mode="clip")
         return np.where(nulls(array), relation == "null", passed) if array.null_count else passed
     array = plain(array)
     filled = ~nulls(array)

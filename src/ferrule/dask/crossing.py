@@ -40,7 +40,7 @@ class Crossing:
         where, self.pairs = Filter.of(where).bound(self.data, counts[1], asking)
         if exclude is not None:
             listed = excluded_pairs(exclude, *counts, Ids(asking.ids(), self.data.ids()))
-            self.pairs = with_exclusions(self.pairs, *listed, *counts)
+            self.pairs = with_exclusions(self.pairs, listed, *counts)
         if len(self.queries) == 1:  # Each shard adds work for every query: one a worker is enough.
             self.shards = cut(self.data, cluster.workers, where, multiple=cluster.workers)
         else:

@@ -19,13 +19,14 @@ from ferrule.ops.common.pair_filter import PairFilter
 from ferrule.ops.exact import filtering, quantize, scan
 from ferrule.ops.exact.batch import OwnRows, QuantizedRows
 from ferrule.ops.exact.filtering import reuse
-from ferrule.ops.exact.filtering.plan import MOSTLY, layout_for
+from ferrule.ops.exact.filtering.plan import layout_for
 from ferrule.ops.exact.merge_topk.guesses import LEAST_K
 from ferrule.ops.exact.scan import plan
 
 _OVERFLOW_BYTES = 64 << 20  # beyond a batch's lists, for the rare queries that overflow them
 _SEEN_ENOUGH = 8  # times the rows to come
 _SMALL_ARRAYS = 4096  # bytes
+_EVEN_SHARE = 0.2  # where fewer rows pass, a stage may see far more of a class than its share
 _SPARE_COPIES = 8  # an index keeps its readied rows only if there is room for this many
 # Scanning for this many queries takes as long as quantizing.
 _QUANTIZING_QUERIES = {"cpu": 500, "gpu": 3000}
@@ -82,7 +83,7 @@ class Join:
 
     def _with_keys(self, quantized: QuantizedRows, pairs: PairFilter) -> QuantizedRows:
         """The rows are quantized anew, in the order of the keys, if the scan then skips enough."""
-        call, stream, layout = self.call, self.call.stream, layout_for(pairs)
+        call, stream, layout = self.call, self.call.stream, layout_for(pairs, rough=True)
         saved = pairs.queries * (1 - layout.share)
         in_order = layout.lead is not None and saved > for_device(stream, **_QUANTIZING_QUERIES)
         if (rows := reuse.recall(quantized, pairs, layout, in_order)) is not None:
@@ -167,7 +168,7 @@ class Join:
             return NONE
         own_rows = slice(first, first + len(rows.values))
         pairs = self.pairs and self.pairs.of_queries(_span(group)).of_rows(own_rows)
-        even = rows.keys is None or rows.keys.share >= MOSTLY
+        even = rows.keys is None or rows.keys.lead is None or rows.keys.share >= _EVEN_SHARE
         search = for_device(self.call.stream, cpu=CpuSearch, gpu=Search)(
             self.call.stream, group.values, sink, self.division.work,
             self._after + first, self.own, group.first - first,

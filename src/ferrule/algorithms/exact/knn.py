@@ -110,7 +110,7 @@ def selection(
     mask, pairs = Filter.of(where).select(rows.source, rows.rows, queries.source)
     if exclude is not None:
         counts = queries.rows, rows.rows
-        pairs = with_exclusions(pairs, *excluded_pairs(exclude, *counts, ids), *counts)
+        pairs = with_exclusions(pairs, excluded_pairs(exclude, *counts, ids), *counts)
     return Selection(mask, pairs)
 
 

@@ -17,7 +17,7 @@ from ferrule.ops.exact import filtering, quantize, scan
 from ferrule.ops.exact.batch import Counters, OwnRows, Pairs, QuantizedQueries, QuantizedRows
 from ferrule.ops.exact.filtering.copies import needed_copies
 from ferrule.ops.exact.filtering.gpu import BatchFilter, exclusion_table
-from ferrule.ops.exact.filtering.plan import in_key_order
+from ferrule.ops.exact.filtering.plan import balanced, in_key_order
 from ferrule.ops.exact.merge_topk import TopKSink
 from ferrule.ops.exact.merge_topk.guesses import Guesses, safe_rank
 from ferrule.ops.exact.refine import refine_pairs
@@ -79,6 +79,8 @@ class Search:
         invalid, shape = NONE, self.shape(rows)
         slots = in_key_order(self.filter, rows.keys, slots)
         for batch in self._batches(slots, plan.batch_size(shape, self.memory)):
+            if batch is not None and rows.keys is not None and rows.keys.lead is not None:
+                batch = balanced(batch, shape.blocks)
             skipped, deferred, overflow, unproved = self._first_pass(rows, shape, batch)
             invalid = np.concatenate([invalid, skipped])
             if len(deferred):

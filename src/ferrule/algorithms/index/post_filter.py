@@ -99,7 +99,9 @@ def _factors(asked: ChunkLoader, segment: Segment[Any], held: int, k: int) -> li
         return []
     needed = k * held / segment.passing
     if pairs is not None:
-        needed = (needed + len(pairs.excluded or ()) / count) / max(layout_for(pairs).share, 1e-9)
+        needed = (needed + len(pairs.excluded or ()) / count) / max(
+            layout_for(pairs, rough=True).share, 1e-9
+        )
     most = products * (1 + costs.quantizing / count) / costs.place
     most = min(most if isinstance(rows.values, Array) else np.inf, held)
     return [factor for factor in _FACTORS if 1.25 * needed <= factor * k <= most]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import starmap
 from typing import Any, Generic
 
@@ -26,6 +26,7 @@ from ferrule.ops.common.arrays import Mask
 from ferrule.ops.common.best import Best, combine
 from ferrule.ops.common.dispatch import for_device
 from ferrule.ops.common.gather import concatenate
+from ferrule.ops.common.pair_filter import Exclusions
 from ferrule.runtime import Array, Stream
 from ferrule.tables.matrices import MatrixSource
 
@@ -104,14 +105,15 @@ class Snapshot(Generic[Structure]):
         mask, pairs = self.filter(where).select(catalog.source, catalog.count, asked.source)
         if pairs is not None and pairs.queries == 1 and pairs.first_negated:
             # One query's tests are a mask, and so only the rows that pass are read.
-            own = np.logical_and.reduce([test.passes(0, slice(None)) for test in pairs.tests])
+            own = reduce(np.logical_and, [test.mask(0) for test in pairs.tests])
             mask, pairs = own if mask is None else mask & own, None
         if exclude is not None:
-            query, row = excluded_pairs(exclude, asked.rows, catalog.given, ids)
+            excluded = excluded_pairs(exclude, asked.rows, catalog.given, ids)
             if catalog.shift:
-                row = catalog.places_of(row)
-                query, row = query[row >= 0], row[row >= 0]
-            pairs = with_exclusions(pairs, query, row, asked.rows, catalog.count)
+                query, row = excluded.pairs.T
+                places = catalog.places_of(row.astype(np.int64))
+                excluded = Exclusions.of(query[places >= 0], places[places >= 0])
+            pairs = with_exclusions(pairs, excluded, asked.rows, catalog.count)
         return Selection(mask, pairs)
 
     def answer(

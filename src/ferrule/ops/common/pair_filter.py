@@ -30,36 +30,37 @@ class KeyTest(NamedTuple):
     high: NDArray[np.int64]
     negated: bool = False
 
-    def passes(self, queries: HostArray | int, rows: Picks) -> Mask:
+    def mask(self, query: int) -> Mask:
+        """The rows that pass for one query, in as few passes over the keys as will do."""
+        keys, low, high = self.keys, int(self.low[query]), int(self.high[query])
+        inside: Mask = keys == low if low == high else keys <= high
+        if LOWEST < low != high:
+            inside &= keys >= low
+        return ~inside if self.negated else inside
+
+    def passes(self, queries: HostArray, rows: HostArray) -> Mask:
         keys = self.keys[rows]
         inside: Mask = (self.low[queries] <= keys) & (keys <= self.high[queries])
         return ~inside if self.negated else inside
 
 
 class Exclusions:
-    """Pairs that are never returned, each as its query's number above its row's."""
+    """Pairs that are never returned, in any order: a line for each, with its query and its row."""
 
-    def __init__(self, codes: NDArray[np.int64]) -> None:
-        self.unordered = codes
+    def __init__(self, pairs: NDArray[np.int32]) -> None:
+        self.pairs = pairs
 
     @classmethod
     def of(cls, queries: HostArray, rows: HostArray) -> "Exclusions":
-        codes = np.left_shift(queries, ROW_BITS, dtype=np.int64)
-        codes |= rows
-        return cls(codes)
+        return cls(np.stack([queries, rows], axis=1, dtype=np.int32, casting="unsafe"))
 
     def __len__(self) -> int:
-        return len(self.unordered)
+        return len(self.pairs)
 
     @cached_property
     def codes(self) -> NDArray[np.int64]:
-        """In order, which takes time that a GPU need not wait for."""
-        self.unordered = np.sort(self.unordered)
-        return self.unordered
-
-    def numbers(self) -> tuple[HostArray, HostArray]:
-        """Of each pair's query, and of its row."""
-        return self.unordered >> ROW_BITS, self.unordered & ((1 << ROW_BITS) - 1)
+        """Each query's number above its row's, in order."""
+        return np.sort(_codes(*self.pairs.T))
 
     def spans(self, queries: HostArray) -> NDArray[np.int64]:
         """Where each query's codes start and stop."""
@@ -69,21 +70,22 @@ class Exclusions:
         return np.stack([starts[queries - first], starts[queries - first + 1]], axis=1)
 
     def holds(self, queries: HostArray, rows: HostArray) -> Mask:
-        wanted = np.left_shift(queries, ROW_BITS, dtype=np.int64) | rows
+        wanted = _codes(queries, rows)
         found: Mask = self.codes.take(self.codes.searchsorted(wanted), mode="clip") == wanted
         return found
 
     def of_queries(self, picks: Picks) -> "Exclusions":
         if isinstance(picks, slice):
             start, stop = self.codes.searchsorted([picks.start << ROW_BITS, picks.stop << ROW_BITS])
-            return Exclusions(self.codes[start:stop] - (picks.start << ROW_BITS))
+            queries, rows = np.divmod(self.codes[start:stop], 1 << ROW_BITS)
+            return Exclusions.of(queries - picks.start, rows)
         starts, stops = self.spans(picks).T
         owners = np.repeat(np.arange(len(picks)), stops - starts)
         places = starts[owners] + np.arange(len(owners)) - owners.searchsorted(owners)
         return Exclusions.of(owners, self.codes[places] % (1 << ROW_BITS))
 
     def of_rows(self, picks: Picks) -> "Exclusions":
-        queries, rows = self.numbers()
+        queries, rows = self.pairs[:, 0], self.pairs[:, 1].astype(np.int64)
         if isinstance(picks, slice):
             kept, places = (picks.start <= rows) & (rows < picks.stop), rows - picks.start
         else:
@@ -149,6 +151,11 @@ class PairFilter(NamedTuple):
         tests = tuple(test._replace(keys=test.keys[picks]) for test in self.tests)
         excluded = self.excluded.of_rows(picks) if self.excluded else None
         return PairFilter(self.queries, count, tests, excluded)
+
+
+def _codes(queries: HostArray, rows: HostArray) -> NDArray[np.int64]:
+    codes: NDArray[np.int64] = np.left_shift(queries, ROW_BITS, dtype=np.int64) | rows
+    return codes
 
 
 def _same(first: HostArray, second: HostArray) -> bool:

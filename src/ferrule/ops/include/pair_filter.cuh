@@ -44,10 +44,12 @@ struct KeyTests {
   }
 };
 
-// A hash set with linear probing. An entry is a pair's code with every bit flipped, so 0 is empty.
+// A hash set with linear probing, in which 0 is empty. Queries and rows go by their numbers.
 struct ExcludedPairs {
   const u64* table;
   i64 size;
+
+  __device__ u64 entry_for(int query, int row) const { return ~(u64(query) << 32 | u64(row)); }
 
   __device__ i64 first_place(u64 entry) const {
     constexpr u64 GOLDEN = 0x9e3779b97f4a7c15ull;
@@ -57,10 +59,9 @@ struct ExcludedPairs {
 
   __device__ i64 next_place(i64 place) const { return place + 1 < size ? place + 1 : 0; }
 
-  // Here the query and the row are given by their numbers.
   __device__ bool holds(int query, int row) const {
     if (!size) return false;
-    u64 entry = ~(u64(query) << 32 | u64(row));
+    u64 entry = entry_for(query, row);
     i64 place = first_place(entry);
     while (table[place] && table[place] != entry) place = next_place(place);
     return table[place];

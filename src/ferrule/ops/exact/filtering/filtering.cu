@@ -35,13 +35,13 @@ extern "C" __global__ void gather_keys(const void* keys, int wide, const void* r
   by_position[position] = position < count ? key_at(keys, wide, terms[position].row) : 0;
 }
 
-// `table` has twice `count` places, and starts as zeros.
-extern "C" __global__ void hash_exclusions(const i64* codes, i64 count, u64* table) {
+// `pairs` are a query and a row each. `table` has more places than that, and starts as zeros.
+extern "C" __global__ void hash_exclusions(const int* pairs, i64 count, u64* table, i64 size) {
   i64 index = i64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (index >= count) return;
-  ExcludedPairs pairs{table, 2 * count};
-  u64 entry = ~u64(codes[index]);
-  for (i64 place = pairs.first_place(entry);; place = pairs.next_place(place)) {
+  ExcludedPairs set{table, size};
+  u64 entry = set.entry_for(pairs[2 * index], pairs[2 * index + 1]);
+  for (i64 place = set.first_place(entry);; place = set.next_place(place)) {
     u64 found = atomicCAS(&table[place], u64(0), entry);
     if (found == 0 || found == entry) return;
   }

@@ -11,21 +11,21 @@ from ferrule.ops.common.kernels import ceil_div, gpu_kernel, subwarp_kernel
 from ferrule.ops.common.mainloop import TILE_QUERIES, TILE_ROWS
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.common.pair_filter import PairFilter
-from ferrule.ops.common.threads import for_each_block
 from ferrule.ops.exact.batch import QuantizedRows, RowKeys
 from ferrule.ops.exact.filtering import plan
 from ferrule.ops.exact.quantize.gpu import BUCKETS, quantize_rows
 from ferrule.runtime import Array, Stream
 
-EXCLUSION_BYTES = 24  # a pair's code, and two places in the table
-_UPLOAD_BYTES = 1 << 20  # for one thread at a time
+_PLACES_PER_PAIR = 4  # in the hash set, so that most look-ups end at once
+EXCLUSION_BYTES = 8 + 8 * _PLACES_PER_PAIR
+_UPLOAD_BYTES = 1 << 20
 
 
 def _upload(stream: Stream, values: HostArray) -> Array:
-    """The runtime leaves a few megabytes to one or two threads, while the device would wait."""
+    """In pieces that this thread copies itself: waking another takes longer."""
     array, step = stream.empty(values.shape, values.dtype), _UPLOAD_BYTES // values.itemsize
-    parts = [slice(start, start + step) for start in range(0, len(values), step)]
-    for_each_block(lambda part: stream.copy(array[part], values[part]), parts)
+    for start in range(0, len(values), step):
+        stream.copy(array[start : start + step], values[start : start + step])
     return array
 
 
@@ -81,9 +81,11 @@ def exclusion_table(stream: Stream, pairs: PairFilter | None) -> Array | None:
     if pairs is None or not (excluded := pairs.excluded):
         return None
     count = len(excluded)
-    table = stream.zeros((2 * count,), np.uint64)
-    codes = _upload(stream, excluded.unordered)
-    stream.launch(gpu_kernel("hash_exclusions"), ceil_div(count, 256), 256, codes, count, table)
+    table = stream.zeros((_PLACES_PER_PAIR * count,), np.uint64)
+    gpu_kernel("hash_exclusions")(
+        stream, ceil_div(count, 256), 256, pairs=stream.upload(excluded.pairs), count=count,
+        table=table, size=len(table),
+    )  # fmt: skip
     return table
 
 

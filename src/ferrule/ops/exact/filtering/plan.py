@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ferrule.ops.common.arrays import HostArray, RowIds
-from ferrule.ops.common.mainloop import TILE_ROWS
+from ferrule.ops.common.kernels import ceil_div
+from ferrule.ops.common.mainloop import TILE_QUERIES, TILE_ROWS
 from ferrule.ops.common.pair_filter import HIGHEST, LOWEST, KeyTest, PairFilter
 from ferrule.ops.exact.batch import RowKeys
 
@@ -42,19 +43,23 @@ def _spread(count: int, most: int) -> NDArray[np.int64]:
     return (np.arange(most) * 2654435769 % 2**32) * count >> 32
 
 
-def layout_for(pairs: PairFilter, chosen: RowIds | None = None) -> Layout:
-    """For all rows, or only those `chosen`."""
+def layout_for(pairs: PairFilter, chosen: RowIds | None = None, rough: bool = False) -> Layout:
+    """For all rows, or only those `chosen`. A `rough` one is quicker, and has poorer edges."""
     count = pairs.rows if chosen is None else len(chosen)
     if not pairs.tests or not count or not pairs.queries:
         return Layout()
-    rows = _spread(count, _SAMPLE_ROWS if pairs.first_negated else _FEW_SAMPLE_ROWS)
+    rows = _spread(count, _SAMPLE_ROWS if pairs.first_negated and not rough else _FEW_SAMPLE_ROWS)
     queries = _spread(pairs.queries, _SAMPLE_QUERIES)
     samples = [np.sort(test.keys[rows if chosen is None else chosen[rows]]) for test in pairs.tests]
     shares = [_share(test, keys, queries) for test, keys in zip(pairs.tests, samples, strict=True)]
     share = math.prod(shares)
     leading = [(own, at) for at, own in enumerate(shares) if not pairs.tests[at].negated]
     least, lead = min(leading, default=(1.0, 0))
-    classes = min(int(_CLASSES_PER_QUERY / max(least, 1e-6)), count // _FEWEST_CLASS_ROWS)
+    # A query that needs one key gains from every class. One that needs many loses by their edges.
+    test = pairs.tests[lead]
+    ranged = bool((test.low[queries] < test.high[queries]).any())
+    classes = int(_CLASSES_PER_QUERY / max(least, 1e-6)) if ranged else MOST_CLASSES
+    classes = min(classes, count // _FEWEST_CLASS_ROWS)
     if least >= MOSTLY or classes < 2:
         return Layout(share, share)
     classes, sample = min(classes, MOST_CLASSES), samples[lead]
@@ -86,6 +91,28 @@ def in_key_order(
     low, high = (test.low, test.high) if slots is None else (test.low[slots], test.high[slots])
     order = np.argsort((low >> 1) + (high >> 1)).astype(np.int32)
     return order if slots is None else slots[order]
+
+
+def blocks_for(query_tiles: int, blocks: int) -> int:
+    """Thread blocks take query tiles in turn. With this many, each comes round to all of them."""
+    while math.gcd(blocks, query_tiles) > 1:
+        blocks -= 1
+    return blocks
+
+
+def balanced(slots: RowIds, blocks: int) -> RowIds:
+    """Moves whole tiles of sorted queries, so that every block's turns mix long and short ranges.
+
+    The blocks then finish together, and meanwhile find each other's rows in the cache.
+    """
+    tiles = ceil_div(len(slots), TILE_QUERIES)
+    turns, source = np.arange(tiles), np.empty(tiles, np.int64)
+    golden = blocks_for(tiles, max(1, round(0.618 * tiles)))
+    # The last tile, which may not be full, stays last.
+    source[(turns * blocks_for(tiles, blocks) - 1) % tiles] = (turns * golden - 1) % tiles
+    whole = (tiles - 1) * TILE_QUERIES
+    moved = slots[:whole].reshape(-1, TILE_QUERIES)[source[:-1]]
+    return np.concatenate([moved.ravel(), slots[whole:]])
 
 
 def tile_ranges(

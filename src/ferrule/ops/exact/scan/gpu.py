@@ -1,6 +1,5 @@
 """The scan on tensor cores."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,7 @@ from ferrule.ops.common.kernels import ceil_div, gpu_kernel
 from ferrule.ops.common.mainloop import TILE_QUERIES, TILE_ROWS, mainloop_for
 from ferrule.ops.exact.batch import OwnRows, Pairs, QuantizedQueries, QuantizedRows
 from ferrule.ops.exact.filtering.gpu import NO_EXCLUSIONS, NO_TESTS, BatchFilter
-from ferrule.ops.exact.filtering.plan import MOSTLY
+from ferrule.ops.exact.filtering.plan import MOSTLY, blocks_for
 from ferrule.ops.exact.scan.plan import BufferSizes, Stage
 from ferrule.runtime import Array, Stream
 
@@ -55,9 +54,8 @@ class Candidates:
         rows, queries, sizes, mainloop = self.rows, self.queries, self.sizes, self.mainloop
         query_tiles, blocks = ceil_div(queries.count, TILE_QUERIES), resident_blocks(self.stream)
         filtering = self._filter_arguments()
-        # Blocks take items in turn, and must not each keep meeting the same long range.
-        while filtering.get("ranges") is not None and math.gcd(blocks, query_tiles) > 1:
-            blocks -= 1
+        if filtering.get("ranges") is not None:
+            blocks = blocks_for(query_tiles, blocks)
         gpu_kernel("filtered_scan" if filtering else "scan", **rows.defines, **mainloop.defines)(
             self.stream, min(query_tiles * sizes.splits, blocks), mainloop.threads,
             shared=mainloop.shared, queries=queries.count, query_codes=queries.codes,

@@ -21,6 +21,9 @@ def test_searches_have_no_race_and_no_leak(memory):
         options = {"device": device, "memory": memory}
         found = ferrule.knn(scattered, QUERIES, metric="cosine", **options)
         assert_exact(found, DATA, QUERIES, 10, "cosine")
+        pairs = np.stack([np.arange(len(QUERIES)), found.indices[:, 0]], axis=1)
+        others = ferrule.knn(scattered, QUERIES, k=9, metric="cosine", exclude=pairs, **options)
+        np.testing.assert_array_equal(others.indices, found.indices[:, 1:])
         assert len(ferrule.within(scattered, DATA[:5], radius=0, **options)) == 5
         assert len(ferrule.duplicates(np.repeat(DATA[:40], 2, axis=0), **options)) == 80
         with ferrule.ExactIndex.build(DATA, device=device) as index, device.stream() as stream:

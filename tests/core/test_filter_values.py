@@ -120,6 +120,12 @@ def test_a_cell_of_another_type_is_named(shop, where, words):
         rows(where, shop)
 
 
+def test_labels_that_one_text_file_takes_for_numbers_are_compared_as_written(tmp_path):
+    (tmp_path / "asked.csv").write_text("tenant,x\n007,[0]\n")
+    docs = {"tenant": ["7", "007", "acme"], "x": [[0.0], [1.0], [2.0]]}
+    assert rows("tenant = query.tenant", docs, tmp_path / "asked.csv") == [1]
+
+
 def test_a_column_typed_as_text_is_ordered_as_numbers_if_it_holds_them():
     def passing(*cells):
         return rows("c >= 200", {"c": cells, "x": [[float(n)] for n in range(len(cells))]})

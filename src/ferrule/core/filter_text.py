@@ -100,6 +100,11 @@ class _Side(NamedTuple):
             ) from None
         return self._replace(values=typed)
 
+    def as_written(self) -> "_Side":
+        if holds_text(self.values):
+            return self
+        return self._replace(values=self.source.verbatim(self.name, as_text=True))
+
     def readings(self) -> list[Reading | None]:
         """What some of the text cells look like."""
         step = max(1, len(self.values) // _SAMPLE_CELLS)
@@ -185,6 +190,7 @@ class _Comparison(NamedTuple):
     def against(self, source: Source, queries: Source, name: str) -> tuple[KeyTest, Mask | None]:
         """The test against the queries' column `name`, and the rows that are not null."""
         own, asked = _Side.of(source, self.column), _Side.of(queries, name)
+        stored = own.values
         texts = [side for side in (own, asked) if holds_text(side.values)]
         reading = None
         if len(texts) == 2 and self.relation in _ORDERS:
@@ -193,11 +199,16 @@ class _Comparison(NamedTuple):
             if (reading := next(common, None)) is LOCAL:
                 raise self._unordered("its cells are")
         elif len(texts) == 1:
-            reading = reading_for((asked if texts[0] is own else own).values.type)
-            reading = reading if texts[0].source.textual or reading is DATES else None
+            other = asked if texts[0] is own else own
+            reading = reading_for(other.values.type)
+            if other.source.textual and self.relation not in _ORDERS:
+                # Labels such as 007 were only taken for numbers because no other was among them.
+                own, asked, reading = own.as_written(), asked.as_written(), None
+            elif not texts[0].source.textual and reading is not DATES:
+                reading = None
         if reading is not None:
             own, asked = own.read_as(reading, self.text), asked.read_as(reading, self.text)
-        memo = None if reading else source.filter_memo(self.column)
+        memo = source.filter_memo(self.column) if own.values is stored else None
         try:
             return key_test(own.values, self.relation, asked.values, memo), present(own.values)
         except Incomparable as reason:

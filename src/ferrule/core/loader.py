@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ferrule.core.context import CallContext
-from ferrule.core.filters import Filter
 from ferrule.core.notices import warn_of_skipped
 from ferrule.errors import InputError, OutOfMemoryError
 from ferrule.ops.common.arrays import HostArray, Mask, RowIds
@@ -137,9 +136,6 @@ class ChunkLoader:
     def chunk_bytes(self, size: int) -> int:
         """The device memory that `chunks(size)` takes."""
         return self.bytes_per_row * (self.rows if size >= self.rows else 2 * size)
-
-    def mask(self, where: Any) -> Mask | None:
-        return None if where is None else Filter.of(where).passing(self.source, self.rows)
 
     def check_width(self, width: int, other: str) -> None:
         """Refuses these rows as queries for `other`, if its width differs."""

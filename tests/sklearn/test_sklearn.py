@@ -79,6 +79,7 @@ def test_a_searched_estimator_pickles_and_refits(kind):
     ("estimator", "message"),
     [
         (NearestNeighbors(metric="manhattan"), "not supported"),
+        (NearestNeighbors(metric="hamming"), "not supported"),  # it means something else there
         (NearestNeighbors(p=1), "not supported"),
         (KNeighborsTransformer(n_neighbors=200), "n_neighbors = 201"),
         (KNeighborsTransformer(mode="weights"), "mode is 'weights'"),

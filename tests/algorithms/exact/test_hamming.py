@@ -147,3 +147,10 @@ def test_pairwise_in_blocks_with_a_skipped_row(device):
     with pytest.warns(ferrule.SkippedRowsWarning):
         found = ferrule.pairwise(source, metric="hamming", device=device, memory="100kB")
     assert np.array_equal(found, expected, equal_nan=True)
+
+
+def test_an_index_needs_little_more_than_two_copies_of_the_bits(device):
+    data = np.random.default_rng(0).integers(0, 256, (30_000, 128), np.uint8)
+    with ferrule.ExactIndex.build(data, metric="hamming", device=device, memory="11MB") as index:
+        assert index.device_bytes < 2.25 * data.nbytes
+        assert index.search(data[[7, 29_999]], 1).indices.tolist() == [[7], [29_999]]

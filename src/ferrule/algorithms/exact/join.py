@@ -90,7 +90,7 @@ class Join:
             return rows
         keys = filtering.footprint(pairs)
         size = (keys.quantized_row + keys.stored_row) * pairs.rows + keys.fixed
-        copy = quantize.bytes_per_row(stream, quantized.width) * pairs.rows
+        copy = quantize.bytes_per_row(stream, quantized.width, self.metric.counts_bits) * pairs.rows
         copy += quantize.fixed_bytes(stream, quantized.width)
         if in_order and fits(call, 2 * (size + copy)):
             rows, size = self._quantize(self.data.load()), size + copy
@@ -108,11 +108,12 @@ class Join:
         fresh, shape = not self._quantized, widest_shape(stream, chosen, data.width, self.k)
         useful = 2 * plan.bytes_for(shape, queries.rows) + _OVERFLOW_BYTES
         keys = filtering.footprint(self.pairs)
+        codes = quantize.bytes_per_row(stream, data.width, self.metric.counts_bits)
         return Needs(
             rows=data.rows,
             chosen=chosen,
             stored_row=data.bytes_per_row + keys.stored_row * fresh,
-            quantized_row=(quantize.bytes_per_row(stream, data.width) + keys.quantized_row) * fresh,
+            quantized_row=(codes + keys.quantized_row) * fresh,
             fixed=quantize.fixed_bytes(stream, data.width) * fresh + keys.fixed + _SMALL_ARRAYS,
             queries=queries.rows,
             stored_query=queries.bytes_per_row,

@@ -92,7 +92,8 @@ class Upkeep(Generic[Structure]):
             )
         catalog = columns.appended(held.catalog, source, loader.rows)
         if isinstance(known.values, Array):
-            rows = own_rows(loader, known.metric, quantized_bytes(call.stream, *_shape(loader)))
+            extra = quantized_bytes(call.stream, *_shape(loader), known.metric)
+            rows = own_rows(loader, known.metric, extra)
         else:
             each = 2 * loader.width * loader.dtype.itemsize + 16
             step = rows_that_fit(call, 1 << 16, each, _READ_BYTES // each, "add rows")
@@ -212,7 +213,7 @@ def _with_joined_tails(call: CallContext, held: Snapshot[Structure]) -> Snapshot
 
 def tail_over(call: CallContext, rows: StoredRows) -> ExactSegment:
     """Rows from the host are brought to the device if they fit, and else streamed by searches."""
-    size = quantized_bytes(call.stream, rows.count, rows.width)
+    size = quantized_bytes(call.stream, rows.count, rows.width, rows.metric)
     if not isinstance(rows.values, Array) and fits(call, 2 * (size + rows.values.nbytes)):
         rows = replace(rows, values=call.stream.upload(rows.values), room=None)
     return exact_segment(call, rows) if fits(call, size) else Segment.over(rows, None, 0)

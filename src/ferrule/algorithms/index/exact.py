@@ -50,7 +50,7 @@ class ExactIndex(Index[QuantizedRows | None]):
             packed=kind.counts_bits,
         ) as call:  # fmt: skip
             loader = ChunkLoader(call, call.sources[0])
-            extra = quantized_bytes(call.stream, loader.rows, loader.width)
+            extra = quantized_bytes(call.stream, loader.rows, loader.width, kind)
             return cls._built(call, _over(call, own_rows(loader, kind, extra)))
 
     def search(
@@ -74,7 +74,7 @@ class ExactIndex(Index[QuantizedRows | None]):
     def _rebuilt(
         self, call: CallContext, rows: StoredRows, held: Snapshot[QuantizedRows | None]
     ) -> ExactSegment:
-        size = quantized_bytes(call.stream, rows.count, rows.width)
+        size = quantized_bytes(call.stream, rows.count, rows.width, rows.metric)
         require_memory(call, size, indexing(rows.loader(call)))
         return _over(call, rows)
 
@@ -86,7 +86,8 @@ class ExactIndex(Index[QuantizedRows | None]):
 
     @classmethod
     def _restore(cls, call: CallContext, contents: Contents) -> ExactSegment:
-        extra = quantized_bytes(call.stream, contents.count, contents.width)
+        metric = contents.host_rows.metric
+        extra = quantized_bytes(call.stream, contents.count, contents.width, metric)
         return _over(call, contents.rows(call, extra))
 
 

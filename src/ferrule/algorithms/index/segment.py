@@ -19,6 +19,7 @@ from ferrule.core.sizing import MOST_ROWS_AT_ONCE
 from ferrule.ops.common.arrays import Mask
 from ferrule.ops.common.best import Best
 from ferrule.ops.common.best.combine import Found
+from ferrule.ops.common.metrics import Metric
 from ferrule.ops.common.pair_filter import PairFilter
 from ferrule.ops.exact import quantize, small_batch
 from ferrule.ops.exact.batch import QuantizedRows
@@ -89,11 +90,11 @@ class Segment(Generic[Structure]):
 ExactSegment = Segment[QuantizedRows | None]
 
 
-def quantized_bytes(stream: Stream, rows: int, width: int) -> int:
+def quantized_bytes(stream: Stream, rows: int, width: int, metric: Metric) -> int:
     """For the quantized copy, and then for searching it with one query."""
     search = bytes_for(widest_shape(stream, rows, width, TYPICAL_K), 1)
     fixed = quantize.fixed_bytes(stream, width) + search + 2 * _QUERY_ITEM_BYTES * width + _SLACK
-    return rows * quantize.bytes_per_row(stream, width) + fixed
+    return rows * quantize.bytes_per_row(stream, width, metric.counts_bits) + fixed
 
 
 def exact_segment(call: CallContext, rows: StoredRows) -> ExactSegment:

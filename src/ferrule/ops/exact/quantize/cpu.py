@@ -36,8 +36,8 @@ def row_bytes(width: int, precision: batch.Precision) -> int:
     return 4 * ceil_div(width * (2 if precision == WIDEST else 1), 4)
 
 
-def bytes_per_row(stream: Stream | None, width: int) -> int:
-    return row_bytes(width, WIDEST) + TILE_TERMS.itemsize // TILE_ROWS
+def bytes_per_row(stream: Stream | None, width: int, bits: bool = False) -> int:
+    return row_bytes(width, "bits" if bits else WIDEST) + TILE_TERMS.itemsize // TILE_ROWS
 
 
 def fixed_bytes(stream: Stream | None, width: int) -> int:

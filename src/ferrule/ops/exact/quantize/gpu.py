@@ -27,8 +27,8 @@ _ROW_EXTRAS = 48  # its terms, length, peak, bucket, order and number, and its s
 _SMALL_ARRAYS = 16384  # the pilots' reports, and every array's padding
 
 
-def bytes_per_row(stream: Stream, width: int) -> int:
-    return code_bytes(width, WIDEST) + _ROW_EXTRAS
+def bytes_per_row(stream: Stream, width: int, bits: bool = False) -> int:
+    return code_bytes(width, "bits" if bits else WIDEST) + _ROW_EXTRAS
 
 
 def fixed_bytes(stream: Stream, width: int) -> int:

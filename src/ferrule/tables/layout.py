@@ -22,7 +22,7 @@ from ferrule.tables.columns import (
 from ferrule.tables.decoding import as_lists, decode_columns, decode_lists, extents, why_unreadable
 from ferrule.tables.limits import SAMPLE_ROWS, check_width, used_width
 from ferrule.tables.nested import Picked, vector_kind
-from ferrule.tables.packed import as_bytes, is_byte
+from ferrule.tables.packed import as_bytes, is_byte, refuse_hexadecimal
 from ferrule.tables.parts import Part
 from ferrule.tables.selection import Selection, spell, spellings
 from ferrule.tables.source import Batch
@@ -105,7 +105,9 @@ def _lay_out(parts: Sequence[Part], spec: Vectors, id: str | None, name: str) ->
     kinds = {part: Selection(part, labels).declared for part, labels in spelling.items()}
     wide = len(columns) > 1 or number_dtype(kinds[lead][0]) is not None
     if not wide and is_text(plain_type(kinds[lead][0])):
-        found = spelling_of(_sample(lead, columns)[0])
+        found = spelling_of(cells := _sample(lead, columns)[0])
+        if spec.packed:
+            refuse_hexadecimal(cells, f"{lead.name}: column {quoted(columns[0])}")
         if found == "encoded" and not decode:
             raise _encoded(lead, columns[0], "base64 text")
         decode = None if found == "text" else decode  # The commands give it to queries too.

@@ -1,8 +1,10 @@
 """Vectors of packed bits: eight to a value, and each value one byte."""
 
+import string
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ferrule.errors import InputError
 from ferrule.tables.source import Batch
@@ -22,6 +24,16 @@ def require_bytes(dtype: np.dtype[Any], name: str) -> None:
         f"{name} holds {dtype} values, but the hamming metric needs packed bits, as uint8 or "
         f"int8. {advice}"
     )
+
+
+def refuse_hexadecimal(cells: pa.Array, place: str) -> None:
+    """Hashes are often kept so, and would pass for base64 of other bits."""
+    text = "".join(filter(None, cells.to_pylist()))
+    if len(text) >= 16 and set(text) <= set(string.hexdigits) and set(text) != {"A"}:  # zeros
+        raise InputError(
+            f"{place} holds digits, where packed bits are needed. If they are hexadecimal, make "
+            "a binary column of them with bytes.fromhex."
+        )
 
 
 def as_bytes(batch: Batch) -> Batch:

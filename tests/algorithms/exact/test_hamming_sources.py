@@ -67,6 +67,12 @@ def test_other_holders(tmp_path):
     assert knn(BITS, []).indices.shape == (0, 10)
 
 
+def test_hexadecimal_is_not_taken_for_base64():
+    table = pa.table({"phash": [cell.hex() for cell in CELLS]})
+    with pytest.raises(ferrule.InputError, match="'phash' holds digits.*fromhex"):
+        knn(ferrule.vectors(table, decode="uint8"), None)
+
+
 def test_dims_counts_bytes():
     first = ferrule.vectors(pa.table({"bits": CELLS}), dims=5)
     assert_nearest(knn(first, BITS[:9, :5]), differing(BITS[:9, :5], BITS[:, :5]), 10)

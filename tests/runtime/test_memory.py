@@ -215,7 +215,7 @@ def test_a_held_stream_does_not_starve_anothers_transfers(simulated, monkeypatch
 
 def test_a_download_returns_only_when_its_slowest_thread_has_finished(simulated, monkeypatch):
     stream, scheduler = simulated.stream(), simulated._scheduler
-    source = np.arange(2 * MIB // 4, dtype=np.int32)  # Two chunks.
+    source = np.arange(5 * MIB // 4, dtype=np.int32)  # Two chunks.
     array = stream.upload(source)
     caller, wait, both = threading.current_thread(), scheduler.wait, threading.Barrier(2)
 

@@ -28,8 +28,6 @@ RINGS = {2**16: 256, 2**20: 32, 2**22: 16, 2**23: 8}
 # Larger buffers mean fewer Python calls, but take long to pin. They pay off from this size.
 LARGE_TRANSFER = 2**27
 MAX_THREADS = 16
-# The caller waits for all of a download, so a short one is cut finely enough for several threads.
-_SHORT_DOWNLOAD, _FINE_CHUNK = 2**24, 2**20
 _PAGE = 4096
 
 
@@ -111,7 +109,7 @@ class Staging:
             finally:
                 self._give_back(buffer)
 
-        return self._in_chunks(move, target, finely=target.size <= _SHORT_DOWNLOAD)
+        return self._in_chunks(move, target)
 
     def close(self) -> None:
         with self._scheduler.lock:
@@ -161,10 +159,8 @@ class Staging:
         self,
         move: Callable[[int, Any], Event],
         host: NDArray[np.uint8] | Unread,
-        finely: bool = False,
     ) -> Event:
         chunk = self._sizes[-1] if host.size >= LARGE_TRANSFER else min(self._sizes[-2:])
-        chunk = min(chunk, _FINE_CHUNK) if finely else chunk
         if host.size <= chunk:
             return move(0, host)
         if host.size >= LARGE_TRANSFER:

@@ -151,12 +151,13 @@ def nearest(
                 continue
             best = Best.cleared(stream, metric, size, found)
             join.search(group, group.chosen(None), TopKSink(best))
-            for target, source in zip(on_host.ready(), (best.rows, best.distances), strict=True):
-                if found == k:
-                    stream.copy(target[span], source)
-                else:
-                    target[span, :found] = stream.download(source)
-            del best, source
+            if found == k:
+                on_host.fill((best.rows, best.distances), span)
+            else:
+                indices, distances = on_host.ready()
+                indices[span, :found] = stream.download(best.rows)
+                distances[span, :found] = stream.download(best.distances)
+            del best
     if result:
         return Neighbors(result.rows, result.distances, metric, ids)
     indices, distances = on_host.ready()

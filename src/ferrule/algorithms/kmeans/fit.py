@@ -86,9 +86,8 @@ def fit_rows(
             cause = "the iterations ended before they were filled. Allow more iterations."
         count = f"{empty:,} of {clusters:,} clusters {'is' if empty == 1 else 'are'} empty"
         warn(f"{count}: {cause}", EmptyClustersWarning)
-    if call.blocking and isinstance(labels, Array):
-        for target, values in zip(on_host.ready(), (labels, costs), strict=True):
-            stream.copy(target, values)
+    if call.blocking and isinstance(labels, Array) and isinstance(costs, Array):
+        on_host.fill((labels, costs))
         labels, costs = on_host.ready()
     elif not call.blocking and not isinstance(labels, Array):
         labels = stream.upload(labels)

@@ -4,9 +4,11 @@ An exact self-join is quadratic. So many nodes are divided into cells by k-means
 nodes are compared only with its guests: the nodes that have its centroid among their nearest few.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
+from queue import SimpleQueue
+from typing import TypeVar
 
 import numpy as np
 
@@ -29,9 +31,12 @@ from ferrule.ops.graph import prune
 from ferrule.runtime import Array
 from ferrule.tables.matrices import ResidentSource
 
+T = TypeVar("T")
+
 MOST_EXACT_NODES = 1_500_000
 CELL_NODES = 2 * 132 * 128  # two full batches of queries on the largest cards
-CELLS_VISITED = 8
+CELLS_VISITED = 6
+_LANES = 3
 _TRAINING_NODES_PER_CELL = 1024
 _ROOM_IN_CELLS = 4 * CELLS_VISITED  # the busiest cell has several times the usual guests
 
@@ -50,19 +55,48 @@ def near_nodes(
 
     room = _ROOM_IN_CELLS * CELL_NODES * rows.width * values.dtype.itemsize
     with CallContext(memory=call.limit, stream=stream) as inner:
-        inner.blocking = True
-        if count <= MOST_EXACT_NODES or not fits(inner, 2 * room):
+        if count <= MOST_EXACT_NODES or not fits(inner, 2 * _LANES * room):
             mask = np.zeros(len(values), bool)
             mask[firsts] = True
             _link(inner, values, rows.metric, mask, mask, node_of, near, advance)
             return near
         visits = _nearest_cells(inner, values, rows.metric, firsts, seed)
-        for own, guests in _cells(visits, k):
-            nodes = np.concatenate([own, guests])
-            with gather_rows(stream, values, firsts[nodes]) as cell:
-                asked = np.arange(len(nodes)) < len(own)
-                _link(inner, cell, rows.metric, None, asked, nodes, near, advance)
+
+        def link_cell(lane: CallContext, cell: tuple[RowIds, RowIds]) -> int:
+            nodes, own = np.concatenate(cell), len(cell[0])
+            with gather_rows(lane.stream, values, firsts.take(nodes)) as gathered:
+                asked = np.arange(len(nodes)) < own
+                _link(lane, gathered, rows.metric, None, asked, nodes, near, lambda _: None)
+            return own
+
+        _in_lanes(inner, link_cell, _cells(visits, k), advance)
     return near
+
+
+def _in_lanes(
+    call: CallContext, work: Callable[[CallContext, T], int], items: Iterable[T],
+    advance: Callable[[int], None],
+) -> None:  # fmt: skip
+    """Works on a few items at once, each on a stream, so that the card never waits for the host."""
+    limited = call.limit is not None or call.stream.budget is not None
+    idle: SimpleQueue[CallContext] = SimpleQueue()
+
+    def in_a_lane(item: T) -> int:
+        lane = idle.get()
+        try:
+            return work(lane, item)
+        finally:
+            idle.put(lane)
+
+    with ExitStack() as stack:
+        for _ in range(1 if limited else _LANES):
+            stream = stack.enter_context(call.stream.sibling())
+            idle.put(lane := stack.enter_context(CallContext(memory=call.limit, stream=stream)))
+            lane.blocking = True
+        threads = ThreadPoolExecutor(idle.qsize(), "ferrule-link")
+        stack.callback(threads.shutdown, cancel_futures=True)
+        for done in threads.map(in_a_lane, items):
+            advance(done)
 
 
 def _loader(call: CallContext, values: Array) -> ChunkLoader:
@@ -97,12 +131,16 @@ def _nearest_cells(
     size = min(len(firsts), _TRAINING_NODES_PER_CELL * cells, CELLS_VISITED * CELL_NODES)
     sample = np.sort(np.random.default_rng(seed).choice(firsts, size, replace=False))
     centroids = train(stream, gather_rows(stream, values, sample), cells, metric, seed=seed)
-    on_device = _loader(call, stream.upload(centroids))
+    on_device = stream.upload(centroids)
     visits = np.empty((len(firsts), min(cells, CELLS_VISITED)), np.uint16)
-    for block in row_blocks(len(firsts), 1, CELLS_VISITED * CELL_NODES):
-        with gather_rows(stream, values, firsts[block]) as nodes:
-            found = nearest(on_device, _loader(call, nodes), metric, None, visits.shape[1], Ids())
-        visits[block] = found.indices
+
+    def visit(lane: CallContext, block: slice) -> int:
+        with gather_rows(lane.stream, values, firsts[block]) as nodes:
+            loaders = _loader(lane, on_device), _loader(lane, nodes)
+            visits[block] = nearest(*loaders, metric, None, visits.shape[1], Ids()).indices
+        return 0
+
+    _in_lanes(call, visit, row_blocks(len(firsts), 1, CELLS_VISITED * CELL_NODES), lambda _: None)
     return visits
 
 

@@ -19,7 +19,7 @@ from ferrule.runtime import Stream
 
 LEAST_K = 32  # below it, guesses are hardly tighter than proved limits
 # Every sample has the first tile, whose rows are nearest to the centre and so to many queries.
-_FIRST_TILE_SHARE = 0.03
+_FIRST_TILE_SHARE = 0.02
 _RISK = 1e-6  # of one wrong guess, if rows fall into the sample independently
 
 

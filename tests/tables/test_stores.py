@@ -100,6 +100,14 @@ def test_a_listing_of_over_a_thousand_keys(s3, bucket):
     assert numbers_in(f"{bucket}/d/100?.parquet") == list(range(1000, 1005))
 
 
+def test_partitions_are_not_listed_one_by_one(s3, bucket):
+    for day in range(30):
+        s3.put(f"{bucket}/d/day={day}/0.parquet", b"")
+    requests = []
+    s3.fault = lambda *request: requests.append(request)
+    assert len(Expansion([locate(f"{bucket}/d")]).items) == 30 and len(requests) < 15
+
+
 def test_manifests_decide_in_a_store_too(s3, bucket, tmp_path):
     deltalake = pytest.importorskip("deltalake")
     table = numbered(range(4)).append_column("day", pa.array([1, 1, 2, 2]))

@@ -87,8 +87,10 @@ class Tree:
 
     def walk(self, top: Location) -> Iterator[tuple[Location, tuple[str, ...], Entries]]:
         """Each folder with its path below `top`. Those taken out of its entries are not entered."""
-        if not top.is_local and top not in self._entries:
-            self._list(top, recursive=True)
+        if not top.is_local and any(
+            top / n not in self._entries for n in self.entries(top).folders
+        ):
+            self._list(top, recursive=True)  # One listing, and not one for each partition.
         pending: list[tuple[Location, tuple[str, ...]]] = [(top, ())]
         visited = set()
         while pending:

@@ -28,7 +28,9 @@ def element_type(stored: np.dtype[Any], name: str) -> np.dtype[Any]:
 
 def matrix_shape(shape: tuple[int, ...], name: str, any_width: bool = False) -> tuple[int, int]:
     """Rows and width, where a 1-D array is one row. Surplus axes of length one are dropped."""
-    given, shape = shape, tuple(shape[axis] for axis in matrix_axes(shape))
+    given = shape
+    if len(shape) > 2:
+        shape = tuple(shape[axis] for axis in matrix_axes(shape))
     if len(shape) not in (1, 2):
         raise InputError(
             f"{name} has shape {given}, but a matrix with one vector in each row is needed. "

@@ -18,13 +18,19 @@ def among(count, step=1):
     return NOISE[np.arange(len(NOISE)) // step % count]
 
 
+def farthest_first():
+    """The queries huddle around the origin."""
+    rows = NOISE[np.argsort(-np.linalg.norm(NOISE[:ROWS], axis=1))]
+    return np.concatenate([rows, NOISE[ROWS:] / 100])
+
+
 AWKWARD = {
     "one-long-column": lambda: NOISE + 3000 * np.sign(NOISE[:, :1]) * (np.arange(WIDTH) == 5),
     "loose-clusters": lambda: 100 * among(6) + NOISE,
     "tight-clusters": lambda: 1e6 * among(4) + NOISE,
     "nested-clusters": lambda: 1e8 * among(2) + 1e4 * among(2, step=2) + NOISE,
     "half-identical": lambda: np.where(np.arange(len(NOISE))[:, None] % 2, NOISE, NOISE[0]),
-    "farthest-first": lambda: NOISE * np.linspace(1, 1000, len(NOISE))[::-1, None] ** 2,
+    "farthest-first": farthest_first,
 }
 
 

@@ -81,5 +81,13 @@ def test_an_array_must_suit_its_pointer(ops):
             library.clear(unsuitable)
 
 
+@pytest.mark.parametrize(("system", "magic"), [("darwin", b"\xcf\xfa"), ("win32", b"MZ")])
+def test_libraries_link_for_other_systems(system, magic, tmp_path, monkeypatch):
+    monkeypatch.setattr(build, "LIBRARIES", tmp_path)
+    sources = build.read_sources(build.PROCESSOR)
+    image = build.library(build.Target(system, "x86_64"), build.PROCESSOR, sources).read_bytes()
+    assert image.startswith(magic) and b"read_cpuid" in image
+
+
 def test_the_compiler_is_pinned_once():
     assert f'"{build.COMPILER}"' in (build.OPS.parents[2] / "pyproject.toml").read_text()

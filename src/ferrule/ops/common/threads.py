@@ -116,6 +116,9 @@ def share_out(work: Callable[[T, int], object], blocks: Sequence[T], threads: in
     and a `work` that is a generator is left at its next `yield`.
     """
     job = _Job(work, blocks)
+    if threads == 1 or len(blocks) == 1:
+        job.work_on(0)
+        return
     helpers = [threading.Lock() for _ in range(min(threads, len(blocks)) - 1)]
     if len(helpers) > _pool.size:
         _pool.grow_to(len(helpers))

@@ -23,5 +23,5 @@ void* memset(void* target, int value, size_t bytes) {
 }
 
 #ifdef _WIN32
-int _DllMainCRTStartup(void*, unsigned, void*) { return 1; }
+int DllMainCRTStartup(void*, unsigned, void*) { return 1; }
 #endif

@@ -106,10 +106,12 @@ class Tiles:
         tile = TILE_ROWS * row_bytes(width, precision) + TILE_TERMS.itemsize
         return ceil_div(count, TILE_ROWS) * tile
 
-    def rows_in(self, tiles: slice) -> RowIds:
-        """The numbers of the valid rows."""
+    def rows_in(self, tiles: slice, marks: HostArray | None = None) -> RowIds:
+        """The numbers of the valid rows, or of those with a bit in their tile's word of `marks`."""
         rows: RowIds = self.terms["row"][tiles].ravel()
-        return rows[rows >= 0]
+        if marks is None:
+            return rows[rows >= 0]
+        return rows[np.unpackbits(marks[tiles].view(np.uint8), bitorder="little").view(bool)]
 
     def _fill(self, chosen: RowIds | None) -> int:
         """Returns the number of invalid rows."""

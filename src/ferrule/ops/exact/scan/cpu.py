@@ -55,7 +55,7 @@ class Scanner:
 
     def __init__(
         self, tiles: Tiles, queries: HostArray, goal: Nearest | Within, pair_filter: Any, size: int,
-        lock: Any, patience: int = 0,
+        lock: Any, patience: int = 0, marks: HostArray | None = None,
     ) -> None:  # fmt: skip
         self.kernels, self.goal, self.size, self.lock = tiles.kernels, goal, size, lock
         nbytes = self.kernels.scan_bytes(tiles.width, tiles.struct.code_bytes, size, goal.k)
@@ -63,7 +63,7 @@ class Scanner:
         self.memory = aligned_bytes(nbytes)
         make = partial(
             self.kernels.Scan, rows=tiles.struct, filter=pair_filter, queries=queries,
-            slots=self.slots, memory=self.memory, patience=patience,
+            slots=self.slots, memory=self.memory, patience=patience, marks=marks,
         )  # fmt: skip
         if isinstance(goal, Nearest):
             self.struct = make(
@@ -112,11 +112,13 @@ def scan(
     *,
     patience: int = 0,
     lowest_rows: HostArray | None = None,
+    marks: HostArray | None = None,
     only: slice = slice(None),
     advance: Callable[[int], object] | None = None,
 ) -> list[tuple[slice, HostArray]]:
     """Searches the tiles, or `only` some, for the queries `slots`, within `memory` bytes.
 
+    With `marks` (see scan.h), it only marks the candidates.
     Returns ranges of tiles, each with the queries that are `UNANSWERED` for it. Without `patience`
     (see scan.h), those are only the invalid ones. `advance` is told how many more are done.
     """
@@ -135,7 +137,9 @@ def scan(
 
     def scan_block(block: tuple[int, int], thread: int) -> Iterator[None]:
         if thread not in scanners:
-            scanners[thread] = Scanner(tiles, queries, goal, pair_filter, work.size, lock, patience)
+            scanners[thread] = Scanner(
+                tiles, queries, goal, pair_filter, work.size, lock, patience, marks
+            )
         scanner, batch, part = scanners[thread], slice(block[0], block[0] + work.size), block[1]
         lowest = None if lowest_rows is None else lowest_rows[batch]
         yield from scanner.steps(slots[batch], part_at(part), lowest)

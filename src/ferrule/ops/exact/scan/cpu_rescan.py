@@ -21,8 +21,10 @@ PATIENCE = 128
 
 # Quantizing a row takes about as long as refining it, and a rescan must save that a few times over.
 _RESCAN_COST = 3
-_MOST_RESCANS = 3
-_CLUSTER_SHRINKS = 16  # a new centre must make the errors at least this much smaller
+_MARKING_COST = 0.25  # to read every row's code once more, in the same unit
+_RESCAN_OVERHEAD = 2_000_000  # elements that could be refined while one is set up
+_MOST_RESCANS = 2
+_CLUSTER_SHRINKS = 4  # a new centre must make the errors at least this much smaller
 _MOST_RESCAN_BYTES = 128 << 20
 _MOST_FRUITLESS_CENTRES = 8
 
@@ -68,23 +70,31 @@ class HostSearch:
 
         The others get wider codes around the same centre, or else refine whatever is left.
         """
-        rows = tiles.rows_in(part)
         shares = 1 / np.maximum(deferred["rarity"], 1)  # of the rows, that each would refine
-        clusters, others = _tight_clusters(tiles, deferred["near_row"], shares)
-        widens = tiles.precision == "int8" and shares[others].sum() >= _RESCAN_COST
-        if clusters or widens:
-            rows = self._without_surplus(tiles, rows, deferred["slot"])
-        if tiles.precision == "int8" and len(clusters) > 2:  # one rescan may do for them all
-            self._rescan(tiles, rows, tiles.centre, deferred, self.rescans + 1)
-            return
+        rows = (part.stop - part.start) * quantize.TILE_ROWS
+        least_saving = _MARKING_COST + _RESCAN_OVERHEAD / (rows * (tiles.width + 64))
+        clusters, others = _tight_clusters(tiles, deferred["near_row"], shares, least_saving)
+        affordable = 2 * rows  # true clusters share no candidates
         for centre, members in clusters:
-            self._rescan(tiles, rows, centre, deferred[members], self.rescans + 1)
-        if widens:
-            self._rescan(tiles, rows, tiles.centre, deferred[others], _MOST_RESCANS)
+            if affordable <= 0:
+                others = np.concatenate([others, members])
+                continue
+            marks = np.zeros(tiles.tiles, np.uint64)
+            self._scan_part(tiles, part, deferred[members], marks)
+            candidates = tiles.rows_in(part, marks)
+            affordable -= len(candidates)
+            self._rescan(tiles, candidates, centre, deferred[members], self.rescans + 1)
+        if tiles.precision == "int8" and shares[others].sum() >= _RESCAN_COST:
+            self._rescan(tiles, tiles.rows_in(part), tiles.centre, deferred[others], _MOST_RESCANS)
         elif len(others):
-            slots, lowest_rows = _slots_of(deferred[others])
-            arguments = tiles, self.queries, slots, self.goal, self.pair_filter, self.memory
-            scan(*arguments, lowest_rows=lowest_rows, only=part)
+            self._scan_part(tiles, part, deferred[others])
+
+    def _scan_part(
+        self, tiles: Tiles, part: slice, deferred: HostArray, marks: HostArray | None = None
+    ) -> None:
+        slots, lowest_rows = _slots_of(deferred)
+        arguments = tiles, self.queries, slots, self.goal, self.pair_filter, self.memory
+        scan(*arguments, lowest_rows=lowest_rows, marks=marks, only=part)
 
     def _without_surplus(self, tiles: Tiles, rows: RowIds, slots: HostArray) -> RowIds:
         if not self.goal.k or self.rescans:
@@ -104,6 +114,9 @@ class HostSearch:
     def _rescan(
         self, tiles: Tiles, rows: RowIds, centre: Floats, deferred: HostArray, rescans: int
     ) -> None:
+        if not len(rows):
+            return
+        rows = self._without_surplus(tiles, rows, deferred["slot"])
         inner = replace(self, memory=self.memory // 2, rescans=rescans)
         (slots, lowest_rows), step = _slots_of(deferred), self._rescan_rows(tiles)
         around = quantize.centre_and_scale(tiles.values, tiles.metric, rows, centre)
@@ -119,11 +132,12 @@ def _slots_of(deferred: HostArray) -> tuple[RowIds, HostArray]:
 
 
 def _tight_clusters(
-    tiles: Tiles, near_rows: HostArray, shares: Floats
+    tiles: Tiles, near_rows: HostArray, shares: Floats, least_saving: float
 ) -> tuple[list[tuple[Floats, HostArray]], HostArray]:
     """Centres that are worth a rescan, each with its queries' places, and the other places."""
     rows, row_of = np.unique(near_rows, return_inverse=True)
     savings = np.bincount(row_of, shares)
+    shares_of = savings / np.bincount(row_of)
     vectors = widened(tiles.values[rows], tiles.metric)[0]
     reaches = paired_distances(tiles.centre, vectors, Metric.EUCLIDEAN) / _CLUSTER_SHRINKS
     free, untried, clusters, fruitless = np.ones(len(rows), bool), savings.copy(), [], 0
@@ -132,7 +146,7 @@ def _tight_clusters(
         distances = paired_distances(vectors[leader], vectors, Metric.EUCLIDEAN)
         near = free & (distances <= reaches[leader])
         untried[near] = 0
-        if savings[near].sum() >= _RESCAN_COST:
+        if savings[near].sum() >= least_saving + _RESCAN_COST * shares_of[near].max():
             clusters.append((vectors[leader], np.flatnonzero(near[row_of])))
             free &= ~near
         else:

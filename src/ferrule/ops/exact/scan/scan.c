@@ -118,8 +118,8 @@ INLINE void scan_tile(Scan* scan, i64 tile, i64 next, const i32* query_codes, in
   }
 }
 
-// The order of a scan's tiles. Steps of the golden ratio spread the first visits over all rows, so
-// that no order of the rows is a bad one. They are taken in runs, which memory delivers faster.
+// The order of a scan's tiles. It starts with the first tile of every run, in steps of the golden
+// ratio, so that no order of the rows is a bad one. The rest follow in runs, which memory favours.
 typedef struct Order {
   i64 tiles, runs, stride;
 } Order;
@@ -127,7 +127,7 @@ typedef struct Order {
 enum { RUN_TILES = 16 };
 
 static Order order_for(i64 tiles, bool spread) {
-  i64 runs = tiles / RUN_TILES, stride = spread ? MAX(1ll, runs * 618 / 1000) : 1;
+  i64 runs = spread ? tiles / RUN_TILES : 0, stride = MAX(1ll, runs * 618 / 1000);
   for (;; ++stride) {  // until it has no factor in common with the runs
     i64 divisor = stride;
     for (i64 rest = runs, next; rest; divisor = rest, rest = next) next = divisor % rest;
@@ -136,9 +136,10 @@ static Order order_for(i64 tiles, bool spread) {
 }
 
 INLINE i64 tile_at(Order order, i64 step) {
-  i64 run = step / RUN_TILES;
-  if (run >= order.runs) return MIN(step, order.tiles - 1);
-  return run * order.stride % order.runs * RUN_TILES + step % RUN_TILES;
+  if (step >= order.runs * RUN_TILES) return MIN(step, order.tiles - 1);
+  if (step < order.runs) return step * order.stride % order.runs * RUN_TILES;
+  i64 run = (step - order.runs) / (RUN_TILES - 1), rest = (step - order.runs) % (RUN_TILES - 1);
+  return run * order.stride % order.runs * RUN_TILES + 1 + rest;
 }
 
 // Gives up the queries that refine too much. None can, unless all together refined a fair number.

@@ -25,6 +25,8 @@ typedef struct {
   i64 pair_capacity;
   i64 pairs;
 
+  u64* marks;  // if given, candidates are only marked: a word for each tile, a bit for each row
+
   // A query is deferred once it refines more than one row in this many to no purpose. 0 is never.
   i64 patience;
   i64 scanned;  // rows so far

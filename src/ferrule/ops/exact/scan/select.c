@@ -82,6 +82,11 @@ void select_candidates(Scan* scan, Query* query, i64 position, const Floats* pan
   u64 rows = 0;
   UNROLL for (int v = 0; v < BLOCK_VECTORS; ++v)
     rows |= (u64)lane_mask(panel_costs[v] <= query->limit) << v * LANES;
+  if (scan->marks) {
+    __atomic_fetch_or(scan->marks + position / TILE_ROWS, rows << position % TILE_ROWS,
+                      __ATOMIC_RELAXED);
+    return;
+  }
   for (; rows; rows &= rows - 1) {
     int at = __builtin_ctzll(rows);
     i64 row = row_of(scan, (u32)(position + at));
@@ -98,7 +103,7 @@ void select_candidates(Scan* scan, Query* query, i64 position, const Floats* pan
 }
 
 void defer_if_costly(Scan* scan, Query* query, i64 next_row) {
-  i64 usual = 256 + 24 * scan->k;
+  i64 usual = 128 + 12 * scan->k;
   if (!scan->patience || query->lowest_row == NO_ROW) return;
   if ((query->wasted - usual) * scan->patience <= scan->scanned) return;
   query->deferred_at = scan->scanned, query->next_row = next_row;

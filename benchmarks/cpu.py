@@ -135,7 +135,8 @@ def settings_for(work: Work) -> dict[str, str]:
         return openblas_core()
     if "avx2" not in processor_flags():
         raise Skipped("this processor has no AVX2")
-    return {"FERRULE_CPU": "avx2", "FAISS_OPT_LEVEL": "AVX2", "OPENBLAS_CORETYPE": "Haswell"}
+    faiss = dict.fromkeys(("FAISS_OPT_LEVEL", "FAISS_SIMD_LEVEL"), "AVX2")  # old and new builds
+    return {"FERRULE_CPU": "avx2", **faiss, "OPENBLAS_CORETYPE": "Haswell"}
 
 
 def take_turns(case: Case, work: Work, vectors: np.ndarray) -> dict[str, list]:

@@ -80,6 +80,12 @@ def check(rows, similarity: float, groups) -> str:
     return f"exact on {len(asked):,} rows; {len(listed):,} have a duplicate, {(~keep).sum():,} go"
 
 
+def same(expected, groups) -> str:
+    if not groups.to_arrow().equals(expected.to_arrow()):
+        raise WrongAnswer("the tables differ")
+    return "the same bits"
+
+
 def compare(case: Case, rows, similarity: float, plainly: bool = False) -> float | None:
     answers = []
 
@@ -93,15 +99,8 @@ def compare(case: Case, rows, similarity: float, plainly: bool = False) -> float
 
     seconds = case.time("ferrule", ours, partial(check, rows, similarity))
     if plainly:
-        expected = answers[0].to_arrow()
-
-        def same(groups) -> str:
-            if not groups.to_arrow().equals(expected):
-                raise WrongAnswer("the plain scan's table differs")
-            return "the same bits"
-
         with every_pair():
-            case.time("ferrule, every pair", ours, same, role="also", runs=1)
+            case.time("ferrule, every pair", ours, partial(same, answers[0]), role="also", runs=1)
     gpu.release_memory()
     if len(answers[0]) and gpu.PRESENT:
         case.time("the recipe", partial(recipe, rows, similarity), misses, role="peer")
@@ -134,10 +133,47 @@ def gaussian(case: Case) -> None:
     compare(case, gpu.gaussian(case.size(1_000_000), 384), 0.95, plainly=True)
 
 
+def sweep(case: Case, rows, similarities=(0.99, 0.97, 0.95, 0.9, 0.8)) -> None:
+    """The planner's choice at each similarity, beside the plain scan."""
+    for similarity in similarities:
+        stages = set()
+        call = partial(ferrule.duplicates, rows, similarity=similarity, device=gpu.device())
+        expected = call(progress=lambda stage, *_, seen=stages: seen.add(stage))
+        choice = "skips" if "Partitioning" in stages else "scans"
+        options = {"role": "also", "warm_up": False, "runs": 1}
+        case.time(f"{similarity}: {choice}", call, partial(check, rows, similarity), **options)
+        with every_pair():
+            case.time(f"{similarity}: every pair", call, partial(same, expected), **options)
+
+
+def planner(case: Case) -> None:
+    """For another model, give --lines a file of its embeddings."""
+    gpu.require(case)
+    sweep(case, gpu.lines(case))
+
+
+def one_group(case: Case) -> None:
+    """A million rows that are all one row, or nearly so, scattered among as many others."""
+    gpu.require(case)
+    rows = gpu.blend(case, case.size(2_000_000))
+    group = gpu.torch.randperm(len(rows), device=gpu.KIND)[: len(rows) // 2]
+    centre = gpu.torch.nn.functional.normalize(gpu.gaussian(1, rows.shape[1]))
+
+    def one_stays(groups) -> str:
+        if (kept := np.count_nonzero(groups.keep[group.cpu().numpy()])) != 1:
+            raise WrongAnswer(f"{kept} rows of the group are kept")
+        return "one row of the group stays"
+
+    for label, noise in (("copies", 0), ("near-copies", 0.002)):
+        rows[group] = centre + noise * gpu.gaussian(len(group), rows.shape[1])
+        call = partial(ferrule.duplicates, rows, device=gpu.device())
+        case.time(label, call, one_stays, role="also", warm_up=False, runs=1)
+
+
 def on_the_cpu(case: Case) -> None:
     gpu.require(case)
     times = []
-    for count in (case.size(250_000), case.size(1_000_000)):
+    for count in (case.size(500_000), case.size(2_000_000)):
         rows = gpu.blend(case, count).cpu().numpy()
         call, label = partial(ferrule.duplicates, rows, device="cpu"), f"{count:,} rows"
         options = {"role": "also", "warm_up": False, "runs": 1}
@@ -177,6 +213,8 @@ CASES = {
     "duplicates/looser": looser,
     "duplicates/lines": lines,
     "duplicates/gaussian": gaussian,
+    "duplicates/planner": planner,
+    "duplicates/one-group": one_group,
     "duplicates/cpu": on_the_cpu,
     "duplicates/streamed": streamed,
 }

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,13 @@ import ferrule
 from benchmarks.harness import Case, Skipped, WrongAnswer, environment, main
 
 FILES, ROWS_PER_FILE, WIDTH, QUERIES = 8, 40_000, 128, 3000
+LOOPBACK = {
+    "threads_per_worker": 1,
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    "silence_logs": 50,
+}
 
 # A fresh process, since a peak can never be lowered.
 CLIENT = """
@@ -60,14 +68,7 @@ def pinned_workers(count: int):
     one_thread = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     with (
         environment(**one_thread),
-        LocalCluster(
-            n_workers=count,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            silence_logs=50,
-        ) as cluster,
+        LocalCluster(n_workers=count, **LOOPBACK) as cluster,
         Client(cluster) as client,
     ):
         # The first and the last core are seldom two threads of one.
@@ -118,7 +119,39 @@ def client_memory(case: Case) -> None:
             case.note(f"{searched}: the client's peak is {peak:.1f} MiB")
 
 
-CASES = {"workers/scaling": scaling, "workers/client-memory": client_memory}
+def routing(case: Case) -> None:
+    """The bytes that travel between eight workers, which would each need every row without it."""
+    from distributed import Client, LocalCluster
+
+    from benchmarks import duplicates, gpu
+    from ferrule.dask import duplicates as on_workers
+
+    gpu.require(case)
+    rows = gpu.blend(case, case.size(2_000_000)).cpu().numpy()
+    vectors = pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        environment(FERRULE_THREADS="2"),
+        LocalCluster(n_workers=2 if case.options.smoke else 8, **LOOPBACK) as cluster,
+        Client(cluster) as client,
+    ):
+        path = Path(folder, "blend.parquet")
+        pq.write_table(
+            pa.table({"v": vectors}), path, 62_500, use_dictionary=False, compression=None
+        )
+        call = partial(on_workers, client, path, device=gpu.KIND, memory="4GiB")
+        case.time("ferrule", call, partial(duplicates.check, rows, 0.95), warm_up=False, runs=1)
+        moved = sum(
+            client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values()
+        )
+    case.note(f"{moved / 1e9:.2f} GB moved, {moved / rows.nbytes:.2f} times the rows")
+
+
+CASES = {
+    "workers/scaling": scaling,
+    "workers/client-memory": client_memory,
+    "workers/routing": routing,
+}
 
 if __name__ == "__main__":
     main(CASES)

@@ -8,7 +8,8 @@ import pytest
 import ferrule
 import ferrule.dask
 from ferrule.algorithms.duplicates.grouping import Grouping
-from tests.algorithms.pruned import clustered
+from ferrule.ops.duplicates import CpuLists, GpuLists
+from tests.algorithms.pruned import ALWAYS, clustered
 from tests.dask.support import same_table, sample
 
 
@@ -22,6 +23,19 @@ def compare(client, data, **options):
     same_table(found, local)
     np.testing.assert_array_equal(found.keep, local.keep)
     return stages
+
+
+def set_speeds_here(speeds):
+    before, CpuLists.SPEEDS, GpuLists.SPEEDS = (CpuLists.SPEEDS, GpuLists.SPEEDS), *speeds
+    return before
+
+
+@pytest.fixture
+def routing(client):
+    """Workers skip pairs on inputs of any size."""
+    before = client.run(set_speeds_here, (ALWAYS, ALWAYS))
+    yield
+    client.run(set_speeds_here, next(iter(before.values())))
 
 
 def written(path, rows):
@@ -60,23 +74,23 @@ def test_against_files_over_many_shards(client, files, small_tasks, tmp_path):
     )
 
 
-def test_rows_travel_only_to_the_regions_that_they_visit(client, tmp_path, kind):
-    rows = clustered(24_000 if kind == "cpu" else 300_000, 96, spread=0.45)
+def test_rows_travel_only_to_the_regions_that_they_visit(client, routing, tmp_path, kind):
+    rows = clustered(24_000, 96, spread=0.45)
     path, before = written(tmp_path, rows), bytes_moved(client)
     assert "Routing" in compare(client, path, similarity=0.99, prefer="max:rank", device=kind)
-    # Were every row sent to both workers, all would move once. The sample is about a fifth.
+    # Were every row sent to both workers, all would move once, beside the sample.
     assert bytes_moved(client) - before < 0.9 * rows.nbytes
 
 
-@pytest.mark.parametrize(
-    ("others", "options"),
-    [(500, {"where": "site = query.site"}), (20_000, {"prefer": "min:rank"})],
-)
-def test_the_pairs_of_a_crowd_are_not_all_listed(client, tmp_path, monkeypatch, others, options):
-    rows, counts, add = clustered(others + 20_000, 48, spread=0.45), [], Grouping.add
-    crowd = np.random.default_rng(0).choice(len(rows), 20_000, replace=False)
+@pytest.mark.parametrize("routed", [False, True])
+def test_the_pairs_of_a_crowd_are_not_all_listed(client, tmp_path, monkeypatch, request, routed):
+    options = {"prefer": "min:rank"} if routed else {"where": "site = query.site"}
+    if routed:
+        request.getfixturevalue("routing")
+    rows, counts, add = clustered(14_000, 24, spread=0.8), [], Grouping.add
+    crowd = np.random.default_rng(0).choice(len(rows), 12_000, replace=False)
     rows[crowd] = rows[0] + 1e-3 * rows[crowd]
     monkeypatch.setattr(Grouping, "add", lambda *a: counts.append(len(a[1].query)) or add(*a))
     stages = compare(client, written(tmp_path, rows), similarity=0.99, device="cpu", **options)
-    assert "Finding crowds" in stages and ("Routing" in stages) == (others > 500)
-    assert sum(counts) < 20_000_000  # of 200 million, in each of the two calls
+    assert "Finding crowds" in stages and ("Routing" in stages) == routed
+    assert sum(counts) < 16_000_000  # of 24 million or more in each of the two calls

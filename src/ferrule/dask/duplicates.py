@@ -139,7 +139,7 @@ class _Grouper:
         self.copies = rules.alike(Copies(*map(np.concatenate, zip(*copies, strict=True))))
         task = cluster.submit(_plan, placement, radius, cluster.workers, *surveys)
         centres, self.regions = cluster.result(Step([task], task), "Sampling")
-        pieces = self.regions.count if self.regions else len(self.shards)
+        pieces = self.regions.number if self.regions else len(self.shards)
         self.shards, self.crowded = self._cut(pieces, union([self.copies.rows, *skipped])), NO_ROWS
         if len(centres):
             sent = cluster.send(centres)
@@ -171,7 +171,7 @@ class _Grouper:
             pairs = pairs.swapped(self._keys(pairs.query) > self._keys(pairs.neighbor))
             if self.rules.pairs is not None:
                 pairs = pairs.only(self.rules.pairs.passes(pairs.query, pairs.neighbor))
-            pairs = Found(*map(self._keys, pairs[:2]), pairs.value)
+            pairs = pairs.renumbered(self._keys)
             paired.append(union([pairs.query, pairs.neighbor]))
             pairs = pairs.at(np.argsort(pairs.query))
             cuts = pairs.query.searchsorted(edges)
@@ -191,7 +191,7 @@ class _Grouper:
 
         def in_order(bucket: list[KeptBatch]) -> Found:
             pairs = Found.joined([Found(*map(to_numpy, kept().columns)) for kept in bucket])
-            return Found(*map(keys.searchsorted, pairs[:2]), pairs.value).in_order(Metric.COSINE)
+            return pairs.renumbered(keys.searchsorted).in_order(Metric.COSINE)
 
         known = map(in_order, buckets)
         crowds = CrowdSearch(

@@ -21,7 +21,7 @@ from ferrule.errors import OutOfMemoryError
 from ferrule.ops.common.arrays import HostArray, Mask, RowIds, RowNumbers
 from ferrule.ops.common.kernels import ceil_div
 from ferrule.ops.common.metrics import Metric
-from ferrule.ops.duplicates import lists_for, plan
+from ferrule.ops.duplicates import lists_for, plan, speeds_for
 from ferrule.ops.duplicates.lists import Labels, Partition, TooManyPairs
 
 REGION_BYTES = 4 << 30  # of members. With their visitors and a copy, they take several times that
@@ -31,7 +31,7 @@ _REGIONS_PER_MEMORY = 16
 class Regions(NamedTuple):
     partition: Partition
     region_of: RowIds  # by list
-    count: int
+    number: int  # of regions
 
 
 class Parcel(NamedTuple):
@@ -49,7 +49,7 @@ def plan_regions(
     """From the `chosen` rows of a sample of so many `rows`. None if little would be skipped."""
     left = rows * int(chosen.sum()) // len(chosen)
     sizes = plan.Sizes(left, None, left * left)
-    if not plan.may_pay(lists_for(sample.call.stream).SPEEDS, sizes):
+    if not plan.may_pay(speeds_for(sample.call.stream, sample.width), sizes):
         return None
     trained = partition_for(sample, chosen, Metric.COSINE, radius, sizes, load_if_roomy(sample))
     if trained is None:
@@ -71,7 +71,7 @@ def _dispatch(
         numbers = np.arange(shard.count_rows()) if mask is None else np.flatnonzero(mask)
         values = fetch_rows(ShardLoader(call, shard), numbers)
         rows, numbers = matrix_loader(call, values), numbers + shard.start
-        labels, bits = np.empty(0, np.uint16), np.empty((regions.count, 0), np.uint8)
+        labels, bits = np.empty(0, np.uint16), np.empty((regions.number, 0), np.uint8)
         if len(numbers):
             load_if_roomy(rows)
             labels = labelled(rows, regions.partition, None)
@@ -118,7 +118,7 @@ def _search_region(placement: Placement, regions: Regions, region: int, *parcels
         except TooManyPairs:  # The plain scan resolves tight clusters, and needs less memory.
             masks, crowded = [np.ones(rows.rows, bool)] * 2, [parcel.crowded] * 2
             found = held(pairs_outside_crowds(rows, rows, partition.radius, masks, crowded))
-    return Found(parcel.numbers[found.query], parcel.numbers[found.neighbor], found.value)
+    return found.renumbered(parcel.numbers.take)
 
 
 def routed_pairs(
@@ -129,7 +129,8 @@ def routed_pairs(
     routed = [cluster.deal(_dispatch, placement, s, sent, s.own(crowded)) for s in shards]
     # Each parcel is a task of its own, so that only it leaves the worker that made it.
     parcels = [
-        [cluster.submit(operator.getitem, own, at) for own in routed] for at in range(regions.count)
+        [cluster.submit(operator.getitem, own, at) for own in routed]
+        for at in range(regions.number)
     ]
     cluster.wait_for(routed, "Routing")
     del routed
@@ -138,4 +139,4 @@ def routed_pairs(
         own, parcels[region] = parcels[region], []
         return cluster.deal(_search_region, placement, sent, region, *own)
 
-    return cluster.each(map(search, range(regions.count)), "Searching", regions.count)
+    return cluster.each(map(search, range(regions.number)), "Searching", regions.number)

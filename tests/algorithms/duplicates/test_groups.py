@@ -201,3 +201,9 @@ def test_progress_names_each_stage_and_ends_complete(pruner):
     ferrule.duplicates(clustered(500, 8), device=pruner, progress=lambda a, *b: seen.update({a: b}))
     assert [*seen][-4:] == ["Finding identical rows", "Sampling", "Partitioning", "Searching"]
     assert all(done == total for done, total in seen.values())
+
+
+def test_whole_groups_of_queries_may_be_copies(device):
+    """So many queries come in two groups, and the second has none left to ask."""
+    data = np.ones((150_000, 2), np.float32)
+    assert np.flatnonzero(ferrule.duplicates(data, device=device).keep).tolist() == [0]

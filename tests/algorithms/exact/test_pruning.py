@@ -11,7 +11,7 @@ from ferrule.algorithms.exact.pruning import planner
 from ferrule.ops.common.metrics import Metric, parse_metric
 from ferrule.ops.duplicates import lists_for
 from ferrule.ops.duplicates.lists import Partition
-from tests.algorithms.pruned import NEVER, clustered, count_visits, set_speeds
+from tests.algorithms.pruned import ALWAYS, NEVER, clustered, count_visits, set_speeds
 from tests.algorithms.reference import all_distances, gaussian
 
 DISTANCES = ["euclidean", "sqeuclidean", "cosine"]
@@ -52,7 +52,9 @@ def test_random_shapes(pruner, seed):
     assert_exact(data, None, metric, pruner, 300)
 
 
-@pytest.mark.parametrize("metric", DISTANCES)
+@pytest.mark.parametrize(
+    "metric", [*DISTANCES[:2], pytest.param("cosine", marks=pytest.mark.sanitize)]
+)
 def test_queries_of_another_type(pruner, metric):
     rows = clustered(1100, 40, 1, np.float64)
     assert_exact(rows[:700].astype(np.float32), rows[700:], metric, pruner, 500)
@@ -105,6 +107,7 @@ def test_any_partition_gives_the_same_pairs(pruner, monkeypatch, kind):
     assert_exact(data, None, "euclidean", pruner, 400)
 
 
+@pytest.mark.sanitize
 @pytest.mark.parametrize("name", ["euclidean", "cosine"])
 def test_rows_visit_few_lists_and_all_that_they_must(device, name):
     data, metric = clustered(900, 48, 4), parse_metric(name)
@@ -162,3 +165,21 @@ def test_rows_that_do_not_fit_are_streamed(pruner, source, tmp_path, monkeypatch
     found = ferrule.duplicates(data, device=pruner, memory=memory).to_arrow()
     assert len(plain) > 1000 and found.equals(plain)
     assert rooms[0].members < 12_000
+
+
+@pytest.mark.parametrize(
+    ("rows", "similarity", "skips"),
+    [
+        ("clustered", 0.99, True),
+        ("cone", 0.99999, True),
+        ("cone", 0.995, False),
+        ("even", 0.9, False),
+    ],
+)
+def test_a_sample_decides_whether_pairs_are_skipped(device, monkeypatch, rows, similarity, skips):
+    """In a narrow cone of directions, a high similarity is still a wide radius."""
+    set_speeds(monkeypatch, ALWAYS._replace(route=2, meet=3))
+    data = gaussian(3000, 96) if rows == "even" else clustered(3000, 96)
+    data, calls = data + np.float32(30 * (rows == "cone")), count_visits(monkeypatch)
+    ferrule.within(data, data[:1500], radius=1 - similarity, metric="cosine", device=device)
+    assert bool(calls) == skips

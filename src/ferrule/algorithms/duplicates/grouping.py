@@ -48,7 +48,7 @@ class Grouped(NamedTuple):
         np.minimum.at(lowest, places, rows)
         renamed = self._replace(rows=rows, groups=lowest[places], matches=numbers[self.matches])
         order = np.argsort(rows, kind="stable")
-        return Grouped(*(column[order] for column in renamed))
+        return Grouped._make(column[order] for column in renamed)
 
 
 # The pairs of the rows of one mask with later rows of another, as `RadiusJoin.pieces` gives them.
@@ -140,5 +140,7 @@ class Grouping:
         parents[copies] = firsts
         sizes = self._flatten()
         rows = np.flatnonzero((sizes > 1)[parents])
-        groups, state = parents[rows], (self._keep, self._matches, self._distances)
-        return Grouped(rows, groups, sizes[groups], *(column[rows] for column in state))
+        groups, keep = parents[rows], self._keep[rows]
+        return Grouped(
+            rows, groups, sizes[groups], keep, self._matches[rows], self._distances[rows]
+        )

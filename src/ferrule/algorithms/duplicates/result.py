@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ from ferrule.tables import Outputs, Source, take
 from ferrule.tables.buffers import flags, to_numpy
 from ferrule.tables.notices import warn
 
-IdColumn = pa.ChunkedArray | SomeIds | None
+IdColumn: TypeAlias = "pa.ChunkedArray | SomeIds | None"
 
 
 def _with_nulls(values: HostArray, present: Mask) -> pa.Array:

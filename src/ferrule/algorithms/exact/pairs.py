@@ -1,6 +1,6 @@
 """The pairs within a radius by the plain scan, in order and in bounded pieces."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import NamedTuple
 
@@ -36,8 +36,11 @@ class Found(NamedTuple):
         query, neighbor, value = self
         return Found(np.where(which, neighbor, query), np.where(which, query, neighbor), value)
 
-    def at(self, picks: RowNumbers | Mask) -> "Found":
-        return Found(*(column[picks] for column in self))
+    def renumbered(self, number: Callable[[RowNumbers], RowNumbers]) -> "Found":
+        return Found(number(self.query), number(self.neighbor), self.value)
+
+    def at(self, picks: RowNumbers | Mask | slice) -> "Found":
+        return Found(self.query[picks], self.neighbor[picks], self.value[picks])
 
     def only(self, wanted: Mask) -> "Found":
         return self if wanted.all() else self.at(wanted)
@@ -46,11 +49,11 @@ class Found(NamedTuple):
         """By query, then best first, then by neighbour. A pair that came twice is left once."""
         if not (count := len(self.query)):
             return self
-        first, ordered = int(self.query.min()), Found(*map(np.empty_like, self))
+        first, ordered = int(self.query.min()), Found._make(map(np.empty_like, self))
         ends = np.zeros(int(self.query.max()) - first + 2, np.uint32)
         order = cpu_kernels().order_pairs
         left = order(*self, count, metric.sign, first, len(ends) - 1, ends, *ordered)
-        return Found(*(column[:left] for column in ordered))
+        return ordered.at(slice(left))
 
 
 class _Collector:
@@ -111,7 +114,9 @@ def pairs_within(
         for group in groups:
             slots = group.chosen(asked)
             slots = np.arange(len(group.values), dtype=np.int32) if slots is None else slots
-            while True:
+            if not len(slots):
+                join.queries.account_for(group, slots)
+            while len(slots):
                 found = _try_queries(join, group, slots[:size], radius)
                 if found is None:
                     size = max(1, min(size, len(slots)) // 8)
@@ -122,5 +127,3 @@ def pairs_within(
                 yield found
                 if asked is not None:
                     slots = slots[asked[group.first :][slots]]
-                if not len(slots):
-                    break

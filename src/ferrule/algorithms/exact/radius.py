@@ -4,6 +4,7 @@ Skipping finds the pairs of many queries at once, in no order. Where they are to
 fewer queries are taken, and the plain scan takes over for a few.
 """
 
+import math
 from collections.abc import Generator, Iterator
 from contextlib import closing
 
@@ -20,7 +21,7 @@ from ferrule.core.sizing import Allowance
 from ferrule.ops.common.arrays import Mask, RowNumbers
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.common.pair_filter import PairFilter
-from ferrule.ops.duplicates import lists_for, plan
+from ferrule.ops.duplicates import plan, speeds_for
 from ferrule.ops.duplicates.lists import TooManyPairs
 from ferrule.ops.exact.filtering.plan import layout_for
 
@@ -82,10 +83,16 @@ class RadiusJoin:
         if self.ranks is not None:
             waiting = waiting[np.argsort(self.ranks[waiting])]
         yield from self._in_batches(waiting, rows, asked)
+        if self.pruning is not None:  # later calls are for what the crowds have left
+            self.pruning = self.pruning._replace(
+                estimate=self.pruning.estimate._replace(crowding=0)
+            )
 
     def _in_batches(self, waiting: RowNumbers, rows: Mask, asked: Mask | None) -> Iterator[Found]:
         most = max(_PIECES_HELD * plain.MOST_PAIRS, _PAIRS_PER_ROW * self.data.rows)
         self._total = size = len(waiting)
+        if self.pruning is not None and (crowding := self.pruning.estimate.crowding):
+            size = math.ceil(plain.MOST_PAIRS / max(crowding * np.count_nonzero(rows), 1))
         while len(waiting):
             batch, self._done, count = waiting[:size], self._total - len(waiting), 0
             if self.alone and self.ranks is None:
@@ -127,7 +134,7 @@ class RadiusJoin:
         right = Side(self.data, row_labels, np.flatnonzero(rows & ~inside if self.alone else rows))
         among = self.alone and bool(rows[batch].any())
         visits = [(left, left)] * among + [(left, right), (right, left)] * bool(len(right.numbers))
-        speeds = lists_for(self.call.stream).SPEEDS
+        speeds = speeds_for(self.call.stream, self.data.width)
         costs = [plan.cost(speeds, estimate, plan.Sizes(len(batch)))] * among
         costs += [plan.cost(speeds, estimate, plan.Sizes(len(batch), len(right.numbers))) / 2] * 2
         rooms = [share_memory(partition, *sides) for sides in visits]
@@ -158,9 +165,7 @@ class RadiusJoin:
         return found.only(inside[found.query] & rows[found.neighbor])
 
     def _ranked(self, found: Found) -> Found:
-        if self.ranks is None:
-            return found
-        return Found(self.ranks[found.query], self.ranks[found.neighbor], found.value)
+        return found if self.ranks is None else found.renumbered(self.ranks.take)
 
     def _plain_batch_size(self) -> int:
         per_row = 2 * self.queries.width * self.queries.dtype.itemsize * _QUERY_SHARE

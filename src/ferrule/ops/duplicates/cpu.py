@@ -37,7 +37,7 @@ class _Codes(NamedTuple):
 
 
 class CpuLists(Lists[_Codes]):
-    SPEEDS = Speeds(fewest_pairs=2e8, route=5, meet=3, visit=800, row=4000, lists_per_root=1)
+    SPEEDS = Speeds(fewest_pairs=2.5e9, route=6, meet=2.2, visit=900, row=5000, lists_per_root=2)
     MOST_WORKING_BYTES = 512 << 20
 
     @staticmethod
@@ -172,7 +172,7 @@ class _Meeter:
                 scanner.kernels.meet_lists(scanner.struct, rows, lowest, block, len(block), at)
                 count, scanner.struct.pairs = scanner.struct.pairs, 0
                 with lock:
-                    self._collect(Met(*(column[:count].copy() for column in scanner.pairs)))
+                    self._collect(Met._make(column[:count].copy() for column in scanner.pairs))
                 yield
 
         size = _BLOCKS_PER_ROUND * self._threads

@@ -57,7 +57,9 @@ class _Tiles(NamedTuple):
 
 
 class GpuLists(Lists[_Codes]):
-    SPEEDS = Speeds(fewest_pairs=4e10, route=2.5, meet=3.0, visit=1500, row=12000, lists_per_root=2)
+    SPEEDS = Speeds(
+        fewest_pairs=1.6e11, route=2.5, meet=3.0, visit=1500, row=12000, lists_per_root=2
+    )
     MOST_WORKING_BYTES = 4 << 30
 
     @staticmethod

@@ -14,9 +14,11 @@ MOST_LISTS = 65280  # whole tiles, whose labels fit 16 bits and leave one for ro
 FEWEST_LISTS = 16
 SAMPLE_PER_LIST = 24  # rows to train on
 
+_USUAL_WIDTH, _NARROWEST = 384, 128  # narrower rows are scanned no faster
+
 
 class Speeds(NamedTuple):
-    """What the steps cost on one kind of device."""
+    """What the steps cost on one kind of device, at the usual width."""
 
     fewest_pairs: float  # a smaller search is over before the lists are made
     route: float  # a row and a centroid, for its label and its visits together
@@ -25,6 +27,11 @@ class Speeds(NamedTuple):
     row: float  # sorting and quantizing a row
     lists_per_root: float  # lists for each square root of the rows
 
+    def at_width(self, width: int) -> "Speeds":
+        """A pair of wider rows takes longer, which makes the host's share count for less."""
+        shrink = _USUAL_WIDTH / max(width, _NARROWEST)
+        return self._replace(fewest_pairs=self.fewest_pairs * shrink, row=self.row * shrink)
+
 
 class Estimate(NamedTuple):
     """What a sample says of a partition into `lists`."""
@@ -32,6 +39,7 @@ class Estimate(NamedTuple):
     lists: int
     visits: float  # of a row
     share: float  # of all rows that are in the lists that a row visits
+    crowding: float = 0  # the share of all pairs that lie in crowds, which the two leave out
 
 
 class Sizes(NamedTuple):

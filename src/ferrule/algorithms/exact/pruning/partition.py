@@ -3,7 +3,7 @@
 import numpy as np
 
 from ferrule.algorithms.kmeans.fit import assign, train
-from ferrule.ops.common.arrays import Floats, RowIds
+from ferrule.ops.common.arrays import Floats, HostArray, RowIds
 from ferrule.ops.common.gather import gather_rows
 from ferrule.ops.common.metrics import Metric, widened
 from ferrule.ops.common.validate import validate
@@ -16,6 +16,8 @@ from ferrule.runtime import Array, Stream
 ITERATIONS = 4  # more would shorten the search by less than they take
 
 _PROBES_PER_LIST = 2
+_FEWEST_PER_LIST = 4
+_PIVOTS = 32  # rows around which crowds are looked for
 _CENTROID_COPIES = 3  # that k-means holds beside those of an assignment
 _POWER_STEPS = 4
 
@@ -33,12 +35,34 @@ def bytes_to_train(stream: Stream, lists: int, width: int, stored_row: int) -> i
     return sample_size(lists) * per_row + max(kmeans, lists_for(stream).least_work(lists, width))
 
 
+def _without_crowds(
+    stream: Stream, sample: Array, valid: RowIds, metric: Metric, radius: float
+) -> tuple[RowIds, float]:
+    """Leaves one row of each large set that lies within the radius. Also gives `crowding`.
+
+    No partition separates such rows, so they would waste centroids and hide the gain on the others.
+    """
+    pivots = valid[np.arange(_PIVOTS) * len(valid) // _PIVOTS]
+    points = assignment.points_for(stream, sample, metric, valid[:0])
+    centres = assignment.widen_centroids(stream, gather_rows(stream, sample, pivots), points.metric)
+    nearest = points.assign(centres)
+    costs, labels = stream.download(points.costs(centres, nearest)[0]), stream.download(nearest)
+    with np.errstate(over="ignore"):
+        near = points.metric.sum_of_value(costs[valid]) <= metric.sum_of_value(np.array(radius))
+    sizes = np.bincount(labels[valid][near], minlength=_PIVOTS)
+    crowded = near & (sizes > max(len(valid) // (4 * _PIVOTS), _PIVOTS))[labels[valid]]
+    return valid[~crowded | np.isin(valid, pivots)], float(crowded.mean()) ** 2
+
+
 def train_partition(
     stream: Stream, sample: Array, metric: Metric, radius: float, lists: int
 ) -> tuple[Partition, plan.Estimate] | None:
-    """None if the sample has too few valid rows."""
+    """Up to `lists` lists. None if the sample has too few valid rows outside crowds."""
     valid = np.delete(np.arange(len(sample), dtype=np.int32), validate(stream, sample, metric)[1])
-    if len(valid) < 2 * lists:
+    if len(valid) < _PIVOTS:
+        return None
+    valid, crowding = _without_crowds(stream, sample, valid, metric, radius)
+    if (lists := min(lists, len(valid) // _FEWEST_PER_LIST)) < plan.FEWEST_LISTS:
         return None
     # Centroids lie closer to the rows that they were trained on, so the probes are other rows.
     is_probe = np.zeros(len(valid), bool)
@@ -56,7 +80,8 @@ def train_partition(
     tool = tool_type(stream, partition, tool_type.least_work(lists, sample.shape[1]))
     visits = tool.count_visits(tool.listed(probes, None, labels))
     met = int(visits @ np.bincount(labels, minlength=lists)) - count  # each probe meets itself
-    return partition, plan.Estimate(lists, visits.sum() / count, met / max(count * (count - 1), 1))
+    share = met / max(count * (count - 1), 1)
+    return partition, plan.Estimate(lists, int(visits.sum()) / count, share, crowding)
 
 
 def near_together(centroids: Floats, parts: int) -> RowIds:
@@ -76,7 +101,7 @@ def near_together(centroids: Floats, parts: int) -> RowIds:
     return np.concatenate([own[near_together(centred[own], -(-parts // 2))] for own in halves])
 
 
-def regions_of(sizes: Floats | RowIds, most: float) -> RowIds:
+def regions_of(sizes: HostArray, most: float) -> RowIds:
     """Numbers runs of lists that have at most `most` rows together, or are a single list."""
     ends, region_of, start = np.cumsum(sizes), np.zeros(len(sizes), np.int32), 0
     while True:

@@ -15,7 +15,7 @@ from ferrule.core.loader import ChunkLoader
 from ferrule.core.sizing import MOST_ROWS_AT_ONCE, Allowance
 from ferrule.ops.common.arrays import Mask, RowNumbers
 from ferrule.ops.common.metrics import Metric
-from ferrule.ops.duplicates import lists_for, plan
+from ferrule.ops.duplicates import lists_for, plan, speeds_for
 from ferrule.ops.duplicates.lists import Labels, Partition
 from ferrule.ops.kmeans import assign
 
@@ -81,10 +81,9 @@ def partition_for(
     memory: int,
 ) -> tuple[Partition, plan.Estimate] | None:  # fmt: skip
     """Trains on the rows that `mask` passes. None if the plain scan is expected to be faster."""
-    call, speeds = loader.call, lists_for(loader.call.stream).SPEEDS
-    if (
-        lists := lists_that_fit(loader, plan.list_count(speeds, sizes), memory)
-    ) < plan.FEWEST_LISTS:
+    call, speeds = loader.call, speeds_for(loader.call.stream, loader.width)
+    lists = lists_that_fit(loader, plan.list_count(speeds, sizes), memory)
+    if lists < plan.FEWEST_LISTS:
         return None
     call.report("Sampling", 0, 1)
     picks = sample_of(mask, count_passing(loader, mask), sample_size(lists))
@@ -99,12 +98,13 @@ def plan_pruning(
 ) -> Pruning | None:  # fmt: skip
     """None where the plain scan, of the share `scanned` of all pairs, is expected to be faster."""
     kind, alone = lists_for(data.call.stream), queries is data
+    speeds = speeds_for(data.call.stream, data.width)
     rows, others = count_passing(data, mask), count_passing(queries, asked)
     sizes = plan.Sizes(rows, others, rows * others * scanned)
-    if alone and sizes.plain >= kind.SPEEDS.fewest_pairs:
+    if alone and sizes.plain >= speeds.fewest_pairs:
         mask = None if mask is None or asked is None else mask | asked
         sizes = plan.Sizes(count_passing(data, mask), None, sizes.plain)
-    if metric.is_product or metric.counts_bits or not plan.may_pay(kind.SPEEDS, sizes):
+    if metric.is_product or metric.counts_bits or not plan.may_pay(speeds, sizes):
         return None
     memory = [load_if_roomy(loader) for loader in dict.fromkeys([data, queries])][-1]
     larger, chosen = (data, mask) if alone or rows >= others else (queries, asked)

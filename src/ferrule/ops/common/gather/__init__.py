@@ -16,7 +16,7 @@ _ROWS_PER_SHARED_FETCH = 8  # with more rows than this to each fetch, few fetche
 SHARING_BYTES = 4 * (2 + _ROWS_PER_SHARED_FETCH)  # for each fetch
 
 
-def _fetch(stream: Stream, values: HostArray, rows: RowIds, chosen: Array) -> None:
+def _fetch(stream: Stream, values: HostArray, rows: HostArray, chosen: Array) -> None:
     """Scattered rows arrive slowly from memory and more so from a disk, so threads share them."""
     step = max(1, _PIECE_BYTES // (values.shape[1] * values.itemsize))
 
@@ -43,8 +43,8 @@ def _gather_on_gpu(stream: Stream, values: Array, rows: Array, chosen: Array) ->
         stream.launch(kernel, ceil_div(count, 8), 256, values, row_bytes, rows, count, chosen)
 
 
-def gather_rows(stream: Stream, values: Array | HostArray, rows: RowIds) -> Array:
-    """`values[rows]`, from a matrix on the device or on the host."""
+def gather_rows(stream: Stream, values: Array | HostArray, rows: HostArray) -> Array:
+    """`values[rows]`, from a matrix on the host, or with `RowIds` on the device."""
     chosen = stream.empty((len(rows), values.shape[1]), values.dtype)
     if isinstance(values, Array):
         gather = for_device(stream, cpu=_gather_on_cpu, gpu=_gather_on_gpu)

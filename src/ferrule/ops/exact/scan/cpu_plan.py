@@ -71,7 +71,7 @@ def divide(shape: Shape, queries: int, threads: int, memory: int) -> Work:
     most = max(1, min(_MOST_QUERIES, cached, fitting, _MOST_NEIGHBORS // max(shape.k, 1)))
     most -= most % _BLOCK if most > _BLOCK else 0
     fewest = _BLOCK if code_bytes <= _CACHED_ROW_BYTES else _FEWEST_QUERIES_FROM_MEMORY
-    least_batches = ceil_div(queries, most)
+    least_batches = max(1, ceil_div(queries, most))
     options = range(least_batches, min(threads, queries // fewest) + 1)
     batches = max((count for count in options if threads % count == 0), default=least_batches)
     parts = max(1, min(threads // max(batches, 1), shape.rows // TILE_ROWS))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ferrule.algorithms.exact import radius
+from ferrule.algorithms.exact.pruning import partition
 from ferrule.core.devices import default_device
 from ferrule.ops.duplicates import CpuLists, GpuLists
 from ferrule.ops.duplicates.plan import Speeds
@@ -39,8 +40,9 @@ def clustered(count, width, seed=0, dtype=np.float32, spread=0.25):
     params=[
         pytest.param(None, id="cpu"),
         *(
-            pytest.param(loop, id=loop or "native", marks=pytest.mark.gpu)
+            pytest.param((loop, codes), id=f"{loop or 'native'}-{codes}", marks=pytest.mark.gpu)
             for loop in ("", "portable", "portable-turing")
+            for codes in ("int8", "float16")
         ),
     ],
     name="pruner",
@@ -48,6 +50,10 @@ def clustered(count, width, seed=0, dtype=np.float32, spread=0.25):
 def pruner_fixture(request, monkeypatch):
     set_speeds(monkeypatch, ALWAYS)
     calls = count_visits(monkeypatch)
-    monkeypatch.setenv("FERRULE_SCAN", request.param or "")
+    if request.param is not None:
+        loop, codes = request.param
+        monkeypatch.setenv("FERRULE_SCAN", loop)
+        monkeypatch.setattr(partition, "_INT8_WIDTHS", range(4097 * (codes == "int8")))
+        monkeypatch.setattr(partition, "_PAIRS_PER_REFINEMENT", 0)
     yield default_device("cpu" if request.param is None else "cuda")
     assert calls, "no pairs were skipped"

@@ -54,7 +54,7 @@ def test_a_file_compiles(path, target):
     text = with_its_headers(source, headers)
     free = set(re.findall(r"\w+", text)) - set(re.findall(r"(\w+) =[^=]", text))
     defines = {name: value for name, value in DEFINES[target].items() if name in free}
-    if {"kmeans", "duplicates"} & set(path.parts) and "INT8" in defines:
+    if ("kmeans" in path.parts or path.name == "route.cu") and "INT8" in defines:
         defines["INT8"] = 0  # these multiply float16 codes only
     options = [f"-D{name}={value}" for name, value in defines.items()]
     name = re.search(r"__global__.*?\b(?!__launch)(\w+)\((?!\d)", source, re.DOTALL)[1]

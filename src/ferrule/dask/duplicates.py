@@ -13,7 +13,6 @@ from ferrule.algorithms.duplicates.identical import distinct_rows
 from ferrule.algorithms.duplicates.result import Duplicates
 from ferrule.algorithms.duplicates.rules import Rules, check_rules, radius_for
 from ferrule.algorithms.exact.pairs import Found
-from ferrule.algorithms.exact.pruning.partition import sample_size
 from ferrule.algorithms.exact.pruning.planner import sample_of
 from ferrule.algorithms.kmeans.passes import fetch_rows
 from ferrule.core.context import Memory
@@ -28,7 +27,15 @@ from ferrule.dask.crowds import CrowdSearch, crowded_rows, crowds_in, pairs_outs
 from ferrule.dask.pairs import held
 from ferrule.dask.routing import Regions, plan_regions, routed_pairs
 from ferrule.dask.shards import Shard, cut, joined_ids
-from ferrule.dask.worker import NO_ROWS, Placement, ShardLoader, matrix_loader, union, working
+from ferrule.dask.worker import (
+    NO_ROWS,
+    Placement,
+    ShardLoader,
+    host_memory,
+    matrix_loader,
+    union,
+    working,
+)
 from ferrule.ops.common.arrays import HostArray, Mask, RowNumbers
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.duplicates import lists_for, plan
@@ -37,6 +44,7 @@ from ferrule.tables.buffers import to_numpy
 from ferrule.tables.parts import KeptBatch, Spill
 
 _MOST_BUCKETS = 64
+_SAMPLES_PER_MEMORY = 8  # of the worker that trains on it
 
 
 class _Survey(NamedTuple):
@@ -53,8 +61,10 @@ def _survey(placement: Placement, shard: Shard, total: int) -> _Survey:
         loader = ShardLoader(call, shard)
         distinct, (rows, firsts) = distinct_rows(loader, shard.passing())
         count = int(distinct.sum())
-        lists = plan.list_count(lists_for(call.stream).SPEEDS, plan.Sizes(total))
-        wanted = math.ceil(sample_size(lists) * count / max(total, 1))
+        speeds, row_bytes = lists_for(call.stream).SPEEDS, loader.width * loader.dtype.itemsize
+        size = speeds.sample * plan.list_count(speeds, plan.Sizes(total))
+        size = min(size, host_memory() // _SAMPLES_PER_MEMORY // row_bytes)
+        wanted = math.ceil(size * count / max(total, 1))
         sample = fetch_rows(loader, sample_of(distinct, count, wanted) if count else NO_ROWS)
     return _Survey(
         Copies(rows + shard.start, firsts + shard.start), loader.left_out(), count, sample

@@ -71,9 +71,9 @@ def test_any_scale_and_outliers(pruner, scale):
 def partitioned_by(monkeypatch, centroids, labels=None):
     train = planner.train_partition
 
-    def train_partition(stream, sample, metric, radius, *others):
-        _, estimate = train(stream, sample, metric, radius, *others)
-        return Partition(metric, radius, np.asarray(centroids, np.float64)), estimate
+    def train_partition(*given):
+        partition, estimate = train(*given)
+        return partition._replace(centroids=np.asarray(centroids, np.float64)), estimate
 
     monkeypatch.setattr(planner, "train_partition", train_partition)
     if labels is not None:

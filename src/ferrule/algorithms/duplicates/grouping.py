@@ -62,8 +62,7 @@ class Grouping:
     """
 
     def __init__(self, count: int, copies: Copies, copies_match: bool = True) -> None:
-        order = np.lexsort(copies)
-        self._copies, self._copies_match = Copies(*(c[order] for c in copies)), copies_match
+        self._copies, self._copies_match = copies, copies_match
         self._parents, self._keep = np.arange(count), np.ones(count, bool)
         self._matches, self._distances = np.zeros(count, np.int64), np.zeros(count)
         self._last_copy = np.zeros(count, np.int64)
@@ -118,6 +117,9 @@ class Grouping:
         distances[rows] = np.where(kept, 0, distances[firsts])
         pairs = Found.joined(self._for_copies)
         pairs = pairs.only(keep[pairs.neighbor] & (pairs.value < distances[pairs.query]))
+        concerned = np.flatnonzero(np.isin(firsts, pairs.query))
+        order = concerned[np.argsort(firsts[concerned])]
+        rows, firsts = rows[order], firsts[order]
         starts, stops = firsts.searchsorted(pairs.query), firsts.searchsorted(pairs.query + 1)
         for index in np.argsort(pairs.neighbor, kind="stable"):
             match, distance = pairs.neighbor[index], pairs.value[index]

@@ -37,11 +37,20 @@ class _Codes(NamedTuple):
 
 
 class CpuLists(Lists[_Codes]):
-    SPEEDS = Speeds(fewest_pairs=2.5e9, route=6, meet=2.2, visit=900, row=5000, lists_per_root=2)
+    SPEEDS = Speeds(
+        fewest_pairs=2.5e9,
+        route=6,
+        meet=2.2,
+        visit=900,
+        row=5000,
+        lists_per_root=2,
+        sample=48,
+        iterations=6,
+    )
     MOST_WORKING_BYTES = 512 << 20
 
     @staticmethod
-    def bytes_per_row(width: int) -> int:
+    def bytes_per_row(width: int, coarse: bool = False) -> int:
         return ceil_div(Tiles.nbytes(TILE_ROWS, width, "int8"), TILE_ROWS) + _ROW_EXTRAS
 
     @staticmethod

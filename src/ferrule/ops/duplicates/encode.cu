@@ -1,25 +1,31 @@
-// Float16 codes of rows and centroids, which can stand on either side of a product.
+// Codes of rows and centroids, which can stand on either side of a product.
 //
 // For two vectors with the score s, half their squared distance is at least low + low' - s, and at
 // most high + high' - s. docs/exactness.md has the proof.
 #include "quantizer.cuh"
 
 // About a code's error over its norm, where the split of the product's error loses least.
-constexpr float BALANCE = 0x1p-12f;
+constexpr float BALANCE = INT8 ? 0x1p-7f : 0x1p-12f;
 
-// One subwarp for each of `places`, which fill whole tiles. Without `rows`, all are taken in order.
-// With `labels`, `highs` bound half the squared distance to the row's own centroid instead.
-extern "C" __global__ void __launch_bounds__(256)
+// An int8 score is within 2^26, so a low of -2^29 keeps every pair, and no difference overflows.
+__device__ inline void store_low(float low, Score& place) {
+  round_down(INT8 ? fminf(fmaxf(low, -0x1p29f), 0x1p27f) : low, place);
+}
+
+// One subwarp for each of `places`, which fill tiles of `tile` vectors. Without `rows`, all are taken
+// in order. With `labels`, `highs` bound half the squared distance to the row's own centroid instead.
+extern "C" __global__ void __launch_bounds__(256, 3)
 encode_in_lists(int metric, const void* values, int width, const int* rows, const u16* labels,
                 int count, int places, const double* centroids, const double* centre, double scale,
-                int blocks, u8* codes, float* lows, float* highs) {
+                int blocks, int tile, u8* codes, void* all_lows, float* highs) {
+  Score* lows = static_cast<Score*>(all_lows);
   i64 place = subwarp_index();
   if (place >= places) return;
-  ScalarQuantizer quantizer(codes, place, TILE_ROWS, blocks, 1);
+  ScalarQuantizer quantizer(codes, place, tile, blocks, 1);
   if (place >= count) {
     for (int at = 4 * subwarp_lane(); at < padded_width(width); at += 4 * LANES)
       quantizer.add(at, Quad<double>{}, scale);
-    if (subwarp_lane() == 0) lows[place] = infinity(), highs[place] = 0;
+    if (subwarp_lane() == 0) store_low(infinity(), lows[place]), highs[place] = 0;
     return;
   }
   const Element* row = static_cast<const Element*>(values) + (rows ? rows[place] : place) * width;
@@ -40,7 +46,7 @@ encode_in_lists(int metric, const void* values, int width, const int* rows, cons
   float squared = __fmul_ru(own.norm, own.norm);
   float slack = __fmaf_ru(squared, __fadd_ru(BALANCE, accumulation_error(blocks)),
                           __fmul_ru(__fmul_ru(own.error, own.error), 1 / BALANCE));
-  lows[place] = __fmaf_rd(slack, -0.5f, own.bias);
+  store_low(__fmaf_rd(slack, -0.5f, own.bias), lows[place]);
   highs[place] = labels ? __double2float_ru(to_home * (0.5 + SLACK) + 0x1p-100)
                         : __fmul_ru(__fadd_ru(squared, slack), 0.5f);
 }

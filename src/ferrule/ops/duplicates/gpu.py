@@ -1,5 +1,6 @@
 """Visits to lists on tensor cores."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -18,23 +19,33 @@ from ferrule.ops.common.kernels import (
 from ferrule.ops.common.mainloop import LINE_BYTES, TILE_QUERIES, TILE_ROWS, mainloop_for
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.duplicates.lists import Labels, Listed, Lists, Met, TooManyPairs
-from ferrule.ops.duplicates.plan import Cut, Speeds, cut_visits
-from ferrule.ops.exact.batch import code_bytes
+from ferrule.ops.duplicates.plan import Speeds
+from ferrule.ops.exact.batch import Precision, code_bytes
 from ferrule.runtime import Array
 
 _ROW_EXTRAS = 14  # bytes: its number, label, low and high
 _PAIR_BYTES = 16
 _SLOT_BYTES = 5  # with its share of its tile's list, fill and range
-_LINES_PER_LAUNCH = 1 << 37  # products of 128-byte lines: some 30 ms, so an overflow shows soon
+_LINES_PER_STEP = 1 << 37  # products of 128-byte lines: some 30 ms, so an overflow shows soon
+_ROUTE_EXTRAS = 8  # bytes: a routed row's low and high
 _SHARES = 8  # of the working memory. No array of a batch takes more than two
 
 
+class _Scheme(NamedTuple):
+    precision: Precision
+    scale: float
+    size: int  # bytes of a code
+
+    @property
+    def blocks(self) -> int:
+        return self.size // LINE_BYTES
+
+
 class _Codes(NamedTuple):
-    """By place. encode.cu describes the `lows` and `highs`."""
+    """By place, for meetings. encode.cu describes the `lows`."""
 
     tiles: Array
     lows: Array
-    highs: Array
     rows: Array
     labels: Array
 
@@ -48,7 +59,7 @@ class _Routed(NamedTuple):
 
 
 class _Tiles(NamedTuple):
-    """A `Cut` into tiles of queries on the device, with the visitors' places."""
+    """The visitors' places, list after list, in tiles of queries. See visits.cu."""
 
     slots: Array
     filled: Array
@@ -58,93 +69,112 @@ class _Tiles(NamedTuple):
 
 class GpuLists(Lists[_Codes]):
     SPEEDS = Speeds(
-        fewest_pairs=1.6e11, route=2.5, meet=3.0, visit=1500, row=12000, lists_per_root=2
-    )
+        fewest_pairs=2.5e11, route=5, meet=1.8, visit=1100, row=40_000, lists_per_root=3,
+        sample=128, iterations=10,
+    )  # fmt: skip
     MOST_WORKING_BYTES = 4 << 30
 
     @staticmethod
-    def bytes_per_row(width: int) -> int:
-        return code_bytes(width, "float16") + _ROW_EXTRAS
+    def bytes_per_row(width: int, coarse: bool = False) -> int:
+        return code_bytes(width, "int8" if coarse else "float16") + _ROW_EXTRAS
 
     @staticmethod
     def least_work(lists: int, width: int) -> int:
         places, code = lists + TILE_ROWS, code_bytes(width, "float16")
         centroids = places * (8 * padded_width(width) + code + _ROW_EXTRAS)
-        tiles = TILE_QUERIES * max(2 * code, _SLOT_BYTES * places, 2 * padded_width(width))
+        tiles = TILE_QUERIES * max(
+            2 * code + _ROUTE_EXTRAS, _SLOT_BYTES * places, 2 * padded_width(width)
+        )
         return _SHARES * max(centroids // 2, tiles)
 
     def _prepare(self, centroids: Floats) -> None:
         stream, padding = self.stream, padded_width(self.width) - self.width
-        self._code = code_bytes(self.width, "float16")
-        self._blocks, self._share = self._code // LINE_BYTES, self.work // _SHARES
-        self._mainloop = mainloop_for(stream.device)
+        self._share, self._mainloop = self.work // _SHARES, mainloop_for(stream.device)
+        # Routing is always in float16, as its error adds to the reach. Meetings take far longer.
+        self._fine = _Scheme("float16", self.scale, code_bytes(self.width, "float16"))
+        self._meeting = self._fine
+        if self.peak is not None:
+            scale = min(127 / self.peak, 2.0**400)
+            self._meeting = _Scheme("int8", scale, code_bytes(self.width, "int8"))
         self._centre = stream.upload(np.pad(self.centre, (0, padding)))
         padded = np.pad(centroids, ((0, 0), (0, padding))) if padding else centroids
         self._centroids = stream.upload(padded)
-        self._codes, self._lows, self._highs = self._quantize(self._centroids, None, None)
+        self._codes, self._lows, self._highs = self._quantize(self._fine, self._centroids)
 
     def _encode(self, values: Array, rows: RowIds, labels: Labels) -> _Codes:
         arrays = self.stream.upload(rows), self.stream.upload(labels)
-        return _Codes(*self._quantize(values, *arrays), *arrays)
+        return _Codes(*self._quantize(self._meeting, values, arrays[0])[:2], *arrays)
 
     def _quantize(
-        self, values: Array, rows: Array | None, labels: Array | None
+        self, scheme: _Scheme, values: Array, rows: Array | None = None, labels: Array | None = None
     ) -> tuple[Array, Array, Array]:
+        """The codes, lows and highs of the centroids, or of `rows`: as queries, with `labels`."""
         stream, count, width = self.stream, len(values if rows is None else rows), values.shape[1]
-        places = ceil_div(count, TILE_ROWS) * TILE_ROWS
-        codes = stream.empty((places * self._code,), np.uint8)
+        tile = TILE_ROWS if labels is None else TILE_QUERIES
+        places = ceil_div(count, tile) * tile
+        codes = stream.empty((places * scheme.size,), np.uint8)
         lows, highs = stream.empty((places,), np.float32), stream.empty((places,), np.float32)
-        subwarp_kernel("encode_in_lists", values.dtype, width, INT8=0)(
+        int8 = int(scheme.precision == "int8")
+        subwarp_kernel("encode_in_lists", values.dtype, width, INT8=int8)(
             stream, subwarp_blocks(places, width), 256,
-            metric=Metric.SQEUCLIDEAN if labels is None else self.metric,
+            metric=Metric.SQEUCLIDEAN if rows is None else self.metric,
             values=values, width=width, rows=rows, labels=labels, count=count, places=places,
-            centroids=self._centroids, centre=self._centre, scale=self.scale, blocks=self._blocks,
-            codes=codes, lows=lows, highs=highs,
+            centroids=self._centroids, centre=self._centre, scale=scheme.scale,
+            blocks=scheme.blocks, tile=tile, codes=codes, all_lows=lows, highs=highs,
         )  # fmt: skip
         return codes, lows, highs
 
     def _as_queries(
-        self, codes: Array, places: slice, slots: Array | None = None, filled: Array | None = None
-    ) -> Array:
+        self, scheme: _Scheme, codes: Array, places: slice, slots: Array | None = None,
+        filled: Array | None = None,
+    ) -> Array:  # fmt: skip
         count = places.stop - places.start
         tiles = ceil_div(count, TILE_QUERIES)
-        gathered = self.stream.empty((tiles * TILE_QUERIES * self._code,), np.uint8)
+        gathered = self.stream.empty((tiles * TILE_QUERIES * scheme.size,), np.uint8)
         gpu_kernel("gather_codes", INT8=0)(
-            self.stream, tiles * TILE_QUERIES // 32, 256, codes=codes, blocks=self._blocks,
+            self.stream, tiles * TILE_QUERIES // 32, 256, codes=codes, blocks=scheme.blocks,
             slots=slots, filled=filled, first=places.start, count=count, gathered=gathered,
         )  # fmt: skip
         return gathered
 
-    def _multiply(self, name: str, items: int, /, **arguments: object) -> None:
+    def _multiply(self, name: str, scheme: _Scheme, items: int, /, **arguments: object) -> None:
         loop = self._mainloop
-        grid = min(items, loop.blocks(self.stream.device))
-        kernel = loop.kernel(name, "float16")
-        kernel(self.stream, grid, loop.threads, loop.shared, blocks=self._blocks, **arguments)
+        grid, kernel = (
+            min(items, loop.blocks(self.stream.device)),
+            loop.kernel(name, scheme.precision),
+        )
+        kernel(self.stream, grid, loop.threads, loop.shared, blocks=scheme.blocks, **arguments)
 
     def _route(self, visitors: Listed[_Codes], start: int, most: int, lists: slice) -> _Routed:
         """Routes up to `most` places from `start`: as many as the working memory allows."""
         stream, starts, size = self.stream, visitors.starts, lists.stop - lists.start
-        first, tiles = lists.start // TILE_ROWS, size // TILE_ROWS
+        first, tiles, fine = lists.start // TILE_ROWS, size // TILE_ROWS, self._fine
         home = int(starts.searchsorted(start, "right")) - 1
-        last_home = min(home + self._share // (4 * size + self._code), self.count)
-        fitting = 2 * self._share // max(size // 8, self._code) // TILE_QUERIES * TILE_QUERIES
+        last_home = min(home + self._share // (4 * size + fine.size), self.count)
+        fitting = (
+            2
+            * self._share
+            // max(size // 8, fine.size + _ROUTE_EXTRAS)
+            // TILE_QUERIES
+            * TILE_QUERIES
+        )
         places = slice(start, min(start + min(most, fitting), int(starts[last_home])))
         homes = slice(home, int(starts.searchsorted(places.stop)))
         count, home_count = places.stop - start, homes.stop - home
         table = stream.empty((home_count, size), np.float32)
         self._multiply(
-            "tabulate_gaps", ceil_div(home_count, TILE_QUERIES) * tiles,
-            home_codes=self._as_queries(self._codes, homes), home_highs=self._highs[homes],
+            "tabulate_gaps", fine, ceil_div(home_count, TILE_QUERIES) * tiles,
+            home_codes=self._as_queries(fine, self._codes, homes), home_highs=self._highs[homes],
             homes=home_count, codes=self._codes, lows=self._lows, highs=self._highs,
-            first=first, tiles=tiles, splits=tiles, reach=float(self.reach), table=table,
+            first=first, tiles=tiles, splits=tiles, reach=self.reach, table=table,
         )  # fmt: skip
         bits = stream.empty((size // 32, count), np.uint32)
+        rows, labels = visitors.codes.rows[places], visitors.codes.labels[places]
+        codes, lows, highs = self._quantize(fine, visitors.values, rows, labels)
         self._multiply(
-            "route_rows", ceil_div(count, TILE_QUERIES),
-            row_codes=self._as_queries(visitors.codes.tiles, places),
-            lows=visitors.codes.lows[places],
-            highs=visitors.codes.highs[places], labels=visitors.codes.labels[places], count=count,
-            codes=self._codes, first=first, tiles=tiles, table=table, first_home=home, visits=bits,
+            "route_rows", fine, ceil_div(count, TILE_QUERIES), row_codes=codes, lows=lows,
+            highs=highs, labels=labels, count=count, codes=self._codes, first=first, tiles=tiles,
+            table=table, first_home=home, visits=bits,
         )  # fmt: skip
         return _Routed(places, lists, bits)
 
@@ -188,74 +218,107 @@ class GpuLists(Lists[_Codes]):
             del bits, marks
             yield places, found
 
+    def false_candidates(self, rows: Listed[_Codes]) -> float:
+        try:
+            found = self.meet(rows, rows, lambda _: None)
+            return sum(int(np.count_nonzero(met.values > self.radius)) for met in found)
+        except TooManyPairs:
+            return math.inf
+
     def meet(
         self, visitors: Listed[_Codes], members: Listed[_Codes], advance: Callable[[float], object]
     ) -> Iterator[Met]:
         low, high = (np.flatnonzero(np.diff(members.starts))[[0, -1]] // TILE_ROWS).tolist()
         lists = slice(low * TILE_ROWS, (high + 1) * TILE_ROWS)
+        edges = members.starts[lists.start : lists.stop + 1]
+        spans = np.where(
+            np.diff(edges), ceil_div(edges[1:], TILE_ROWS) - edges[:-1] // TILE_ROWS, 0
+        )
         starts, done, most = self.stream.upload(members.starts), 0, len(visitors.rows)
         while done < len(visitors.rows):
             routed = self._route(visitors, done, most, lists)
-            count, visits = routed.places.stop - done, self._count(routed)
-            cut = cut_visits(visits, members.starts[lists.start :], TILE_QUERIES, TILE_ROWS)
-            if len(cut.lists) * TILE_QUERIES * _SLOT_BYTES > self._share and count > TILE_QUERIES:
-                most = max(count // 2, TILE_QUERIES)
+            count, visits = routed.places.stop - done, self._count(routed) * (spans > 0)
+            each = ceil_div(visits.astype(np.int64), TILE_QUERIES)
+            excess = each.sum() * TILE_QUERIES * _SLOT_BYTES / self._share
+            if excess > 1 and count > TILE_QUERIES:
+                most = max(int(count / excess / 1.25), TILE_QUERIES)
                 del routed
                 continue
-            tiles = self._tiles(routed, cut) if len(cut.lists) else None
+            tiles = self._tiles(routed, visits, each, starts) if excess else None
             del routed
             if tiles:
-                work = np.concatenate([[0], np.diff(cut.ranges).cumsum()])
-                yield from self._meet_tiles(visitors, members, starts, tiles, work)
+                totals = [np.append(0, own[each > 0].cumsum()) for own in (each, each * spans)]
+                for met, share in self._meet_tiles(visitors, members, starts, tiles, *totals):
+                    yield met
+                    advance(count * share)
+            advance(0 if tiles else count)
             del tiles
             done += count
-            advance(count)
 
-    def _tiles(self, routed: _Routed, cut: Cut) -> _Tiles:
-        stream, firsts = self.stream, np.flatnonzero(cut.before == 0)
-        starts = np.full(32 * len(routed.bits), -1, np.int32)
-        starts[cut.lists[firsts]] = firsts * TILE_QUERIES
-        slots = stream.empty((len(cut.lists), TILE_QUERIES), np.int32)
-        self._list_visitors(routed, stream.upload(starts), slots, None)
-        columns = cut.filled, cut.lists + routed.lists.start, cut.ranges
-        return _Tiles(slots, *(stream.upload(column.astype(np.int32)) for column in columns))
+    def _tiles(self, routed: _Routed, visits: HostArray, each: HostArray, starts: Array) -> _Tiles:
+        """For lists whose `visits` fill so many tiles `each`."""
+        stream, count = self.stream, int(each.sum())
+        firsts = np.full(32 * len(routed.bits), -1, np.int32)
+        firsts[: len(each)] = np.where(each, (each.cumsum() - each) * TILE_QUERIES, -1)
+        shapes = (count, TILE_QUERIES), (count,), (count,), (count, 2)
+        tiles, first_slots = (
+            _Tiles(*(stream.empty(s, np.int32) for s in shapes)),
+            stream.upload(firsts),
+        )
+        self._list_visitors(routed, first_slots, tiles.slots, None)
+        gpu_kernel("describe_tiles", INT8=0)(
+            stream, len(visits), 64, visits=stream.upload(visits), first_slots=first_slots,
+            first_list=routed.lists.start, starts=starts, lists=tiles.lists, filled=tiles.filled,
+            ranges=tiles.ranges,
+        )  # fmt: skip
+        return tiles
 
     def _meet_tiles(
         self, visitors: Listed[_Codes], members: Listed[_Codes], starts: Array, tiles: _Tiles,
-        work: HostArray,
-    ) -> Iterator[Met]:  # fmt: skip
-        """`work` counts the tiles of members that come before each tile of visitors."""
-        stream, capacity = self.stream, min(self._share // _PAIR_BYTES, 1 << 24)
+        ends: HostArray, work: HostArray,
+    ) -> Iterator[tuple[Met, float]]:  # fmt: skip
+        """Steps, and their shares. The tiles up to `ends` meet `work` tiles of members in all."""
+        stream, scheme, capacity = (
+            self.stream,
+            self._meeting,
+            min(self._share // _PAIR_BYTES, 1 << 24),
+        )
         pairs = stream.empty((capacity,), np.int32), stream.empty((capacity,), np.int32)
-        fitting = 2 * self._share // (TILE_QUERIES * self._code)
-        step = _LINES_PER_LAUNCH // (TILE_QUERIES * TILE_ROWS * self._blocks)
-        done, most = 0, fitting
+        fitting = 2 * self._share // (TILE_QUERIES * scheme.size)
+        step = _LINES_PER_STEP // (TILE_QUERIES * TILE_ROWS * scheme.blocks)
+        own, theirs, done, most = visitors.codes, members.codes, 0, len(tiles.lists)
         while done < len(tiles.lists):
-            count = min(most, max(1, int(work.searchsorted(work[done] + step, "right")) - 1 - done))
-            own = _Tiles(*(array[done : done + count] for array in tiles))
-            found = stream.zeros((1,), np.uint64)
-            self._multiply(
-                "meet_lists", count,
-                gathered=self._as_queries(visitors.codes.tiles, slice(0, own.slots.size), *own[:2]),
-                slots=own.slots, filled=own.filled, tile_lists=own.lists, ranges=own.ranges,
-                tiles=count, visitor_rows=visitors.codes.rows, visitor_lows=visitors.codes.lows,
-                visitor_labels=visitors.codes.labels if visitors is members else None,
-                member_codes=members.codes.tiles, starts=starts, member_rows=members.codes.rows,
-                member_tiles=len(members.codes.lows) // TILE_ROWS,
-                member_lows=members.codes.lows, threshold=float(self.threshold),
-                pair_visitors=pairs[0], pair_members=pairs[1], capacity=capacity, found=found,
-            )  # fmt: skip
+            stop = int(np.interp(np.interp(done, ends, work) + step, work, ends))
+            stop, found = min(max(stop, done + 1), done + most), stream.zeros((1,), np.uint64)
+            for first in range(done, stop, fitting):
+                slots, filled, lists, ranges = (
+                    a[first : min(first + fitting, stop)] for a in tiles
+                )
+                every = slice(0, slots.size)
+                self._multiply(
+                    "meet_lists", scheme, len(lists), tiles=len(lists),
+                    gathered=self._as_queries(scheme, own.tiles, every, slots, filled),
+                    slots=slots, filled=filled, tile_lists=lists, ranges=ranges,
+                    visitor_rows=own.rows, visitor_lows=own.lows,
+                    visitor_labels=own.labels if visitors is members else None,
+                    member_codes=theirs.tiles, member_rows=theirs.rows, member_lows=theirs.lows,
+                    member_tiles=len(theirs.lows) // TILE_ROWS, starts=starts,
+                    threshold=self.squared_radius(scheme.scale) / 2,
+                    pair_visitors=pairs[0], pair_members=pairs[1], capacity=capacity, found=found,
+                )  # fmt: skip
             if (size := int(stream.download(found)[0])) > capacity:
-                if count == 1:
+                if stop == done + 1:
                     raise TooManyPairs
-                most = max(1, count // 8)
+                most = max(1, (stop - done) // 8)
                 continue
-            done, most = done + count, min(2 * most, fitting) if 4 * size < capacity else most
-            if size:
-                yield self._refine(visitors.values, members.values, *(p[:size] for p in pairs))
+            met = self._refine(visitors.values, members.values, *(p[:size] for p in pairs))
+            yield met, (stop - done) / len(tiles.lists)
+            done, most = stop, min(2 * most, len(tiles.lists)) if 4 * size < capacity else most
 
     def _refine(self, visitors: Array, members: Array, left: Array, right: Array) -> Met:
         stream, count, padded = self.stream, len(left), padded_width(self.width)
+        if not count:
+            return Met(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))
         per_block = 256 // subwarp_lanes(self.width)
         blocks = min(ceil_div(count, per_block), 4 * stream.device.limits.multiprocessors)
         blocks = max(1, min(blocks, self._share // (8 * padded * per_block)))

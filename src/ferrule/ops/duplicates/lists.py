@@ -1,5 +1,6 @@
 """Rows in the lists of a partition, as both devices offer them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -31,6 +32,7 @@ class Partition(NamedTuple):
     metric: Metric
     radius: float
     centroids: Floats
+    peak: float | None = None  # the largest centred element, if int8 codes are fine enough
 
 
 @dataclass(frozen=True)
@@ -65,11 +67,18 @@ class Lists(ABC, Generic[Codes]):
         self.centre = np.sort(sample, axis=0)[len(sample) // 2]
         with np.errstate(all="ignore"):
             self.scale = scale_for(np.square(sample - self.centre).sum(1).tolist()) * _USUAL_NORM
-            squared = self.metric.sum_of_value(np.array(partition.radius)) * self.scale * self.scale
-            squared = squared * (1 + 2.0**-20) + 2.0**-100  # covers all rounding
-            # Half the squared radius and half the radius, among the codes.
-            self.threshold, self.reach = np.float32(squared / 2), np.float32(np.sqrt(squared) / 2)
+        self.peak, self.reach = partition.peak, math.sqrt(self.squared_radius(self.scale)) / 2
         self._prepare(partition.centroids)
+
+    def squared_radius(self, scale: float) -> float:
+        """Among vectors times `scale`, and raised to cover all rounding, that to float32 too."""
+        with np.errstate(all="ignore"):
+            squared = float(self.metric.sum_of_value(np.array(self.radius)) * scale * scale)
+        return squared * (1 + 2.0**-20) + 2.0**-100 if squared < 2.0**120 else math.inf
+
+    def false_candidates(self, rows: Listed[Codes]) -> float:
+        """How many pairs of `rows` would be refined in vain, where finer codes are to be had."""
+        return 0
 
     def listed(self, values: Array, rows: RowIds | None, labels: Labels) -> Listed[Codes]:
         """All of `values`, or its `rows`, at least one. Any `labels` give the same pairs."""
@@ -80,8 +89,8 @@ class Lists(ABC, Generic[Codes]):
 
     @staticmethod
     @abstractmethod
-    def bytes_per_row(width: int) -> int:
-        """What a `Listed` row takes."""
+    def bytes_per_row(width: int, coarse: bool = False) -> int:
+        """What a `Listed` row takes, in a partition with a `peak` if it is `coarse`."""
 
     @staticmethod
     @abstractmethod

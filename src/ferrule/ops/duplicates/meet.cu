@@ -8,11 +8,11 @@ struct Meeting {
   const int* filled;
   const int* tile_lists;
   const int* visitor_rows;
-  const float* visitor_lows;
+  const Score* visitor_lows;
   const u16* visitor_labels;  // only if the visitors are the members
   const int* starts;
   const int* member_rows;
-  const float* member_lows;
+  const Score* member_lows;
   int* pair_visitors;
   int* pair_members;
   u64* found;  // keeps rising past the capacity, which is how an overflow is seen
@@ -20,8 +20,15 @@ struct Meeting {
   float threshold;  // half the squared radius
 };
 
+__device__ inline float limit_of(float threshold, float low) { return __fadd_ru(threshold, -low); }
+
+// Two lows and a score add up to less than 2^29: see encode.cu.
+__device__ inline int limit_of(float threshold, int low) {
+  return int(fminf(threshold, 0x1p29f)) + 1 - low;
+}
+
 class PairWriter {
-  float limit;
+  Score limit;
   int row, start, stop;  // an empty range for a slot without a visitor
   bool at_home;          // where two rows visit each other, so the lower one reports the pair
 
@@ -49,7 +56,7 @@ class PairWriter {
     bool present = index % TILE_QUERIES < meeting.filled[tile];
     int place = present ? meeting.slots[index] : 0;
     row = meeting.visitor_rows[place];
-    limit = __fadd_ru(meeting.threshold, -meeting.visitor_lows[place]);
+    limit = limit_of(meeting.threshold, meeting.visitor_lows[place]);
     start = meeting.starts[list], stop = present ? meeting.starts[list + 1] : start;
     at_home = meeting.visitor_labels && meeting.visitor_labels[place] == list;
   }
@@ -59,24 +66,29 @@ class PairWriter {
 
   template <int HALF, int SUMS>
   __device__ void consume(const Meeting& meeting, const Score (&sums)[SUMS], int first_row) {
-    unsigned bits[SUMS / 64];
+    const Score* lows = meeting.member_lows + first_row;
+    bool any[SUMS / 64];
 #pragma unroll
     for (int word = 0; word < SUMS / 64; ++word)
-      bits[word] = rows_within<HALF>(sums, word, meeting.member_lows + first_row, limit);
+      any[word] = any_within<HALF>(sums, word, lows, limit);
 #pragma unroll
-    for (int word = 0; word < SUMS / 64; ++word)
-      if (bits[word] && start < stop) write(meeting, bits[word], first_row + word * WORD_ROWS);
+    for (int word = 0; word < SUMS / 64; ++word) {
+      if (!any[word] || start == stop) continue;
+      asm volatile("" ::: "memory");  // the lows are read again, or they would all stay in registers
+      write(meeting, rows_within<HALF>(sums, word, lows, limit), first_row + word * WORD_ROWS);
+    }
   }
 };
 
 extern "C" __global__ void MAINLOOP_BOUNDS
 meet_lists(const u8* gathered, const int* slots, const int* filled, const int* tile_lists,
-           const int* ranges, int tiles, const int* visitor_rows, const float* visitor_lows,
+           const int* ranges, int tiles, const int* visitor_rows, const void* visitor_lows,
            const u16* visitor_labels, const u8* member_codes, const int* starts,
-           const int* member_rows, const float* member_lows, int member_tiles, int blocks,
+           const int* member_rows, const void* member_lows, int member_tiles, int blocks,
            float threshold, int* pair_visitors, int* pair_members, int capacity, u64* found) {
   Mainloop loop{gathered, member_codes, blocks, tiles, 1, 0, 1, 0, member_tiles, ranges};
-  run_mainloop<PairWriter>(loop, Meeting{slots, filled, tile_lists, visitor_rows, visitor_lows,
-                                         visitor_labels, starts, member_rows, member_lows,
-                                         pair_visitors, pair_members, found, capacity, threshold});
+  Meeting meeting{slots, filled, tile_lists, visitor_rows, static_cast<const Score*>(visitor_lows),
+                  visitor_labels, starts, member_rows, static_cast<const Score*>(member_lows),
+                  pair_visitors, pair_members, found, capacity, threshold};
+  run_mainloop<PairWriter>(loop, meeting);
 }

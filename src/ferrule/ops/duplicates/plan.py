@@ -12,7 +12,6 @@ from ferrule.ops.common.arrays import HostArray
 
 MOST_LISTS = 65280  # whole tiles, whose labels fit 16 bits and leave one for rows without a list
 FEWEST_LISTS = 16
-SAMPLE_PER_LIST = 24  # rows to train on
 
 _USUAL_WIDTH, _NARROWEST = 384, 128  # narrower rows are scanned no faster
 
@@ -26,6 +25,8 @@ class Speeds(NamedTuple):
     visit: float  # bringing a visitor to a list
     row: float  # sorting and quantizing a row
     lists_per_root: float  # lists for each square root of the rows
+    sample: int = 24  # rows to train on for each list, if they fit
+    iterations: int = 4  # more would shorten the search by less than they take
 
     def at_width(self, width: int) -> "Speeds":
         """A pair of wider rows takes longer, which makes the host's share count for less."""

@@ -38,6 +38,19 @@ list_visitors(const unsigned* visits, int count, int first, const int* starts, i
   if (!starts && threadIdx.x < 32) sizes[list_of_bit(blockIdx.x, threadIdx.x)] = ends[threadIdx.x];
 }
 
+// One block for each list from `first_list`, whose `visits` fill tiles of slots from `first_slots`.
+// For each such tile: its list, the slots in use, and the first and the stop of the members' tiles.
+extern "C" __global__ void describe_tiles(const int* visits, const int* first_slots, int first_list,
+                                          const int* starts, int* lists, int* filled, int* ranges) {
+  int list = first_list + blockIdx.x, count = visits[blockIdx.x];
+  for (int before = threadIdx.x * TILE_QUERIES; before < count; before += blockDim.x * TILE_QUERIES) {
+    int tile = (first_slots[blockIdx.x] + before) / TILE_QUERIES;
+    lists[tile] = list, filled[tile] = min(count - before, TILE_QUERIES);
+    ranges[2 * tile] = starts[list] / TILE_ROWS;
+    ranges[2 * tile + 1] = (starts[list + 1] + TILE_ROWS - 1) / TILE_ROWS;
+  }
+}
+
 // One thread per row. Sets marks[region][row] for the region of each of the `lists` that it visits.
 extern "C" __global__ void mark_regions(const unsigned* visits, int count, int words, int lists,
                                         const int* region_of, u8* marks) {

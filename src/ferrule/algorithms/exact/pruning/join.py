@@ -39,7 +39,8 @@ def share_memory(partition: Partition, visitors: Side, members: Side) -> Room | 
     call, (count, width) = members.loader.call, partition.centroids.shape
     kind = lists_for(call.stream)
     member, visitor = (
-        s.loader.bytes_per_row + kind.bytes_per_row(width) for s in (members, visitors)
+        s.loader.bytes_per_row + kind.bytes_per_row(width, partition.peak is not None)
+        for s in (members, visitors)
     )
     least, padding = kind.least_work(count, width), _FEWEST_ROWS * (member + visitor)
     all_rows = len(members.numbers) * member + padding

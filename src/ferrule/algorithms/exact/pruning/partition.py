@@ -13,26 +13,25 @@ from ferrule.ops.kmeans import assign as assignment
 from ferrule.ops.kmeans.update.exact_sums import MOST_LIMBS, ClusterSums
 from ferrule.runtime import Array, Stream
 
-ITERATIONS = 4  # more would shorten the search by less than they take
+LEAST_SAMPLE = 24  # rows for each list. With less memory, there are fewer lists
 
 _PROBES_PER_LIST = 2
 _FEWEST_PER_LIST = 4
 _PIVOTS = 32  # rows around which crowds are looked for
+_PEAK_ROWS = 64
+_INT8_WIDTHS = range(65, 4097)  # encode.cu relies on the upper end
+_PAIRS_PER_REFINEMENT = 3000  # on which int8 saves the time that one false candidate takes
 _CENTROID_COPIES = 3  # that k-means holds beside those of an assignment
 _POWER_STEPS = 4
 
 
-def sample_size(lists: int) -> int:
-    return lists * (plan.SAMPLE_PER_LIST + _PROBES_PER_LIST)
-
-
-def bytes_to_train(stream: Stream, lists: int, width: int, stored_row: int) -> int:
-    """The most that `train_partition` holds, its sample included."""
+def bytes_to_train(stream: Stream, lists: int, rows: int, width: int, stored_row: int) -> int:
+    """The most that `train_partition` holds, its sample of `rows` included."""
     per_row = 2 * stored_row + assignment.bytes_per_row(stream, width)
     kmeans = _CENTROID_COPIES * 8 * lists * assignment.centroid_width(stream, width)
     kmeans += assignment.fixed_bytes(stream, lists, width)
     kmeans += ClusterSums.bytes_for(MOST_LIMBS, lists, width)
-    return sample_size(lists) * per_row + max(kmeans, lists_for(stream).least_work(lists, width))
+    return rows * per_row + max(kmeans, lists_for(stream).least_work(lists, width))
 
 
 def _without_crowds(
@@ -54,6 +53,15 @@ def _without_crowds(
     return valid[~crowded | np.isin(valid, pivots)], float(crowded.mean()) ** 2
 
 
+def _peak_of(stream: Stream, rows: Array, metric: Metric) -> float | None:
+    """What int8 codes should reach to, at a width where they are shorter than float16 ones."""
+    if rows.shape[1] not in _INT8_WIDTHS:
+        return None
+    picks = np.arange(0, len(rows), -(-len(rows) // _PEAK_ROWS), dtype=np.int32)
+    some = widened(stream.download(gather_rows(stream, rows, picks)), metric)[0]
+    return float(np.quantile(np.abs(some - some.mean(axis=0)).max(axis=1), 0.9)) or None
+
+
 def train_partition(
     stream: Stream, sample: Array, metric: Metric, radius: float, lists: int
 ) -> tuple[Partition, plan.Estimate] | None:
@@ -66,20 +74,26 @@ def train_partition(
         return None
     # Centroids lie closer to the rows that they were trained on, so the probes are other rows.
     is_probe = np.zeros(len(valid), bool)
-    is_probe[:: 1 + plan.SAMPLE_PER_LIST // _PROBES_PER_LIST] = True
+    is_probe[:: max(len(valid) // (lists * _PROBES_PER_LIST), _FEWEST_PER_LIST)] = True
     kind = Metric.COSINE if metric.normalises else Metric.EUCLIDEAN
     training = gather_rows(stream, sample, valid[~is_probe])
-    centroids = train(stream, training, lists, kind, iterations=ITERATIONS)
+    centroids = train(stream, training, lists, kind, iterations=lists_for(stream).SPEEDS.iterations)
     del training
     if not widened(centroids, Metric.SQEUCLIDEAN)[1].all():  # a mean, rounded past the longest row
         return None
     probes = gather_rows(stream, sample, valid[is_probe])
     labels = stream.download(assign(stream, probes, centroids, kind)).astype(np.uint16)
-    partition, count = Partition(metric, radius, centroids), len(labels)
+    partition, count = (
+        Partition(metric, radius, centroids, _peak_of(stream, probes, metric)),
+        len(labels),
+    )
     tool_type = lists_for(stream)
     tool = tool_type(stream, partition, tool_type.least_work(lists, sample.shape[1]))
-    visits = tool.count_visits(tool.listed(probes, None, labels))
+    listed = tool.listed(probes, None, labels)
+    visits = tool.count_visits(listed)
     met = int(visits @ np.bincount(labels, minlength=lists)) - count  # each probe meets itself
+    if partition.peak and tool.false_candidates(listed) * _PAIRS_PER_REFINEMENT > met:
+        partition = partition._replace(peak=None)
     share = met / max(count * (count - 1), 1)
     return partition, plan.Estimate(lists, int(visits.sum()) / count, share, crowding)
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ferrule.algorithms.exact.pruning.partition import (
+    LEAST_SAMPLE,
     bytes_to_train,
     near_together,
-    sample_size,
     train_partition,
 )
 from ferrule.algorithms.exact.pruning.rows import fetch, label_rows
@@ -44,15 +44,15 @@ def sample_of(mask: Mask | None, rows: int, size: int) -> RowNumbers:
     return picks if mask is None or rows == len(mask) else np.flatnonzero(mask)[picks]
 
 
-def lists_that_fit(loader: ChunkLoader, lists: int, memory: int) -> int:
-    """Up to `lists`, which can be trained and used in `memory` bytes."""
+def sample_that_fits(loader: ChunkLoader, lists: int, rows: int, memory: int) -> tuple[int, int]:
+    """Up to `lists`, and up to `rows` for each, which can be trained and used in `memory` bytes."""
     stream, width = loader.call.stream, loader.width
     while lists >= plan.FEWEST_LISTS:
-        training = bytes_to_train(stream, lists, width, width * loader.dtype.itemsize)
+        training = bytes_to_train(stream, lists, lists * rows, width, width * loader.dtype.itemsize)
         if max(training, 2 * lists_for(stream).least_work(lists, width)) <= memory:
             break
-        lists = lists * 3 // 4
-    return lists
+        lists, rows = (lists, rows * 3 // 4) if rows > LEAST_SAMPLE else (lists * 3 // 4, rows)
+    return lists, rows
 
 
 def load_if_roomy(loader: ChunkLoader) -> int:
@@ -82,11 +82,11 @@ def partition_for(
 ) -> tuple[Partition, plan.Estimate] | None:  # fmt: skip
     """Trains on the rows that `mask` passes. None if the plain scan is expected to be faster."""
     call, speeds = loader.call, speeds_for(loader.call.stream, loader.width)
-    lists = lists_that_fit(loader, plan.list_count(speeds, sizes), memory)
+    lists, each = sample_that_fits(loader, plan.list_count(speeds, sizes), speeds.sample, memory)
     if lists < plan.FEWEST_LISTS:
         return None
     call.report("Sampling", 0, 1)
-    picks = sample_of(mask, count_passing(loader, mask), sample_size(lists))
+    picks = sample_of(mask, count_passing(loader, mask), lists * each)
     trained = train_partition(call.stream, fetch(loader, picks), metric, radius, lists)
     call.report("Sampling", 1, 1)
     return trained if trained and plan.cost(speeds, trained[1], sizes) < sizes.plain else None

@@ -63,19 +63,11 @@ def _find(per_row: _PerRow, rows: RowIds) -> tuple[RowIds, RowIds]:
     firsts, ranks = rows.copy(), np.zeros(len(rows), np.int32)
     if len(rows) < 2:
         return firsts, ranks
-    keys = per_row("fingerprint", np.uint32, rows).astype(np.uint64)
-    keys <<= np.uint64(32)
-    keys |= np.arange(len(rows), dtype=np.uint64)
-    keys.sort()
-    order = keys.astype(np.uint32)
-    later = np.flatnonzero(np.diff(keys >> np.uint64(32)) == 0) + 1
-    if len(later):
-        starts = np.maximum.accumulate(np.where(np.diff(later, prepend=-1) > 1, later - 1, 0))
-        pairs = rows[order[later]], rows[order[starts]]
-        equal = per_row("compare", np.uint8, *pairs).astype(bool)
-        copies, leaders = order[later[equal]], order[starts[equal]]
-        places = np.arange(len(copies))
-        fresh = np.diff(leaders.astype(np.int64), prepend=-1) != 0
-        firsts[copies] = rows[leaders]
-        ranks[copies] = places - np.maximum.accumulate(np.where(fresh, places, 0)) + 1
+    kernels, prints = cpu_kernels(), per_row("fingerprint", np.uint32, rows)
+    table = np.zeros(1 << (3 * len(rows) // 2).bit_length(), np.int32)
+    later, leaders = np.empty(len(rows), np.int32), np.empty(len(rows), np.int32)
+    if count := kernels.match_fingerprints(prints, len(rows), table, len(table), later, leaders):
+        later, leaders = later[:count], leaders[:count]
+        equal = per_row("compare", np.uint8, rows[later], rows[leaders])
+        kernels.rank_copies(later, leaders, equal, count, firsts, ranks)
     return firsts, ranks

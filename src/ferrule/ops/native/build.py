@@ -6,6 +6,7 @@ for this machine.
 """
 
 import contextlib
+import functools
 import hashlib
 import importlib.util
 import os
@@ -71,7 +72,9 @@ class Target(NamedTuple):
 
     def flags(self, variant: str) -> list[str]:
         processor = "baseline" if variant == PROCESSOR else VARIANTS[self.family][variant]
-        return ["-target", f"{self.family}-{_SYSTEMS[self.system][0]}", f"-mcpu={processor}"]
+        flags = ["-target", f"{self.family}-{_SYSTEMS[self.system][0]}", f"-mcpu={processor}"]
+        # Windows grows a stack a page at a time, and there is no C library to probe it.
+        return flags + ["-Wframe-larger-than=4000"] * (self.system == "win32")
 
 
 def read_sources(variant: str) -> dict[Path, dict[Path, str]]:
@@ -81,16 +84,25 @@ def read_sources(variant: str) -> dict[Path, dict[Path, str]]:
         files = [own, own.with_name("freestanding.c")]
     else:
         files = [path for path in sorted(OPS.rglob("*.c")) if path != own]
-    return {path: _with_headers(path, {}) for path in files}
+    read = functools.cache(_read)  # most headers are included many times
+
+    def with_headers(path: Path, found: dict[Path, str]) -> dict[Path, str]:
+        if path not in found:
+            found[path], headers = read(path)
+            for header in headers:
+                with_headers(header, found)
+        return found
+
+    return {path: with_headers(path, {}) for path in files}
 
 
-def _with_headers(path: Path, found: dict[Path, str]) -> dict[Path, str]:
-    if path not in found:
-        found[path] = path.read_text(encoding="utf-8")
-        for name in _INCLUDE.findall(found[path]):
-            places = [folder / name for folder in (path.parent, OPS / "include", OPS)]
-            _with_headers(next((place for place in places if place.exists()), places[0]), found)
-    return found
+def _read(path: Path) -> tuple[str, list[Path]]:
+    """A file's text, and the headers that it names, where the compiler finds them."""
+    text, headers = path.read_text(encoding="utf-8"), []
+    for name in _INCLUDE.findall(text):
+        places = [folder / name for folder in (path.parent, OPS / "include", OPS)]
+        headers.append(next((place for place in places if place.exists()), places[0]))
+    return text, headers
 
 
 def _name(stem: str, target: Target, variant: str, texts: list[str]) -> str:

@@ -177,7 +177,6 @@ EXPORT bool beam_search(const GraphSearch* search, const Matrix* queries, i64 fi
   i64 padded = search->nodes.padded, k = search->k;
   bool sketched = search->entry_nodes.padded < padded, complete = true;
   int seed_count = MIN(search->beam_size + (sketched ? SPARE_SEEDS : 1), (int)SEEDS);
-  if (search->stored.groups.allowed) seed_count = SEEDS;
   for (; first < stop; first += WALKERS) {
     struct Quantized walkers[WALKERS], scouts[WALKERS];
     Shortlist seeds[WALKERS];

@@ -48,8 +48,9 @@ def plan_regions(
 ) -> Regions | None:
     """From the `chosen` rows of a sample of so many `rows`. None if little would be skipped."""
     left = rows * int(chosen.sum()) // len(chosen)
-    sizes = plan.Sizes(left, None, left * left)
-    if not plan.may_pay(speeds_for(sample.call.stream, sample.width), sizes):
+    speeds = speeds_for(sample.call.stream, sample.width)
+    sizes = plan.Sizes(left, None, left * left * speeds.own_share)
+    if not plan.may_pay(speeds, sizes):
         return None
     trained = partition_for(sample, chosen, Metric.COSINE, radius, sizes, load_if_roomy(sample))
     if trained is None:

@@ -27,7 +27,7 @@ from ferrule.ops.exact.filtering.plan import layout_for
 
 _PIECES_HELD = 8  # skipping may hold as many pairs as this many pieces of the plain scan
 _PAIRS_PER_ROW = 2  # or this many for each row
-_STEP = 8  # by which the number of queries shrinks, and at most grows
+_STEP = 8  # by which the number of queries shrinks. It grows by up to the square
 _QUERY_SHARE = 8  # queries for the plain scan take one part in so many of the memory
 _MOST_PLAIN_QUERIES = 1 << 18
 
@@ -114,7 +114,7 @@ class RadiusJoin:
             del pieces
             waiting = waiting[len(batch) :]
             waiting = waiting if asked is None else waiting[asked[waiting]]
-            size = max(size, 1) * min(max(most // (2 * count + 1), 1), _STEP)
+            size = max(size, 1) * min(max(most // (2 * count + 1), 1), _STEP**2)
             self._advance(self._total - len(waiting) - self._done)
 
     def _advance(self, queries: float) -> None:

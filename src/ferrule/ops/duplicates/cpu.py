@@ -38,15 +38,9 @@ class _Codes(NamedTuple):
 
 class CpuLists(Lists[_Codes]):
     SPEEDS = Speeds(
-        fewest_pairs=2.5e9,
-        route=6,
-        meet=2.2,
-        visit=900,
-        row=5000,
-        lists_per_root=2,
-        sample=48,
-        iterations=6,
-    )
+        fewest_pairs=1.25e9, route=3, meet=1.1, visit=450, row=2500, lists_per_root=2,
+        sample=48, iterations=6, own_share=0.5,
+    )  # fmt: skip
     MOST_WORKING_BYTES = 512 << 20
 
     @staticmethod

@@ -100,7 +100,7 @@ def plan_pruning(
     kind, alone = lists_for(data.call.stream), queries is data
     speeds = speeds_for(data.call.stream, data.width)
     rows, others = count_passing(data, mask), count_passing(queries, asked)
-    sizes = plan.Sizes(rows, others, rows * others * scanned)
+    sizes = plan.Sizes(rows, others, rows * others * scanned * (speeds.own_share if alone else 1))
     if alone and sizes.plain >= speeds.fewest_pairs:
         mask = None if mask is None or asked is None else mask | asked
         sizes = plan.Sizes(count_passing(data, mask), None, sizes.plain)

@@ -2,6 +2,8 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+import ferrule
+
 
 def test_labels_come_with_ids_kept_columns_and_sizes(cli, docs):
     np.save("start.npy", [[0.0, 1], [15, 1]])
@@ -43,6 +45,27 @@ def test_a_map_is_drawn_and_skipped_rows_are_told_once(cli, tmp_path):
     assert (tmp_path / "map.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_examples_are_printed_as_text_and_never_into_the_table(cli, docs):
+    titles = ["zero", "[b]one\n\x1b[2J", "три", "seven", None]
+    pq.write_table(docs.set_column(2, "title", [titles]), "docs.parquet")
+    np.save("start.npy", [[15.0, 1], [0, 1]])
+    command = "kmeans docs.parquet -k 2 --init start.npy --examples 2 -q"
+    expected = "cluster 1 (4 rows)\n  row 2  три\n  row 1  [b]one \\x1b[2J\n"
+    expected += "cluster 0 (1 row)\n  row 4\n"
+    piped = cli(f"{command} --label title")
+    assert (len(piped.column("row")), piped.err) == (5, expected)
+    assert cli(f"{command} --label title -o out.csv").out == expected
+    assert "  row 2  c\n" in cli(f"{command} --id id").err
+
+
+def test_the_map_is_the_one_that_python_draws(cli, docs, tmp_path):
+    pytest.importorskip("matplotlib")
+    assert cli("kmeans docs.parquet -k 2 --seed 3 --label title --plot a.svg").code == 0
+    ferrule.kmeans("docs.parquet", 2, seed=3).plot("b.svg", label="title")
+    assert (tmp_path / "a.svg").read_text() == (tmp_path / "b.svg").read_text()
+    assert ": five<" in (tmp_path / "a.svg").read_text()
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -51,6 +74,13 @@ def test_a_map_is_drawn_and_skipped_rows_are_told_once(cli, tmp_path):
         ("-k 2 --init best", "use k-means++, random, or a file"),
         ("-k 2 --init docs.parquet", "init has 5 rows, but clusters is 2"),
         ("-k 2 -o c.csv", "Two outputs"),
+        ("-k 2 --layout pca", "Add --plot"),
+        ("-k 2 --label title", "--plot and --examples"),
+        ("-k 2 --examples 0", "--examples is 0"),
+        ("-k 2 --plot map.png --layout umap", "use neighbors or pca"),
+        ("-k 2 --plot map.bmp", ".png, .svg, .pdf, .html"),
+        ("-k 2 --plot map.png --label nothing", "title"),
+        ("-k 2 --plot map.png --label embedding", "Choose a column of text"),
     ],
 )
 def test_bad_input_leaves_no_file(cli, docs, tmp_path, options, message):

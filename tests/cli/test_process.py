@@ -64,7 +64,7 @@ def test_a_reader_that_leaves_early_causes_no_complaint(tmp_path):
         assert (run.stderr.read(), run.wait()) == (b"", 141)
 
 
-@pytest.mark.parametrize("command", ["pca rows.npy", "kmeans rows.npy -k 2 --iterations 1"])
+@pytest.mark.parametrize("command", ["pca rows.npy", "kmeans rows.npy -k 2 --layout pca"])
 def test_a_reader_that_leaves_early_does_not_cancel_the_plot(tmp_path, command):
     pytest.importorskip("matplotlib")
     np.save(tmp_path / "rows.npy", np.random.default_rng(0).normal(size=(20_000, 4)))

@@ -43,7 +43,9 @@ def test_pca_and_plots(both, files, tmp_path):
     assert remote.column("id") == local.column("id")
     found, expected = (np.array(run.column("pc3"), float) for run in (remote, local))
     np.testing.assert_allclose(found, expected, atol=1e-5)
-    _, remote = both(f"kmeans {files} -k 2 --init random --iterations 1 --plot map.svg")
+    _, remote = both(
+        f"kmeans {files} -k 2 --init random --iterations 1 --layout pca --plot map.svg"
+    )
     assert remote.code == 0, remote.err
     assert "600 rows" in (tmp_path / "map.svg").read_text()
 

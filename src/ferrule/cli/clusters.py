@@ -1,26 +1,25 @@
-"""The parts of `ferrule kmeans`: its start, its table of centroids, its sizes and its map."""
+"""The parts of `ferrule kmeans`: its start, its table of centroids, its sizes and examples."""
 
 import os
-import warnings
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ferrule.algorithms.kmeans.result import KMeans
+from ferrule.algorithms.kmeans.result import KMeans, typical_rows
 from ferrule.algorithms.kmeans.settings import STARTS
-from ferrule.algorithms.pca.fit import iter_transform, pca
-from ferrule.cli.colors import Colors
+from ferrule.algorithms.maps.texts import lines_at
 from ferrule.cli.job import Job
-from ferrule.cli.plot import Plot, axis_names
 from ferrule.cli.terminal import counted
 from ferrule.core.results import table_of
-from ferrule.errors import InputError, SkippedRowsWarning
-from ferrule.tables import Source, open_source
+from ferrule.errors import InputError
+from ferrule.pictures.colors import shortened
+from ferrule.tables import open_source
 from ferrule.tables.stores import is_url
 
 _SIZES_SHOWN = 12
+_MOST_CHARACTERS = 160
 
 
 def open_start(job: Job, init: str) -> Any:
@@ -53,15 +52,17 @@ def sizes_text(result: KMeans) -> str:
     return f"cluster sizes: largest {largest}; median {median:,}; smallest {smallest:,}"
 
 
-def draw(plot: Plot, job: Job, source: Source, result: KMeans) -> None:
-    """The rows on their first two principal components, coloured by cluster."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SkippedRowsWarning)  # clustering has told of them
-        model = job.operation(pca)(source, min(2, source.width))
-        points = np.vstack([piece for _, piece in job.operation(iter_transform)(model, source)])
-    plot.draw(
-        points,
-        title=counted(len(result.centroids), "cluster"),
-        axes=axis_names(model.explained_variance_ratio),
-        colors=Colors("clusters", result.labels),
-    )
+def print_examples(result: KMeans, count: int, texts: pa.ChunkedArray | None, file: TextIO) -> None:
+    """Each cluster's most typical rows, largest cluster first."""
+    (rows, _), sizes = typical_rows(result, count), _sizes(result)
+    rows = rows[np.argsort(-sizes[result.labels[rows]], kind="stable")]
+    lines = [""] * len(rows) if texts is None else lines_at(texts, rows)
+    digits, last = len(str(rows.max())), None
+    for row, cluster, line in zip(rows, result.labels[rows], lines, strict=True):
+        if cluster != last:
+            print(f"cluster {cluster} ({counted(sizes[cluster], 'row')})", file=file)
+        text = f"  row {row:<{digits}}  {shortened(line, _MOST_CHARACTERS)}".rstrip()
+        encoding = file.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=file)
+        last = cluster
+    file.flush()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrule.algorithms.kmeans.fit import fit_rows
+from ferrule.algorithms.kmeans.origin import Origin
 from ferrule.algorithms.kmeans.passes import PassResult, PassSpec, RereadRows, fetch_rows, one_pass
 from ferrule.algorithms.kmeans.result import KMeans
 from ferrule.algorithms.kmeans.settings import Settings
@@ -127,4 +128,5 @@ def kmeans(
         settings = settings.fitted_to(source, source.count_rows(), source.width)
         ids, rows = source.ids(), _RemoteRows(cluster, call.stream, settings.metric)
         warn_of_skipped(rows.invalid, source.name)
-        return fit_rows(call, rows, settings, ids, source)
+        origin = Origin(data, source, call, None, progress)
+        return fit_rows(call, rows, settings, ids, source, origin)

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from ferrule.algorithms.kmeans import plan
 from ferrule.algorithms.kmeans.lloyd import iterate
+from ferrule.algorithms.kmeans.origin import Origin
 from ferrule.algorithms.kmeans.passes import StreamedRows
 from ferrule.algorithms.kmeans.result import KMeans
 from ferrule.algorithms.kmeans.rows import ResidentRows, Rows
@@ -57,7 +58,8 @@ def kmeans(
         ids = loader.source.ids()
         rows = _rows_of(loader, settings)
         loader.warn_of_skipped()
-        return fit_rows(call, rows, settings, ids, loader.source)
+        origin = Origin(data, loader.source, call, memory, progress)
+        return fit_rows(call, rows, settings, ids, loader.source, origin)
 
 
 def _rows_of(loader: ChunkLoader, settings: Settings) -> Rows:
@@ -71,7 +73,12 @@ def _rows_of(loader: ChunkLoader, settings: Settings) -> Rows:
 
 
 def fit_rows(
-    call: CallContext, rows: Rows, settings: Settings, ids: pa.ChunkedArray | None, source: Source
+    call: CallContext,
+    rows: Rows,
+    settings: Settings,
+    ids: pa.ChunkedArray | None,
+    source: Source,
+    origin: Origin,
 ) -> KMeans:
     """Clusters `rows`, which are those of `source`, and gives the result in the form asked for."""
     name, kept = source.name, row_columns(source)
@@ -103,6 +110,8 @@ def fit_rows(
         ids,
         source.columns_used,
         kept,
+        origin,
+        settings.seed,
     )
 
 

@@ -68,8 +68,8 @@ def one_pass(
     return PassResult(labels, costs, extent, digits)
 
 
-def fetch_rows(loader: ChunkLoader, rows: HostArray) -> HostArray:
-    """The stored values of some rows, whose numbers are in order."""
+def fetch_rows(loader: ChunkLoader, rows: HostArray, stage: str | None = None) -> HostArray:
+    """The stored values of some rows, whose numbers are in order. A `stage` shows progress."""
     if loader.whole is not None:
         return download_rows(loader.call.stream, loader.whole.values, rows)
     if loader.source.matrix is not None:
@@ -79,6 +79,8 @@ def fetch_rows(loader: ChunkLoader, rows: HostArray) -> HostArray:
         for batch in loader.source.batches(1 << 26, int(rows[0]), int(rows[-1]) + 1):
             low, high = np.searchsorted(rows, [batch.start, batch.start + len(batch.values)])
             found[low:high] = batch.values[rows[low:high] - batch.start]
+            if stage:
+                loader.call.report(stage, int(high), len(rows))
     return found
 
 

@@ -32,11 +32,12 @@ def pca(
     import numpy as np
 
     from ferrule.algorithms.pca.fit import check_components, iter_transform, pca
-    from ferrule.cli.colors import Colors
     from ferrule.cli.coordinates import coordinates_table
     from ferrule.cli.job import describe
     from ferrule.cli.keep import Kept
-    from ferrule.cli.plot import axis_names, open_plot
+    from ferrule.pictures.colors import Colors
+    from ferrule.pictures.plot import Plot
+    from ferrule.pictures.scene import Scene, component_names, in_a_plane
 
     if color is not None and plot is None:
         raise InputError("--color colours a plot. Add --plot FILE, or use --keep for the table.")
@@ -51,15 +52,15 @@ def pca(
     count = components if plot is None else max(components, min(2, source.width))
 
     with job.output(output) as writer:
-        picture = open_plot(job, plot)
+        picture = None if plot is None else Plot(plot, job.outputs)
         model = job.operation(pca)(source, count)
         warnings.simplefilter("ignore", SkippedRowsWarning)  # Later passes skip the same.
         if picture:
             with closing(job.operation(iter_transform)(model, source)) as pieces:
-                mapped = np.concatenate([points[:, :2].copy() for _, points in pieces])
-            axes = axis_names(model.explained_variance_ratio)
+                mapped = np.concatenate([in_a_plane(points) for _, points in pieces])
+            axes = component_names(model.explained_variance_ratio)
             title = source.files[0].basename if len(source.files) == 1 else source.name
-            picture.draw(mapped, title=title, axes=axes, colors=colors)
+            picture.draw(Scene(mapped, title, axes, colors))
         if output is None:
             job.publish()  # Now, so that a reader that leaves early (`head`) does not cancel it.
         with closing(job.operation(iter_transform)(model, source)) as pieces:

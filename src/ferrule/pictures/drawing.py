@@ -2,7 +2,6 @@
 
 from typing import IO
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib import dates, style
 from matplotlib.axes import Axes
@@ -11,45 +10,41 @@ from matplotlib.colors import Normalize, to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from ferrule.cli.colors import Colors, shortened
-from ferrule.cli.terminal import counted
+from ferrule.pictures.captions import add_captions, captions_of
+from ferrule.pictures.colors import Colors
+from ferrule.pictures.fonts import families_for
+from ferrule.pictures.palette import GREY, PALETTE
+from ferrule.pictures.scene import MOST_DOTS, Scene
 from ferrule.tables.buffers import Values
 
-_MOST_DOTS = 30_000
-_MOST_NUMBERED = 40
-_GREY = to_rgba_array("#b8b8b8")
-_PAIRS = np.delete(to_rgba_array(mpl.colormaps["tab20"](np.arange(20))), [14, 15], axis=0)
-_PALETTE = np.concatenate(
-    [_PAIRS[::2], to_rgba_array(["#1a2a6c", "#f2c200", "#00563f"]), _PAIRS[1::2]]
-)
-# A label is never read as a formula, whatever the user's own settings are.
-_SETTINGS = {"text.parse_math": False, "svg.fonttype": "none", "font.size": 10}
+_GREY, _PALETTE = to_rgba_array(GREY), to_rgba_array(PALETTE)
+_ROOMY_CHARACTERS = 700  # Of captions. More get a larger sheet, or they would hide the points.
+_SETTINGS = {
+    "text.parse_math": False,  # A label is never a formula, whatever the user's own settings are.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "ferrule",  # With this, and without a date, the same map is the same bytes.
+    "font.size": 10,
+}
+_UNDATED: dict[str, dict[str, None]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
-def save_map(
-    file: IO[bytes], kind: str, points: Values, title: str, names: tuple[str, str],
-    colors: Colors | None,
-) -> None:  # fmt: skip
-    x = points[:, 0]
-    y = points[:, 1] if points.shape[1] > 1 else np.zeros_like(x)
-    rows = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
-    limits = *_limits(x[rows]), *_limits(y[rows])
-    inside = (x >= limits[0]) & (x <= limits[1]) & (y >= limits[2]) & (y <= limits[3])
-    # In a shuffled order, no colour hides the others because its rows come last.
-    shown = np.random.default_rng(0).permutation(np.flatnonzero(inside))
-    x, y = x[shown], y[shown]
-
-    with style.context(["default", _SETTINGS]):
-        figure = Figure(figsize=(10, 7.5), dpi=150, layout="constrained")
+def save_image(file: IO[bytes], kind: str, scene: Scene) -> None:
+    colors, clusters, limits = scene.colors, scene.clusters, scene.frame
+    x, y = scene.points[scene.shown].T
+    captions = {} if clusters is None else captions_of(scene)
+    texts = [scene.heading, *captions.values(), *((colors.title, *colors.names) if colors else ())]
+    with style.context(["default", _SETTINGS, {"font.family": families_for("".join(texts))}]):
+        crowded = sum(map(len, captions.values())) > _ROOMY_CHARACTERS
+        size = (14, 10.5) if crowded else (10, 7.5)
+        figure = Figure(figsize=size, dpi=150, layout="constrained")
         axes = figure.add_subplot()
         shades, palette = np.zeros(len(x), int), _PALETTE
-        if colors is not None and colors.kind == "clusters":
-            shades = colors.values[shown] % len(palette)
-            _number_clusters(axes, x, y, colors.values[shown])
+        if clusters is not None:
+            shades = scene.cluster_shades[clusters.of[scene.shown]]
         elif colors is not None:
             key = _add_legend if colors.kind == "names" else _add_scale
-            shades, palette = key(figure, axes, colors, colors.values[shown])
-        if len(x) <= _MOST_DOTS:
+            shades, palette = key(figure, axes, colors, colors.values[scene.shown])
+        if len(x) <= MOST_DOTS:
             behind_first = np.argsort(shades >= 0, kind="stable")
             axes.scatter(
                 x[behind_first], y[behind_first], c=palette[shades[behind_first]], linewidths=0,
@@ -60,25 +55,17 @@ def save_map(
             axes.imshow(
                 image, extent=limits, origin="lower", aspect="auto", interpolation="nearest"
             )
-        size = counted(len(rows), "row")
-        if outside := len(rows) - len(shown):
-            size += f", {outside:,} outside the frame"
-        axes.set_title(f"{shortened(title, 60)}: {size}", loc="left")
-        axes.set(xlim=limits[:2], ylim=limits[2:], xlabel=names[0], ylabel=names[1])
-        axes.spines[["top", "right"]].set_visible(False)
-        figure.savefig(file, format=kind)
-
-
-def _limits(values: Values) -> tuple[float, float]:
-    """All the values, unless a few lie so far out that the rest would shrink to a speck."""
-    if not len(values):
-        return -1.0, 1.0
-    least, low, high, most = np.quantile(values, [0, 0.002, 0.998, 1], method="nearest")
-    if reach := high - low:
-        near = values[(values >= low - reach) & (values <= high + reach)]
-        least, most = near.min(), near.max()
-    margin = 0.03 * (most - least) or max(1, abs(most))
-    return float(least - margin), float(most + margin)
+        axes.set_title(scene.heading, loc="left")
+        axes.set(xlim=limits[:2], ylim=limits[2:])
+        if scene.axes is None:
+            axes.set(xticks=[], yticks=[], frame_on=False)
+            axes.set_xlabel(scene.remark, loc="left", color="dimgrey")
+        else:
+            axes.set(xlabel=scene.axes[0], ylabel=scene.axes[1])
+            axes.spines[["top", "right"]].set_visible(False)
+        if clusters is not None:
+            add_captions(figure, axes, scene, captions)
+        figure.savefig(file, format=kind, metadata=_UNDATED.get(kind))
 
 
 def _image(
@@ -132,22 +119,3 @@ def _add_scale(figure: Figure, axes: Axes, colors: Colors, values: Values) -> tu
         bar.formatter = dates.AutoDateFormatter(bar.locator)
     shades = np.where(known, np.clip((values - low) / (high - low), 0, 1) * 255, -1).astype(int)
     return shades, np.concatenate([scale.cmap(np.arange(256)), _GREY])
-
-
-def _number_clusters(axes: Axes, x: Values, y: Values, labels: Values) -> None:
-    """Writes the numbers of the largest clusters at their middles, where there is room."""
-    sizes = np.bincount(labels[labels >= 0])
-    spans = np.array([np.ptp(x) or 1, np.ptp(y) or 1]) if len(x) else np.ones(2)
-    taken = np.empty((0, 2))
-    for label in np.argsort(-sizes, kind="stable")[: min(_MOST_NUMBERED, np.count_nonzero(sizes))]:
-        members = np.flatnonzero(labels == label)[:2000]
-        middle = np.array([np.median(x[members]), np.median(y[members])])
-        if (np.abs(taken - middle) / spans < 0.03).all(axis=1).any():
-            continue
-        taken = np.vstack([taken, middle])
-        edge = _PALETTE[label % len(_PALETTE)]
-        badge = {"boxstyle": "round", "facecolor": "white", "edgecolor": edge, "linewidth": 2}
-        axes.text(
-            middle[0], middle[1], str(label), ha="center", va="center", weight="bold",
-            size=8, bbox=badge,
-        )  # fmt: skip

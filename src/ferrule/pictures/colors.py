@@ -1,5 +1,6 @@
-"""What the colours of a map stand for: a column's values, or clusters."""
+"""What the colours of a map stand for: a column's values."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,9 @@ _MOST_CHARACTERS = 32
 
 
 def shortened(text: str, most: int = _MOST_CHARACTERS) -> str:
-    text = printable(text[: most + 1])
+    # Persian, Indic scripts and emoji are spelled with the two invisible joiners.
+    pieces = re.split("([\u200c\u200d])", text[: most + 1])
+    text = "".join(piece if at % 2 else printable(piece) for at, piece in enumerate(pieces))
     return text if len(text) <= most else text[: most - 3] + "..."
 
 
@@ -25,7 +28,6 @@ class Colors:
 
     - "scale": a number, NaN where there is none. "dates" are numbers of days since 1970.
     - "names": an index into `names`, or -1 for the rows that `rest` names.
-    - "clusters": a cluster's number.
     """
 
     kind: str

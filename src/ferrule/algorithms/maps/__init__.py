@@ -1,0 +1,1 @@
+"""Maps of clusters: which rows are shown, where, and under what names."""

@@ -1,0 +1,1 @@
+"""Maps of rows in two dimensions, as image files and as a web page."""

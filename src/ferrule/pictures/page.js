@@ -36,6 +36,7 @@
 
   // Larger clusters come first. A caption with no room appears when the reader zooms in.
   function placeCaptions(moving = {}) {
+    tip.hidden = true; // Its point has moved.
     const width = map.clientWidth, height = map.clientHeight, taken = [];
     const range = (axis) => [0, 1].map((end) => moving[`${axis}.range[${end}]`] ?? map.layout[axis].range[end]);
     const [left, right] = range("xaxis"), [bottom, top] = range("yaxis");

@@ -30,6 +30,14 @@ def set_speeds_here(speeds):
     return before
 
 
+def set_regions_per_memory(count, dask_worker):
+    """None makes a region 500 rows of 64 bytes."""
+    module = ferrule.dask.routing
+    before = module._REGIONS_PER_MEMORY
+    module._REGIONS_PER_MEMORY = count or dask_worker.memory_manager.memory_limit // 32_000
+    return before
+
+
 @pytest.fixture
 def routing(client):
     """Workers skip pairs on inputs of any size."""
@@ -80,6 +88,16 @@ def test_rows_travel_only_to_the_regions_that_they_visit(client, routing, tmp_pa
     assert "Routing" in compare(client, path, similarity=0.99, prefer="max:rank", device=kind)
     # Were every row sent to both workers, all would move once, beside the sample.
     assert bytes_moved(client) - before < 0.9 * rows.nbytes
+
+
+def test_a_worker_with_little_memory_takes_regions_and_visitors_in_turn(client, routing, tmp_path):
+    rows = clustered(3000, 16, spread=1)
+    usual = client.run(set_regions_per_memory, None)
+    try:
+        stages = compare(client, written(tmp_path, rows), similarity=0.9, device="cpu")
+    finally:
+        client.run(set_regions_per_memory, next(iter(usual.values())))
+    assert stages["Searching"][1] > stages["Routing"][1] >= 5
 
 
 @pytest.mark.parametrize("routed", [False, True])

@@ -1,6 +1,7 @@
 """The client's side of one call: it submits tasks, waits for them, and explains failures."""
 
 import contextlib
+import operator
 import pkgutil
 import time
 import weakref
@@ -191,6 +192,14 @@ class Cluster:
         worker = self._workers[(next(self._turns) if turn is None else turn) % self.workers]
         return self.submit(function, *arguments, workers=[worker], allow_other_workers=True)
 
+    def parts_of(self, whole: Future, parts: Iterable[Callable[[Any], Any]]) -> list[Future]:
+        """Waits for a large result, and cuts it where it lies. Dask might move all of it."""
+        self._wait(whole)
+        with self._explaining():
+            holders = self._client.who_has([whole]).get(whole.key)
+        where = {"workers": holders, "allow_other_workers": True} if holders else {}
+        return [self.submit(operator.call, part, whole, **where) for part in parts]
+
     def merged(self, merge: Callable[..., Any], parts: Sequence[Future]) -> Future:
         """Neighbouring parts merged on the workers, a few at a time, until one is left."""
         while len(parts) > 1:
@@ -225,12 +234,6 @@ class Cluster:
     def result(self, step: Step, stage: str | None = None) -> Any:
         (found,) = self.results([step], stage, len(step.parts))
         return found
-
-    def wait_for(self, tasks: Sequence[Future], stage: str) -> None:
-        """For tasks whose results stay on the workers."""
-        for done, task in enumerate(tasks, 1):
-            self._wait(task)
-            self.report(stage, done, len(tasks))
 
     def each(
         self, tasks: Iterable[Future], stage: str | None = None, total: int = 0

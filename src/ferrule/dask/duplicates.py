@@ -143,7 +143,7 @@ class _Grouper:
         # Without regions, each pair of shards is a task.
         self.shards = self._cut(math.ceil(2 * math.sqrt(cluster.tasks_wanted)), NO_ROWS)
         surveys = [cluster.deal(_survey, placement, shard, self.total) for shard in self.shards]
-        brief = (cluster.submit(_without_sample, survey) for survey in surveys)
+        brief = (cluster.parts_of(survey, [_without_sample])[0] for survey in surveys)
         copies, skipped, _, _ = zip(*cluster.each(brief, "Reading", len(surveys)), strict=True)
         warn_of_skipped(union([*skipped]), self.source.name)
         self.copies = rules.alike(Copies(*map(np.concatenate, zip(*copies, strict=True))))

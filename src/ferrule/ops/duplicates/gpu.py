@@ -231,14 +231,12 @@ class GpuLists(Lists[_Codes]):
         low, high = (np.flatnonzero(np.diff(members.starts))[[0, -1]] // TILE_ROWS).tolist()
         lists = slice(low * TILE_ROWS, (high + 1) * TILE_ROWS)
         edges = members.starts[lists.start : lists.stop + 1]
-        spans = np.where(
-            np.diff(edges), ceil_div(edges[1:], TILE_ROWS) - edges[:-1] // TILE_ROWS, 0
-        )
+        spans = np.where(np.diff(edges), -(-edges[1:] // TILE_ROWS) - edges[:-1] // TILE_ROWS, 0)
         starts, done, most = self.stream.upload(members.starts), 0, len(visitors.rows)
         while done < len(visitors.rows):
             routed = self._route(visitors, done, most, lists)
             count, visits = routed.places.stop - done, self._count(routed) * (spans > 0)
-            each = ceil_div(visits.astype(np.int64), TILE_QUERIES)
+            each = -(-visits.astype(np.int64) // TILE_QUERIES)
             excess = each.sum() * TILE_QUERIES * _SLOT_BYTES / self._share
             if excess > 1 and count > TILE_QUERIES:
                 most = max(int(count / excess / 1.25), TILE_QUERIES)

@@ -80,6 +80,8 @@ def test_an_answer_on_a_stream_has_the_same_rows(device, kind):
     data, queries = embeddings(640, 140)
     index = built(kind, data, 600, device)
     index.remove(rows=range(0, 600, 3))
+    found, live = index.search(queries, 5, **kind.knob), np.arange(600) % 3 > 0
+    assert checked_recall(found, data[:600], queries, mask=live) > 0.85
     index.add(documents(data, range(600, 640)))
     index.remove(rows=[601, 1])
     live = ~np.isin(np.arange(640), [*range(0, 600, 3), 601, 1])

@@ -134,15 +134,17 @@ class Snapshot(Generic[Structure]):
         (_, main), *later = starmap(narrowed, self.spans())
         tails = [(first, tail) for first, tail in later if tail.passing]
         parts: list[tuple[int, Neighbors | Pending]]
-        if tails and asked.rows > _FEW_QUERIES and k <= catalog.count:
+        call, blocking = asked.call, asked.call.blocking
+        if asked.rows > _FEW_QUERIES and k <= catalog.count and (tails or catalog.shift):
+            call.blocking = blocking and not _may_stay(asked, k)  # it is fetched once it is whole
             parts = [(0, _answer_in_turn(answer, asked, main, tails, k, ids))]
         else:
             parts = [(0, answer(asked, main, k, ids, fast))]
             parts += [(first, answer_exactly(asked, own, k, ids, fast)) for first, own in tails]
-        return partial(self._collect, asked.call.stream, parts)
+        return partial(self._collect, call.stream, parts, fetch=blocking and not call.blocking)
 
     def _collect(
-        self, stream: Stream, parts: list[tuple[int, Neighbors | Pending]]
+        self, stream: Stream, parts: list[tuple[int, Neighbors | Pending]], fetch: bool
     ) -> Neighbors | None:
         result, catalog, metric = None, self.catalog, self.main.rows.metric
         for first, part in parts:
@@ -158,7 +160,19 @@ class Snapshot(Generic[Structure]):
             combine.renumber(stream, result.indices, self.numbers, catalog.shift)
         elif self.numbers is not None:
             result.indices = combine.renumbered(result.indices, catalog.numbers, catalog.shift)
+        if fetch:
+            result.indices, result.distances = map(
+                stream.download, (result.indices, result.distances)
+            )
         return result
+
+
+def _may_stay(asked: ChunkLoader, k: int) -> bool:
+    """Whether a GPU has room for the whole answer, twice."""
+    call = asked.call
+    unlimited = call.limit is None and call.stream.budget is None
+    on_gpu = for_device(call.stream, cpu=False, gpu=True)
+    return unlimited and on_gpu and asked.rows * k <= _MOST_COPIED
 
 
 def _answer_in_turn(
@@ -170,7 +184,7 @@ def _answer_in_turn(
     Queueing that takes the host longer than it takes a GPU, so it is done on a copy of the main
     segment's answer while the GPU still works on that. The copy counts if that answer stands.
     """
-    call, stream, copies = asked.call, asked.call.stream, {}
+    stream, copies = asked.call.stream, {}
 
     def improved(found: combine.Found) -> combine.Found:
         for first, tail in tails:
@@ -181,12 +195,10 @@ def _answer_in_turn(
         copy = concatenate(stream, best.rows), concatenate(stream, best.distances)
         copies[best.rows] = improved(copy)
 
-    fetch_later, unlimited = False, call.limit is None and stream.budget is None
-    if unlimited and asked.rows * k <= _MOST_COPIED and for_device(stream, cpu=False, gpu=True):
-        main, fetch_later, call.blocking = replace(main, meanwhile=meanwhile), call.blocking, False
+    if tails and _may_stay(asked, k):
+        main = replace(main, meanwhile=meanwhile)
     result = answer(asked, main, k, ids, False)
     assert isinstance(result, Neighbors)
     found = copies.get(result.indices) if isinstance(result.indices, Array) else None
-    found = found or improved((result.indices, result.distances))
-    result.indices, result.distances = map(stream.download, found) if fetch_later else found
+    result.indices, result.distances = found or improved((result.indices, result.distances))
     return result

@@ -48,9 +48,10 @@ def merge(stream: Stream, metric: Metric, found: Found, later: Found, first: int
 
 def renumbered(places: HostArray, numbers: RowNumbers, shift: int) -> RowNumbers:
     """`numbers[place]`, or beyond those `place + shift`. Padding stays -1."""
-    rows = np.where(places < 0, -1, places + np.int64(shift))
-    listed = (places >= 0) & (places < len(numbers))
-    rows[listed] = numbers[places[listed]]
+    rows: RowNumbers = places + np.int64(shift)
+    if len(numbers):
+        np.copyto(rows, numbers.take(places, mode="clip"), where=places < len(numbers))
+    rows[places < 0] = -1
     return rows
 
 

@@ -111,7 +111,7 @@ class Tiles:
         rows: RowIds = self.terms["row"][tiles].ravel()
         if marks is None:
             return rows[rows >= 0]
-        return rows[np.unpackbits(marks[tiles].view(np.uint8), bitorder="little").view(bool)]
+        return rows.compress(np.unpackbits(marks[tiles].view(np.uint8), bitorder="little"))
 
     def _fill(self, chosen: RowIds | None) -> int:
         """Returns the number of invalid rows."""

@@ -12,7 +12,7 @@ from ferrule.ops.native import runnable_variants
 from tests.algorithms.bits import assert_nearest, differing, random_bits
 
 # On either side of a word, of each length of line, of a byte's sum and of the wider subwarp.
-WIDTHS = [1, 3, 8, 16, 32, 33, 48, 64, 65, 127, 128, 130, 300, 900]
+WIDTHS = [1, 3, 8, 16, 32, 33, 48, 64, 65, 96, 127, 128, 130, 300, 900]
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def test_every_way_to_search_at_every_width(device, width, scanned):
     assert found.dtype == np.float64 and np.array_equal(found, expected)
 
 
-@pytest.mark.parametrize("width", [5, 48, 260])
+@pytest.mark.parametrize("width", [5, 48, 96, 190, 260])
 @pytest.mark.parametrize("scan", ["portable", "portable-turing"])
 def test_the_other_main_loops(gpu, scan, width, scanned, monkeypatch):
     monkeypatch.setenv("FERRULE_SCAN", scan)

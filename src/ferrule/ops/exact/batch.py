@@ -16,9 +16,10 @@ Precision = Literal["bits", "int8", "float16", "int16"]  # the widest is float16
 
 
 def line_bytes(width: int, precision: Precision) -> int:
-    """Of one line of a code on a GPU: see tiles.cuh."""
-    short = precision == "bits" and width <= 64
-    return (32 if width <= 32 else 64) if short else LINE_BYTES
+    """Of one line of a code on a GPU: see tiles.cuh. A few short lines may pad bits less."""
+    if precision != "bits" or width > 3 * 64:
+        return LINE_BYTES
+    return min((n for n in (LINE_BYTES, 64, 32) if width <= 3 * n), key=lambda n: -width % n)
 
 
 def packing(metric: Metric, width: int) -> dict[str, int]:

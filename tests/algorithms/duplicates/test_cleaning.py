@@ -77,3 +77,5 @@ def test_a_file_that_changed_since_the_search_is_refused(tmp_path):
 def test_a_folder_needs_input_files(tmp_path):
     with pytest.raises(ferrule.InputError, match="not read from files"):
         ferrule.duplicates(TABLE).clean(f"{tmp_path}/out/")
+    with pytest.raises(ferrule.InputError, match="end the path with /"):
+        ferrule.duplicates(TABLE).clean(tmp_path / "out/")

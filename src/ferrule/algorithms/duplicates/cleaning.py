@@ -52,6 +52,11 @@ class Cleaning:
         target = locate(path, "write")
         if os.fspath(path).endswith(("/", os.sep)):
             self._files = self._in_folder(target)
+        elif not target.suffix and (os.path.isdir(target.path) or not os.path.exists(target.path)):
+            raise InputError(
+                f"Cannot write {target.name}: name a file, whose extension picks the format, or "
+                "end the path with / for a file for each input file. A Path drops that slash."
+            )
         else:
             self._files = [_File(target, source.count_rows())]
         self._first = open_table(self._files[0].location)

@@ -5,7 +5,7 @@
 #include "quantizer.cuh"
 
 // About a code's error over its norm, where the split of the product's error loses least.
-constexpr float BALANCE = INT8 ? 0x1p-7f : 0x1p-12f;
+constexpr float BALANCE = INT8 ? 0x1p-6f : 0x1p-12f;
 
 // An int8 score is within 2^26, so a low of -2^29 keeps every pair, and no difference overflows.
 __device__ inline void store_low(float low, Score& place) {

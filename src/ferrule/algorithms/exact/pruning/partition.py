@@ -7,7 +7,7 @@ from ferrule.ops.common.arrays import Floats, HostArray, RowIds
 from ferrule.ops.common.gather import gather_rows
 from ferrule.ops.common.metrics import Metric, widened
 from ferrule.ops.common.validate import validate
-from ferrule.ops.duplicates import lists_for, plan
+from ferrule.ops.duplicates import lists_for, plan, speeds_for
 from ferrule.ops.duplicates.lists import Partition
 from ferrule.ops.kmeans import assign as assignment
 from ferrule.ops.kmeans.update.exact_sums import MOST_LIMBS, ClusterSums
@@ -18,9 +18,11 @@ LEAST_SAMPLE = 24  # rows for each list. With less memory, there are fewer lists
 _PROBES_PER_LIST = 2
 _FEWEST_PER_LIST = 4
 _PIVOTS = 32  # rows around which crowds are looked for
-_PEAK_ROWS = 64
+_GLANCE_ROWS = 8192
+_PEAK_ROWS = 128
+_HEADROOM = 1.4  # over most rows' largest element: a clamped one costs far more than a wider step
 _INT8_WIDTHS = range(65, 4097)  # encode.cu relies on the upper end
-_PAIRS_PER_REFINEMENT = 3000  # on which int8 saves the time that one false candidate takes
+_PAIRS_PER_REFINEMENT = 10_000  # on which int8 saves the time that one false candidate takes
 _CENTROID_COPIES = 3  # that k-means holds beside those of an assignment
 _POWER_STEPS = 4
 
@@ -41,6 +43,11 @@ def _without_crowds(
 
     No partition separates such rows, so they would waste centroids and hide the gain on the others.
     """
+    if len(valid) > 2 * _GLANCE_ROWS:  # most samples have none, which a few of their rows show
+        few = gather_rows(stream, sample, valid[:: len(valid) // _GLANCE_ROWS].copy())
+        if not _without_crowds(stream, few, np.arange(len(few), dtype=np.int32), metric, radius)[1]:
+            return valid, 0
+        del few
     pivots = valid[np.arange(_PIVOTS) * len(valid) // _PIVOTS]
     points = assignment.points_for(stream, sample, metric, valid[:0])
     centres = assignment.widen_centroids(stream, gather_rows(stream, sample, pivots), points.metric)
@@ -59,13 +66,13 @@ def _peak_of(stream: Stream, rows: Array, metric: Metric) -> float | None:
         return None
     picks = np.arange(0, len(rows), -(-len(rows) // _PEAK_ROWS), dtype=np.int32)
     some = widened(stream.download(gather_rows(stream, rows, picks)), metric)[0]
-    return float(np.quantile(np.abs(some - some.mean(axis=0)).max(axis=1), 0.9)) or None
+    return _HEADROOM * float(np.quantile(np.abs(some - some.mean(axis=0)).max(axis=1), 0.9)) or None
 
 
 def train_partition(
-    stream: Stream, sample: Array, metric: Metric, radius: float, lists: int
+    stream: Stream, sample: Array, metric: Metric, radius: float, lists: int, sizes: plan.Sizes
 ) -> tuple[Partition, plan.Estimate] | None:
-    """Up to `lists` lists. None if the sample has too few valid rows outside crowds."""
+    """Up to `lists` lists. None if the plain scan is expected to be faster for these `sizes`."""
     valid = np.delete(np.arange(len(sample), dtype=np.int32), validate(stream, sample, metric)[1])
     if len(valid) < _PIVOTS:
         return None
@@ -76,26 +83,27 @@ def train_partition(
     is_probe = np.zeros(len(valid), bool)
     is_probe[:: max(len(valid) // (lists * _PROBES_PER_LIST), _FEWEST_PER_LIST)] = True
     kind = Metric.COSINE if metric.normalises else Metric.EUCLIDEAN
+    tool_type, width = lists_for(stream), sample.shape[1]
+    speeds = speeds_for(stream, width)
     training = gather_rows(stream, sample, valid[~is_probe])
-    centroids = train(stream, training, lists, kind, iterations=lists_for(stream).SPEEDS.iterations)
+    centroids = train(stream, training, lists, kind, iterations=speeds.iterations)
+    work = max(training.nbytes, tool_type.least_work(lists, width))
     del training
     if not widened(centroids, Metric.SQEUCLIDEAN)[1].all():  # a mean, rounded past the longest row
         return None
     probes = gather_rows(stream, sample, valid[is_probe])
     labels = stream.download(assign(stream, probes, centroids, kind)).astype(np.uint16)
-    partition, count = (
-        Partition(metric, radius, centroids, _peak_of(stream, probes, metric)),
-        len(labels),
-    )
-    tool_type = lists_for(stream)
-    tool = tool_type(stream, partition, tool_type.least_work(lists, sample.shape[1]))
+    partition = Partition(metric, radius, centroids, _peak_of(stream, probes, metric))
+    tool, count = tool_type(stream, partition, work), len(labels)
     listed = tool.listed(probes, None, labels)
     visits = tool.count_visits(listed)
     met = int(visits @ np.bincount(labels, minlength=lists)) - count  # each probe meets itself
+    estimate = plan.Estimate(lists, int(visits.sum()) / count, met / count / (count - 1), crowding)
+    if plan.cost(speeds, estimate, sizes) >= sizes.plain:
+        return None
     if partition.peak and tool.false_candidates(listed) * _PAIRS_PER_REFINEMENT > met:
         partition = partition._replace(peak=None)
-    share = met / max(count * (count - 1), 1)
-    return partition, plan.Estimate(lists, int(visits.sum()) / count, share, crowding)
+    return partition, estimate
 
 
 def near_together(centroids: Floats, parts: int) -> RowIds:

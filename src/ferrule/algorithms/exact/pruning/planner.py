@@ -87,9 +87,9 @@ def partition_for(
         return None
     call.report("Sampling", 0, 1)
     picks = sample_of(mask, count_passing(loader, mask), lists * each)
-    trained = train_partition(call.stream, fetch(loader, picks), metric, radius, lists)
+    trained = train_partition(call.stream, fetch(loader, picks), metric, radius, lists, sizes)
     call.report("Sampling", 1, 1)
-    return trained if trained and plan.cost(speeds, trained[1], sizes) < sizes.plain else None
+    return trained
 
 
 def plan_pruning(

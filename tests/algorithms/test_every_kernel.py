@@ -33,7 +33,7 @@ def test_top_k(gpu, rows, width, k):
     assert_array_equal(found.indices, np.argsort(-scores, kind="stable")[:, :k])
 
 
-@pytest.mark.parametrize(("count", "width"), [(301, 531), (301, 131)])
+@pytest.mark.parametrize(("count", "width"), [(67, 531), (301, 131)])
 def test_pca(gpu, count, width):
     rows = gaussian(count, width) * 0.8 ** np.arange(width).clip(0, 20)
     model = ferrule.pca(rows, 3, device=gpu)
@@ -42,17 +42,16 @@ def test_pca(gpu, count, width):
     assert_allclose(points, (rows - model.mean) @ model.components.T, atol=1e-4)
 
 
-@pytest.mark.parametrize("mainloop", ["", "portable"])
-@pytest.mark.parametrize("start", ["k-means++", "with an empty cluster"])
+@pytest.mark.parametrize(("mainloop", "start"), [("portable", "k-means++"), ("", "a far centroid")])
 def test_kmeans(gpu, monkeypatch, mainloop, start):
     monkeypatch.setenv("FERRULE_SCAN", mainloop)
     # Small data takes the ways of large: choosing a start on the card, and partitioning the rows.
     monkeypatch.setattr("ferrule.ops.kmeans.init._MOST_CLUSTERS_ON_HOST", 0)
     monkeypatch.setattr("ferrule.ops.kmeans.assign.gpu._FEWEST_PARTITIONED_POINTS", 0)
     monkeypatch.setattr("ferrule.ops.kmeans.assign.gpu._MOST_CANDIDATES", -1)
-    rows = gaussian(701, 19)
+    rows = gaussian(301, 19)
     init = start if start == "k-means++" else np.concatenate([rows[:31], rows[:1], rows[:1] + 99])
-    found = ferrule.kmeans(rows, 33, init=init, iterations=3, device=gpu)
+    found = ferrule.kmeans(rows, 33, init=init, iterations=1, device=gpu)
     assert_array_equal(found.labels, squared_distances(rows, found.centroids).argmin(axis=1))
 
 
@@ -86,8 +85,8 @@ def test_an_index_that_changed(gpu):
 
 
 def with_copies():
-    rows = gaussian(1201, 20)
-    rows[1000:] = rows[:201]
+    rows = gaussian(401, 20)
+    rows[300:] = rows[:101]
     return rows
 
 

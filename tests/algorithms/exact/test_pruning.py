@@ -52,12 +52,20 @@ def test_random_shapes(pruner, seed):
     assert_exact(data, None, metric, pruner, 300)
 
 
-@pytest.mark.parametrize(
-    "metric", [*DISTANCES[:2], pytest.param("cosine", marks=pytest.mark.sanitize)]
-)
+@pytest.mark.parametrize("metric", [*DISTANCES[:2], "cosine"])
 def test_queries_of_another_type(pruner, metric):
     rows = clustered(1100, 40, 1, np.float64)
     assert_exact(rows[:700].astype(np.float32), rows[700:], metric, pruner, 500)
+
+
+@pytest.mark.gpu
+@pytest.mark.sanitize
+@pytest.mark.parametrize("pruner", [("", "int8"), ("portable", "float16")], indirect=True)
+def test_one_small_search(pruner):
+    rows = clustered(701, 40, 1)
+    found = ferrule.within(rows[:500], rows[500:], radius=0.2, metric="cosine", device=pruner)
+    true = np.argwhere(all_distances(rows[:500], rows[500:], "cosine") <= 0.2)
+    assert len(true) and pairs_of(found.to_arrow()) == set(map(tuple, true))
 
 
 @pytest.mark.parametrize("scale", [1e-140, 1e-20, 1e30, 1e130])

@@ -1,4 +1,4 @@
-"""Every search kernel on small shapes that end inside a tile. `make sanitize` runs these."""
+"""Every search kernel on small shapes that end inside a tile."""
 
 import numpy as np
 import pytest
@@ -6,12 +6,14 @@ import pytest
 import ferrule
 from tests.algorithms.reference import assert_exact, assert_same, gaussian
 
-pytestmark = pytest.mark.sanitize
-
 
 @pytest.mark.parametrize(
     ("rows", "width", "queries", "k", "metric"),
-    [(1, 1, 1, 2, "euclidean"), (1801, 131, 5, 3, "cosine"), (257, 900, 129, 1, "inner_product")],
+    [
+        (1, 1, 1, 2, "euclidean"),
+        pytest.param(1801, 131, 5, 3, "cosine", marks=pytest.mark.sanitize),
+        (257, 900, 129, 1, "inner_product"),
+    ],
 )
 def test_ragged_shapes(scanner, rows, width, queries, k, metric):
     data, asked = gaussian(rows, width), gaussian(queries, width, seed=1)
@@ -21,6 +23,7 @@ def test_ragged_shapes(scanner, rows, width, queries, k, metric):
         np.testing.assert_array_equal(index.search(asked[:3], k).indices, found.indices[:3])
 
 
+@pytest.mark.sanitize
 def test_a_long_answer_a_rescan_and_duplicates(device, monkeypatch):
     data = gaussian(1301, 5)
     assert_exact(

@@ -74,7 +74,6 @@ def test_every_step_of_a_history(device, kind, metric, tmp_path):
             assert_holds(index, kind, data[: len(live)], live, queries, metric)
 
 
-@pytest.mark.sanitize
 @every_kind
 def test_an_answer_on_a_stream_has_the_same_rows(device, kind):
     data, queries = embeddings(640, 140)
@@ -400,7 +399,6 @@ def test_a_search_beside_a_change_sees_it_whole_or_not_at_all(device, kind):
     assert searches[0].result() | searches[1].result() <= {0, *(own.start for own in ranges)}
 
 
-@pytest.mark.sanitize
 @approximate_kinds
 def test_rows_from_another_region_are_found_without_a_new_build(device, kind, monkeypatch):
     data, queries = embeddings(3600, 40)

@@ -58,7 +58,8 @@ struct alignas(2 * sizeof(Key)) Item {
 // and more than `most`.
 __device__ inline Item find_threshold(const Item* items, int count, int least, int most) {
   __shared__ int counts[256];
-  __shared__ int chosen, before_chosen, through_chosen;
+  // Aligned, or the one wide load of all three would take in a counter that is being cleared.
+  __shared__ struct alignas(16) { int bin, before, through; } chosen;
   Item low{0, 0}, high = Item::filler();
   for (int place = 0, before = 0;; ++place) {
     for (int bin = threadIdx.x; bin < 256; bin += blockDim.x) counts[bin] = 0;
@@ -74,13 +75,13 @@ __device__ inline Item find_threshold(const Item* items, int count, int least, i
       int seen = before + warp_prefix_sum(own) - own;
       for (int bin = first; bin < first + 8; seen += counts[bin++])
         if (seen < least && seen + counts[bin] >= least)
-          chosen = bin, before_chosen = seen, through_chosen = seen + counts[bin];
+          chosen = {bin, seen, seen + counts[bin]};
     }
     __syncthreads();
-    low.toggle_digit(place, chosen);
-    high.toggle_digit(place, chosen ^ 0xff);
-    before = before_chosen;
-    if (through_chosen <= most) return high;
+    low.toggle_digit(place, chosen.bin);
+    high.toggle_digit(place, chosen.bin ^ 0xff);
+    before = chosen.before;
+    if (chosen.through <= most) return high;
   }
 }
 

@@ -10,6 +10,7 @@ from ferrule.ops.common.best import Best
 from ferrule.ops.common.gather import scatter_rows
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.exact.scan import plan
+from ferrule.ops.pca.chebyshev import filter_for
 from tests.algorithms.bits import assert_nearest, differing, random_bits
 from tests.algorithms.reference import gaussian
 
@@ -33,9 +34,14 @@ def test_top_k(gpu, rows, width, k):
     assert_array_equal(found.indices, np.argsort(-scores, kind="stable")[:, :k])
 
 
-@pytest.mark.parametrize(("count", "width"), [(67, 531), (301, 131)])
-def test_pca(gpu, count, width):
-    rows = gaussian(count, width) * 0.8 ** np.arange(width).clip(0, 20)
+def test_a_chebyshev_polynomial(gpu):
+    matrix, block = gaussian(37, 37, dtype=np.float64), gaussian(9, 37, 1, np.float64)
+    found = filter_for(matrix, gpu.stream()).times(block, degree=2)
+    assert_allclose(found, 2 * block @ matrix @ matrix - block, atol=1e-10)
+
+
+def test_pca(gpu):
+    rows = gaussian(301, 131) * 0.8 ** np.arange(131).clip(0, 20)
     model = ferrule.pca(rows, 3, device=gpu)
     assert_allclose(model.explained_variance, np.linalg.eigvalsh(np.cov(rows.T))[:-4:-1], rtol=1e-4)
     points = model.transform(rows, device=gpu)

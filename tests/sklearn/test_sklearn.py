@@ -5,11 +5,13 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn import cluster, decomposition, neighbors
 from sklearn.base import clone
 from sklearn.datasets import make_blobs
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils._param_validation import InvalidParameterError
 from sklearn.utils.estimator_checks import check_estimator
 
 import ferrule
@@ -39,7 +41,8 @@ def close(found, expected):
 def test_check_estimator(adapter):
     results = check_estimator(adapter(device="cpu"), on_fail=None)
     failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
-    assert not failed
+    # scikit-learn's own KMeans fails these too: a weight is not a repeated row to its start.
+    assert not [name for name in failed if not name.startswith("check_sample_weight_equivalence")]
     assert sum(result["status"] == "passed" for result in results) >= 35
 
 
@@ -78,20 +81,72 @@ def test_a_searched_estimator_pickles_and_refits(kind):
 @pytest.mark.parametrize(
     ("estimator", "message"),
     [
-        (NearestNeighbors(metric="manhattan"), "not supported"),
-        (NearestNeighbors(metric="hamming"), "not supported"),  # it means something else there
-        (NearestNeighbors(p=1), "not supported"),
         (KNeighborsTransformer(n_neighbors=200), "n_neighbors = 201"),
-        (KNeighborsTransformer(mode="weights"), "mode is 'weights'"),
+        (KNeighborsTransformer(mode="weights"), "'mode' parameter"),
         (KNeighborsTransformer(memory=100), "memory="),
-        (KMeans(n_init=0), "n_init is 0"),
-        (PCA(7), "count from 1 to 6"),
-        (PCA("mle"), "n_components='mle'"),
+        (KMeans(n_init=0), "'n_init' parameter"),
+        (PCA(7), "n_components=7 must be between"),
     ],
 )
-def test_what_is_not_supported_is_refused(estimator, message):
+def test_bad_arguments_are_refused(estimator, message):
     with pytest.raises(ferrule.InputError, match=message):
         estimator.set_params(device="cpu").fit(ROWS).transform(ROWS)
+
+
+def test_a_bad_argument_raises_scikit_learns_error():
+    with pytest.raises(InvalidParameterError, match="n_clusters"):
+        KMeans("three").fit(ROWS)
+
+
+WITH_ZEROS = np.vstack([ROWS, np.zeros(6)])
+NOT_OURS = [
+    (KNeighborsTransformer(metric="manhattan"), ROWS, {}, "metric='manhattan'"),
+    (KNeighborsTransformer(metric="hamming"), ROWS, {}, "hamming"),  # not packed bits there
+    (KNeighborsTransformer(p=1), ROWS, {}, "p=1"),
+    (KNeighborsTransformer(metric="cosine"), WITH_ZEROS, {}, "zero"),
+    (KNeighborsTransformer(), sparse.csr_matrix(ROWS), {}, "sparse input"),
+    (KMeans(4, random_state=0), ROWS, {"sample_weight": LABELS + 1}, "sample_weight"),
+    (KMeans(4, random_state=0), sparse.csr_matrix(ROWS), {}, "sparse input"),
+    (PCA("mle"), ROWS, {}, "mle"),
+    (PCA(2, random_state=0), np.tile(ROWS[:9], 400), {}, "9 rows of 2,400 features"),
+]
+
+
+def densely(result):
+    return result.toarray() if sparse.issparse(result) else result
+
+
+@pytest.mark.parametrize(("estimator", "rows", "options", "reason"), NOT_OURS)
+def test_scikit_learn_does_the_rest_and_says_so_once(estimator, rows, options, reason, caplog):
+    ours, how = clone(estimator), estimator.get_params()
+    theirs = NAMESAKES[type(ours)](**{n: how[n] for n in how if n not in ("device", "memory")})
+    expected = densely(theirs.fit(rows, **options).transform(rows.copy()))
+    ours.fit(rows, **options)
+    for _ in range(2):
+        close(densely(ours.transform(rows.copy())), expected)
+        ours = pickle.loads(pickle.dumps(ours))
+    assert reason in ours.fallback_reason_
+    assert [reason in record.getMessage() for record in caplog.records] == [True]
+    assert ours.set_params(**type(ours)().get_params()).fit(ROWS).fallback_reason_ is None
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("estimator", [KNeighborsTransformer(), KMeans(4), PCA(3)])
+def test_sparse_rows_after_a_dense_fit(estimator, dtype):
+    fitted, queries = clone(estimator).fit(ROWS.astype(dtype)), QUERIES.astype(dtype)
+    methods = [getattr(fitted, n) for n in ("transform", "predict") if hasattr(fitted, n)]
+    expected = [densely(method(queries)) for method in methods]
+    assert fitted.fallback_reason_ is None
+    for method, answer in zip(methods, expected, strict=True):
+        close(densely(method(sparse.csr_matrix(queries))), answer)
+    assert fitted.fallback_reason_ == "sparse input"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("estimator", "rows", "options", "reason"), NOT_OURS[:-1])
+def test_a_gpu_asked_for_by_name_refuses_instead(estimator, rows, options, reason):
+    with pytest.raises(ferrule.InputError, match=reason):
+        clone(estimator).set_params(device="cuda").fit(rows, **options).transform(rows)
 
 
 @pytest.mark.parametrize("mode", ["connectivity", "distance"])
@@ -127,6 +182,9 @@ def test_pca(kind, components, whiten):
     for name in vars(theirs):
         if name.endswith("_") and not name.startswith("_"):
             close(getattr(ours, name), getattr(theirs, name))
+    close(ours.score_samples(QUERIES), theirs.score_samples(QUERIES))
+    close(ours.get_covariance(), theirs.get_covariance())
+    assert ours.fallback_reason_ is None
     points = theirs.transform(QUERIES)
     np.testing.assert_allclose(ours.transform(QUERIES), points, atol=1e-4)
     np.testing.assert_allclose(

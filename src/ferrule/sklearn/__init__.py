@@ -1,7 +1,7 @@
 """scikit-learn estimators that compute with ferrule: a pipeline switches by changing an import.
 
-They take their namesakes' arguments, and also ferrule's `device` and `memory`. Arguments that only
-choose an algorithm or a number of threads are accepted and have no effect.
+They extend their namesakes, with ferrule's `device` and `memory`. What ferrule does not compute,
+the namesake does, and `fallback_reason_` says why.
 """
 
 from importlib.util import find_spec

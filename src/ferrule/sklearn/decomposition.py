@@ -4,6 +4,7 @@ import numbers
 from typing import Any, Self
 
 import numpy as np
+from sklearn import decomposition
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from ferrule.algorithms.pca.fit import PCA as Components
@@ -11,11 +12,21 @@ from ferrule.algorithms.pca.fit import pca
 from ferrule.core.context import Memory
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import HostArray
-from ferrule.sklearn.base import STORED_TYPES, DenseTransformer, typed_like
+from ferrule.sklearn.base import (
+    STORED_TYPES,
+    Adapter,
+    UnsupportedError,
+    dense,
+    or_scikit_learn,
+    typed_like,
+)
+
+# Past this, a few rows are decomposed much sooner than their covariance matrix.
+_WIDE = 2048
 
 
-class PCA(DenseTransformer):
-    """`sklearn.decomposition.PCA`. `n_components` is a count, a share of the variance, or None."""
+class PCA(Adapter, decomposition.PCA):
+    """`sklearn.decomposition.PCA`."""
 
     def __init__(
         self,
@@ -39,8 +50,21 @@ class PCA(DenseTransformer):
         self.random_state = random_state
         self.device, self.memory = device, memory
 
+    @or_scikit_learn
     def fit(self, X: Any, y: Any = None) -> Self:
-        rows, asked = self._training_rows(X), self.n_components
+        return self._fit_rows(self._training_rows(X))
+
+    @or_scikit_learn
+    def fit_transform(self, X: Any, y: Any = None) -> HostArray:
+        rows = self._training_rows(X)
+        return self._fit_rows(rows)._project(rows)
+
+    def _fit_rows(self, rows: HostArray) -> Self:
+        asked = self.n_components
+        if asked in ("mle", 0):
+            raise UnsupportedError(f"n_components={asked!r}")
+        if rows.shape[1] > max(2 * len(rows), _WIDE) and not self._gpu_by_name:
+            raise UnsupportedError(f"{len(rows):,} rows of {rows.shape[1]:,} features")
         count = most = min(rows.shape)
         share = float(asked) if isinstance(asked, numbers.Real) and 0 < asked < 1 else None
         if isinstance(asked, numbers.Integral) and 1 <= asked <= most:
@@ -62,10 +86,6 @@ class PCA(DenseTransformer):
         self.noise_variance_ = max(float(rest), 0) / (most - count) if count < most else 0.0
         return self
 
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.components_)
-
     def _model(self) -> Components:
         variances = self.explained_variance_, self.explained_variance_ratio_
         return Components(self.components_, self.mean_, *variances)
@@ -75,15 +95,19 @@ class PCA(DenseTransformer):
         spread: HostArray = np.sqrt(self.explained_variance_).clip(np.finfo(np.float64).eps)
         return spread
 
+    @or_scikit_learn
     def transform(self, X: Any) -> HostArray:
         """Each row's coordinates along the components."""
-        rows = self._new_rows(X)
+        return self._project(self._new_rows(X))
+
+    def _project(self, rows: HostArray) -> HostArray:
         points = self._model().transform(rows, **self._computing)
         return typed_like(points / self._spread() if self.whiten else points, rows)
 
+    @or_scikit_learn
     def inverse_transform(self, X: Any) -> HostArray:
         """The rows that have these coordinates."""
         check_is_fitted(self)
-        given = check_array(X, dtype=STORED_TYPES)
+        given = check_array(dense(X), dtype=STORED_TYPES)
         points = given * self._spread() if self.whiten else given
         return typed_like(self._model().inverse_transform(points, **self._computing), given)

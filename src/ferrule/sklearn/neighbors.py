@@ -1,25 +1,22 @@
 """`NearestNeighbors` and `KNeighborsTransformer`."""
 
+import numbers
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
-from sklearn import get_config
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn import neighbors
 from sklearn.utils.validation import check_is_fitted
 
 from ferrule.algorithms.exact.knn import knn
 from ferrule.algorithms.exact.within import within
 from ferrule.algorithms.index.exact import ExactIndex
-from ferrule.core.arguments import whole_number
 from ferrule.core.context import Memory
 from ferrule.core.results import Neighbors
 from ferrule.errors import InputError, OutOfMemoryError
 from ferrule.ops.common.arrays import HostArray
-from ferrule.sklearn.base import Adapter
+from ferrule.sklearn.base import Adapter, UnsupportedError, or_scikit_learn
 
 _METRICS = ("euclidean", "l2", "sqeuclidean", "cosine")
-_MODES = ("connectivity", "distance")
 
 
 class _Rows:
@@ -50,29 +47,40 @@ class _Neighbors(Adapter):
     p: float
     metric_params: dict[str, Any] | None
 
+    @or_scikit_learn
     def fit(self, X: Any, y: Any = None) -> Self:
+        vars(self).pop("_rows", None)
         metric = "euclidean" if self.metric == "minkowski" and self.p == 2 else self.metric
-        if metric not in _METRICS or self.metric_params:
-            raise InputError(
-                f"metric={self.metric!r} with p={self.p!r} and metric_params="
-                f"{self.metric_params!r} is not supported. Use {', '.join(_METRICS)}, or "
-                "minkowski with p=2, and no metric_params."
-            )
+        if self.metric_params:
+            raise UnsupportedError("metric_params")
+        if metric not in _METRICS:
+            raise UnsupportedError(f"p={self.p}" if metric == "minkowski" else f"{metric=}")
+        if isinstance(X, neighbors.KDTree | neighbors.BallTree) or hasattr(X, "_fit_X"):
+            raise UnsupportedError(f"a {type(X).__name__} for input")
         # A copy, because an index is one too: changing X later must not make the two disagree.
-        self._rows = _Rows(self._training_rows(X, copy=True), metric)
+        rows = self._training_rows(X, copy=True)
+        if metric == "cosine" and not rows.any(axis=1).all():
+            raise UnsupportedError("a row of zeros under cosine")
+        self._rows = _Rows(rows, metric)
         self.n_samples_fit_ = len(self._rows.values)
         self.effective_metric_ = metric
         self.effective_metric_params_: dict[str, Any] = {}
+        self._share_fit()
         return self
 
+    def _share_fit(self) -> None:
+        self._fit_X, self._fit_method, self._tree = self._rows.values, "brute", None
+        self._n_features_out = self.n_samples_fit_
+
+    @or_scikit_learn
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
     ) -> Any:
         """Distances and indices, nearest first. Without `X`, no row is its own neighbour."""
         check_is_fitted(self)
         queries = None if X is None else self._new_rows(X)
-        k = whole_number(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
-        if k > self.n_samples_fit_ - (X is None):
+        k = self.n_neighbors if n_neighbors is None else n_neighbors
+        if isinstance(k, numbers.Integral) and k > self.n_samples_fit_ - (X is None):
             raise InputError(
                 f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, but "
                 f"n_neighbors = {k}, n_samples_fit = {self.n_samples_fit_}. Ask for fewer."
@@ -80,29 +88,8 @@ class _Neighbors(Adapter):
         found = self._rows.nearest(queries, k, **self._computing)
         return (found.distances, found.indices) if return_distance else found.indices
 
-    def kneighbors_graph(
-        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
-    ) -> Any:
-        """The same as a sparse matrix of queries x fitted rows, holding ones or the distances."""
-        _check_mode(mode)
-        distances, indices = self.kneighbors(X, n_neighbors)
-        edges = np.arange(0, indices.size + 1, indices.shape[1])
-        return self._graph(distances.ravel(), indices.ravel(), edges, mode)
 
-    def _graph(self, distances: HostArray, indices: HostArray, edges: HostArray, mode: str) -> Any:
-        as_array = get_config().get("sparse_interface") == "sparray"
-        weights = distances if mode == "distance" else np.ones(len(indices))
-        shape = len(edges) - 1, self.n_samples_fit_
-        graph = sparse.csr_matrix((weights, indices, edges), shape=shape)
-        return sparse.csr_array(graph) if as_array else graph
-
-
-def _check_mode(mode: str) -> None:
-    if mode not in _MODES:
-        raise InputError(f'mode is {mode!r}: use "connectivity" or "distance"')
-
-
-class NearestNeighbors(_Neighbors):
+class NearestNeighbors(_Neighbors, neighbors.NearestNeighbors):
     """`sklearn.neighbors.NearestNeighbors`, by ferrule's exact search."""
 
     def __init__(
@@ -130,12 +117,15 @@ class NearestNeighbors(_Neighbors):
         rows = self._rows
         queries = rows.values if X is None else self._new_rows(X)
         radius = self.radius if radius is None else radius
+        if np.ndim(radius):
+            raise UnsupportedError("a radius for each query")
         found = within(rows.values, queries, radius=radius, metric=rows.metric, **self._computing)
         query, neighbor, distance = (column.to_numpy() for column in found.to_arrow().columns)
         wanted = (query != neighbor) | (X is not None)
         edges = query[wanted].searchsorted(np.arange(len(queries) + 1))
         return distance[wanted], neighbor[wanted], edges
 
+    @or_scikit_learn
     def radius_neighbors(
         self,
         X: Any = None,
@@ -148,19 +138,8 @@ class NearestNeighbors(_Neighbors):
         distances, indices = (np.fromiter(np.split(part, edges[1:-1]), object) for part in flat)
         return (distances, indices) if return_distance else indices
 
-    def radius_neighbors_graph(
-        self,
-        X: Any = None,
-        radius: float | None = None,
-        mode: str = "connectivity",
-        sort_results: bool = False,
-    ) -> Any:
-        """The same as a sparse matrix of queries x fitted rows, holding ones or the distances."""
-        _check_mode(mode)
-        return self._graph(*self._within(X, radius), mode)
 
-
-class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Neighbors):
+class KNeighborsTransformer(_Neighbors, neighbors.KNeighborsTransformer):
     """`sklearn.neighbors.KNeighborsTransformer`: the graph for `metric="precomputed"`."""
 
     def __init__(
@@ -177,16 +156,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _
         device: str = "auto",
         memory: Memory = None,
     ) -> None:
-        self.mode, self.n_neighbors = mode, n_neighbors
+        self.mode, self.n_neighbors, self.radius = mode, n_neighbors, None
         self.metric, self.p, self.metric_params = metric, p, metric_params
         self.algorithm, self.leaf_size, self.n_jobs = algorithm, leaf_size, n_jobs
         self.device, self.memory = device, memory
-
-    @property
-    def _n_features_out(self) -> int:
-        return self.n_samples_fit_
-
-    def transform(self, X: Any) -> Any:
-        """A graph of distances has one more neighbour, since a fitted row finds itself."""
-        count = whole_number(self.n_neighbors, "n_neighbors") + (self.mode == "distance")
-        return self.kneighbors_graph(X, count, self.mode)

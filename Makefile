@@ -10,7 +10,7 @@ BIN := $(VENV)/bin
 # One stamp per installed extra, so that each target installs only what it uses.
 BASE := $(VENV)/.base $(if $(CUDA),$(VENV)/.extra-$(CUDA))
 
-.PHONY: demo test test-minimum gpu-test sanitize lint bench wheels
+.PHONY: demo test test-sklearn test-minimum gpu-test sanitize lint bench wheels
 
 demo: $(BASE)
 	$(BIN)/python examples/same_meaning.py os.remove
@@ -20,6 +20,9 @@ demo: $(BASE)
 test: $(BASE) $(VENV)/.extra-test
 	$(BIN)/python src/ferrule/ops/native/build.py > /dev/null
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 $(ARGS)
+
+test-sklearn: $(BASE) $(VENV)/.extra-test
+	$(BIN)/python scripts/sklearn_tests.py $(ARGS)
 
 test-minimum:
 	PYTHON=$(PYTHON) scripts/check_minimum.sh $(ARGS)

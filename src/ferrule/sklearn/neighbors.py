@@ -111,17 +111,20 @@ class NearestNeighbors(_Neighbors, neighbors.NearestNeighbors):
         self.algorithm, self.leaf_size, self.n_jobs = algorithm, leaf_size, n_jobs
         self.device, self.memory = device, memory
 
-    def _within(self, X: Any, radius: float | None) -> tuple[HostArray, HostArray, HostArray]:
+    def _within(self, X: Any, radius: Any) -> tuple[HostArray, HostArray, HostArray]:
         """Distances and indices by query, then nearest first, and where each query's begin."""
         check_is_fitted(self)
         rows = self._rows
         queries = rows.values if X is None else self._new_rows(X)
         radius = self.radius if radius is None else radius
-        if np.ndim(radius):
-            raise UnsupportedError("a radius for each query")
-        found = within(rows.values, queries, radius=radius, metric=rows.metric, **self._computing)
+        if np.ndim(radius) and np.shape(radius) != (len(queries),):
+            raise InputError(f"radius has shape {np.shape(radius)}, for {len(queries)} queries.")
+        widest = np.max(radius) if np.ndim(radius) else radius
+        found = within(rows.values, queries, radius=widest, metric=rows.metric, **self._computing)
         query, neighbor, distance = (column.to_numpy() for column in found.to_arrow().columns)
         wanted = (query != neighbor) | (X is not None)
+        if np.ndim(radius):
+            wanted &= distance <= np.asarray(radius)[query]
         edges = query[wanted].searchsorted(np.arange(len(queries) + 1))
         return distance[wanted], neighbor[wanted], edges
 

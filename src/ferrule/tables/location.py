@@ -177,8 +177,11 @@ class Location:
     def _compare(self, file: pa.NativeFile | None) -> None:
         stamp: tuple[Any, ...]
         if file is not None and self.is_local:
-            found = os.fstat(file.fileno())
-            stamp = (found.st_size, found.st_mtime_ns, found.st_ino)
+            try:
+                found = os.stat(self.path)  # pyarrow 21 does not give a file's descriptor
+            except FileNotFoundError:
+                raise self._missing() from None
+            stamp = (found.st_size, file.size(), found.st_mtime_ns, found.st_ino)
         elif file is not None and self._in_s3:
             stamp = (file.size(), file.metadata().get("ETag"))
         elif (info := self.filesystem.get_file_info(self.path)).is_file:

@@ -17,7 +17,8 @@ from ferrule.ops.pca.chebyshev import ChebyshevFilter, filter_for
 
 Eigenpairs = tuple[Floats, Floats]
 
-_TOLERANCE = 1e-9  # of a residual, relative to its own eigenvalue
+_TOLERANCE = 1e-12  # of a residual, relative to its own eigenvalue
+_GPU_TOLERANCE = 1e-9  # its covariances have seven digits
 _ROUNDING = 1e-14  # of any residual, relative to the largest eigenvalue
 _MOST_GROWTH = 1e7  # between the block's directions in one round; the weakest keeps nine digits
 _FIRST_DEGREE = 48  # at most; later rounds know from the residuals what they need
@@ -35,13 +36,16 @@ def top_eigenpairs(matrix: Floats, count: int, call: CallContext | None = None) 
     if largest and width >= max(256, 5 * size):
         needed = ChebyshevFilter.bytes_for(width, size)
         stream = call.stream if call and fits(call, needed) else None
-        if found := subspace_iteration(filter_for(matrix, stream), count, size):
+        tolerance = _GPU_TOLERANCE if call and call.device.kind == "cuda" else _TOLERANCE
+        if found := subspace_iteration(filter_for(matrix, stream), count, size, tolerance):
             return found
     values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:count], vectors.T[::-1][:count]
 
 
-def subspace_iteration(chebyshev: ChebyshevFilter, count: int, size: int) -> Eigenpairs | None:
+def subspace_iteration(
+    chebyshev: ChebyshevFilter, count: int, size: int, tolerance: float = _GPU_TOLERANCE
+) -> Eigenpairs | None:
     """As `top_eigenpairs`, with a block of `size` vectors; None if that would not be quicker."""
     width, affordable = len(chebyshev.matrix), chebyshev.affordable_degree(size)
     block = np.random.default_rng(0).random((size, width)) - 0.5
@@ -60,7 +64,7 @@ def subspace_iteration(chebyshev: ChebyshevFilter, count: int, size: int) -> Eig
 
         wanted = count - len(values)
         residuals = image[:wanted] - estimates[:wanted, None] * block[:wanted]
-        excess = _lengths(residuals) / (_TOLERANCE * np.abs(estimates[:wanted]) + noise)
+        excess = _lengths(residuals) / (tolerance * np.abs(estimates[:wanted]) + noise)
         done = wanted if (excess <= 1).all() else int(np.argmin(excess <= 1))
         values = np.concatenate([values, estimates[:done]])
         vectors = np.concatenate([vectors, block[:done]])

@@ -278,7 +278,9 @@ class TableSource(Source):
         name = self._find(name)
         if (name, typing) not in self._loaded:
             schema = self._schema([name], typing)
-            chunks = (batch.column(0) for batch in self._read(schema, _COLUMN_STEP))
+            # A table in memory keeps its chunks, so that a filter need not join them again.
+            step = max(self.count_rows(), 1) if self._parts[0].borrowed else _COLUMN_STEP
+            chunks = (batch.column(0) for batch in self._read(schema, step))
             if self._spill is not None or not self._parts[0].borrowed:
                 # A copy, because a view would keep the vectors that were read with it in memory.
                 chunks = (pa.concat_arrays([chunk]) for chunk in chunks)

@@ -18,15 +18,6 @@ from ferrule.runtime import Array, Stream
 
 _PLACES_PER_PAIR = 4  # in the hash set, so that most look-ups end at once
 EXCLUSION_BYTES = 8 + 8 * _PLACES_PER_PAIR
-_UPLOAD_BYTES = 1 << 20
-
-
-def _upload(stream: Stream, values: HostArray) -> Array:
-    """In pieces that this thread copies itself: waking another takes longer."""
-    array, step = stream.empty(values.shape, values.dtype), _UPLOAD_BYTES // values.itemsize
-    for start in range(0, len(values), step):
-        stream.copy(array[start : start + step], values[start : start + step])
-    return array
 
 
 def with_keys(
@@ -41,7 +32,7 @@ def with_keys(
     for at, test in enumerate(pairs.tests):
         gpu_kernel("gather_keys")(
             stream, rows.tiles, TILE_ROWS, row_terms=rows.terms, count=rows.count,
-            keys=lead_keys if at == layout.lead else _upload(stream, test.keys),
+            keys=lead_keys if at == layout.lead else stream.upload(test.keys),
             wide=test.keys.itemsize == 8, by_position=by_position[at : at + 1],
         )  # fmt: skip
     return replace(rows, keys=RowKeys(*layout, starts, by_position))
@@ -59,7 +50,7 @@ def quantize_by_class(
             return
         count, classes, how = len(order), len(layout.edges) + 1, (values.dtype, values.shape[1])
         parts, sizes = BUCKETS // classes, stream.zeros((BUCKETS,), np.int32)
-        keys = _upload(stream, pairs.tests[layout.lead].keys)
+        keys = stream.upload(pairs.tests[layout.lead].keys)
         gpu_kernel("bucket_by_key")(
             stream, ceil_div(count, 256), 256, keys=keys, wide=keys.dtype.itemsize == 8,
             edges=stream.upload(layout.edges), edge_count=classes - 1, parts=parts,

@@ -113,13 +113,13 @@ def _from_array(listed: HostArray, queries: int, rows: int) -> Exclusions:
     """The check reads whole lines, because NumPy is several times slower along a column."""
     pairs = np.ascontiguousarray(listed, np.int32 if listed.dtype == np.int32 else np.int64)
     greatest = pairs.view(f"u{pairs.itemsize}").max(initial=0)
-    pairs = pairs.astype("<i4")
-    lines = pairs.view("<u8")
+    narrow = pairs.astype(np.int32)
+    lines = narrow.view(np.uint64)  # the query is the low half
     query, row = lines.astype(np.uint32).max(initial=0), lines.max(initial=0) >> np.uint64(32)
     if greatest >= _MOST_NUMBERS or query >= queries or row >= rows:
         _checked(listed[:, 0], queries, "query")
         _checked(listed[:, 1], rows, "row")
-    return Exclusions(pairs)
+    return Exclusions(narrow)
 
 
 def _checked(numbers: HostArray, count: int, noun: str) -> RowNumbers:

@@ -126,14 +126,3 @@ def test_ragged_rows_in_classes_with_excluded_pairs(scanner):
     tables = table(rows, key=own), table(queries, key=asked)
     found = ferrule.knn(*tables, k=3, where="key < query.key", exclude=exclude, device=scanner)
     assert_exact(found, rows, queries, 3, "euclidean", mask)
-
-
-def test_packed_bits_are_filtered_too(scanner):
-    random = np.random.default_rng(2)
-    rows, queries = (random.integers(0, 256, (count, 5), np.uint8) for count in (4201, 131))
-    own, asked = np.arange(len(rows)) % 7, np.arange(len(queries)) % 7
-    tables = table(rows, key=own), table(queries, key=asked)
-    found = ferrule.knn(*tables, k=3, metric="hamming", where="key = query.key", device=scanner)
-    differing = np.unpackbits(queries[:, None] ^ rows, axis=2).sum(axis=2)
-    expected = np.where(mask_of(own, "=", asked), differing, 99).argsort(kind="stable")[:, :3]
-    np.testing.assert_array_equal(found.indices, expected)

@@ -154,7 +154,7 @@ class PairFilter(NamedTuple):
 
 
 def _codes(queries: HostArray, rows: HostArray) -> NDArray[np.int64]:
-    codes: NDArray[np.int64] = np.left_shift(queries, ROW_BITS, dtype=np.int64) | rows
+    codes: NDArray[np.int64] = np.add(queries.astype(np.int64) << ROW_BITS, rows)
     return codes
 
 

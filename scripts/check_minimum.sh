@@ -7,7 +7,9 @@ trap 'rm -rf "$scratch"' EXIT
 unset PYTHONPATH
 "${PYTHON:-python3}" -m venv "$scratch"
 "$scratch/bin/python" scripts/minimum_versions.py > "$scratch/lowest.txt"
-"$scratch/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
+# pip itself would take several times as long as the tests.
+"$scratch/bin/python" -m pip install --quiet --disable-pip-version-check uv
+"$scratch/bin/uv" pip install --quiet --python "$scratch/bin/python" \
     --constraint "$scratch/lowest.txt" --editable ".[cu12,dask,hdf5,plot,sklearn]" \
     hypothesis pandas pytest pytest-timeout
 "$scratch/bin/python" -m pytest -q "$@" \

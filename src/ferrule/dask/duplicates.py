@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ferrule.algorithms.duplicates.grouping import Copies, Grouped, Grouping
 from ferrule.algorithms.duplicates.identical import distinct_rows
-from ferrule.algorithms.duplicates.result import Duplicates
+from ferrule.algorithms.duplicates.result import Duplicates, result_of_groups, result_of_matches
 from ferrule.algorithms.duplicates.rules import Rules, check_rules, radius_for
 from ferrule.algorithms.exact.pairs import Found
 from ferrule.algorithms.exact.pruning.planner import sample_of
@@ -251,9 +251,9 @@ def duplicates(
             other_ids = other.ids()
             found, shards = matches_on(cluster, radius, check_rules(source, other, where, prefer))
             ids = _ids_of(cluster, shards, found.query)
-            return Duplicates.of_matches(found, ids, other_ids, kept, source, count)
+            return result_of_matches(found, ids, other_ids, kept, source, count)
         grouper = _Grouper(cluster, radius, Rules.of(source, count, None, where, prefer))
         with closing(Spill()) as spill:
             grouped = grouper.group(spill)
         ids = _ids_of(cluster, grouper.shards, grouped.rows)
-        return Duplicates.of_groups(grouped, ids, kept, source, count)
+        return result_of_groups(grouped, ids, kept, source, count)

@@ -11,6 +11,7 @@ from ferrule.algorithms.exact.pruning import planner
 from ferrule.ops.common.metrics import Metric, parse_metric
 from ferrule.ops.duplicates import lists_for
 from ferrule.ops.duplicates.lists import Partition
+from ferrule.ops.native import runnable_variants
 from tests.algorithms.pruned import ALWAYS, NEVER, clustered, count_visits, set_speeds
 from tests.algorithms.reference import all_distances, gaussian
 
@@ -191,3 +192,12 @@ def test_a_sample_decides_whether_pairs_are_skipped(device, monkeypatch, rows, s
     data, calls = data + np.float32(30 * (rows == "cone")), count_visits(monkeypatch)
     ferrule.within(data, data[:1500], radius=1 - similarity, metric="cosine", device=device)
     assert bool(calls) == skips
+
+
+@pytest.mark.parametrize("variant", runnable_variants())
+def test_every_instruction_set_skips_safely(monkeypatch, variant):
+    set_speeds(monkeypatch, ALWAYS._replace(lists_per_root=4))
+    monkeypatch.setenv("FERRULE_CPU", variant)
+    calls = count_visits(monkeypatch)
+    assert_exact(clustered(700, 70, 8), None, "cosine", "cpu", 300)
+    assert calls

@@ -7,6 +7,7 @@ from ferrule.algorithms.duplicates.against import matches_in
 from ferrule.algorithms.duplicates.grouping import Copies, Grouped, Grouping
 from ferrule.algorithms.duplicates.identical import distinct_rows
 from ferrule.algorithms.duplicates.result import Duplicates as Duplicates
+from ferrule.algorithms.duplicates.result import result_of_groups, result_of_matches
 from ferrule.algorithms.duplicates.rules import Rules, radius_for
 from ferrule.algorithms.exact.join import open_loaders, search_call
 from ferrule.algorithms.exact.pairs import Found
@@ -64,9 +65,7 @@ def duplicates(
             source, rows.rows, None if against is None else other.source, where, prefer
         )
         if against is None:
-            return Duplicates.of_groups(
-                group_rows(rows, radius, rules), ids, kept, source, rows.rows
-            )
+            return result_of_groups(group_rows(rows, radius, rules), ids, kept, source, rows.rows)
         other_ids = other.source.ids()
         found = matches_in(other, rows, radius, rules.mask, rules.pairs)
-        return Duplicates.of_matches(found, ids, other_ids, kept, source, rows.rows)
+        return result_of_matches(found, ids, other_ids, kept, source, rows.rows)

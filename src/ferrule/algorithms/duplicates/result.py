@@ -51,44 +51,6 @@ class Duplicates(RowShaped):
             self._source = source.hold()
             weakref.finalize(self, source.close)
 
-    @classmethod
-    def of_groups(
-        cls, grouped: Grouped, ids: IdColumn, kept: Kept, source: Source, count: int
-    ) -> "Duplicates":
-        rows, groups, sizes, keep, matches, distances = grouped
-        columns = {
-            "row": rows,
-            "group_row": groups,
-            "size": sizes,
-            "keep": keep,
-            "duplicate_of": _with_nulls(matches, ~keep),
-            "similarity": _with_nulls(1 - distances, ~keep),
-            "id": None if ids is None else ids_at(ids, rows),
-            "duplicate_of_id": _ids_where(ids, matches, ~keep),
-        }
-        table = kept.add_to(table_of(columns))
-        return cls(table, int(np.count_nonzero(groups == rows)), source, count)
-
-    @classmethod
-    def of_matches(
-        cls,
-        found: Found,
-        ids: IdColumn,
-        other_ids: IdColumn,
-        kept: Kept,
-        source: Source,
-        count: int,
-    ) -> "Duplicates":
-        columns = {
-            "row": found.query,
-            "keep": np.zeros(len(found.query), bool),
-            "duplicate_of": found.neighbor,
-            "similarity": 1 - found.value,
-            "id": None if ids is None else ids_at(ids, found.query),
-            "duplicate_of_id": None if other_ids is None else ids_at(other_ids, found.neighbor),
-        }
-        return cls(kept.add_to(table_of(columns)), None, source, count)
-
     def to_arrow(self) -> pa.Table:
         return self._table
 
@@ -134,3 +96,40 @@ class Duplicates(RowShaped):
     def __repr__(self) -> str:
         groups = "with a match" if self._groups is None else f"in {self._groups:,} groups"
         return f"<Duplicates: {len(self):,} rows {groups}, {self._dropped:,} to drop>"
+
+
+def result_of_groups(
+    grouped: Grouped, ids: IdColumn, kept: Kept, source: Source, count: int
+) -> Duplicates:
+    rows, groups, sizes, keep, matches, distances = grouped
+    columns = {
+        "row": rows,
+        "group_row": groups,
+        "size": sizes,
+        "keep": keep,
+        "duplicate_of": _with_nulls(matches, ~keep),
+        "similarity": _with_nulls(1 - distances, ~keep),
+        "id": None if ids is None else ids_at(ids, rows),
+        "duplicate_of_id": _ids_where(ids, matches, ~keep),
+    }
+    table = kept.add_to(table_of(columns))
+    return Duplicates(table, int(np.count_nonzero(groups == rows)), source, count)
+
+
+def result_of_matches(
+    found: Found,
+    ids: IdColumn,
+    other_ids: IdColumn,
+    kept: Kept,
+    source: Source,
+    count: int,
+) -> Duplicates:
+    columns = {
+        "row": found.query,
+        "keep": np.zeros(len(found.query), bool),
+        "duplicate_of": found.neighbor,
+        "similarity": 1 - found.value,
+        "id": None if ids is None else ids_at(ids, found.query),
+        "duplicate_of_id": None if other_ids is None else ids_at(other_ids, found.neighbor),
+    }
+    return Duplicates(kept.add_to(table_of(columns)), None, source, count)

@@ -100,7 +100,7 @@ class Location:
 
     @property
     def basename(self) -> str:
-        return posixpath.basename(os.path.normpath(self.path) if self.is_local else self.path)
+        return posixpath.basename(posixpath.normpath(self.path) if self.is_local else self.path)
 
     @property
     def suffix(self) -> str:

@@ -86,7 +86,7 @@ def run_tests(record: Path, options: list[str]) -> int:
     before = digests()
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder) / "report.xml"
-        command = [sys.executable, "-m", "pytest", "-n", "auto", "--maxprocesses", "12"]
+        command = [sys.executable, "-m", "pytest", "-n", "auto", "--maxprocesses", "16"]
         status = subprocess.call(
             [*command, f"--junitxml={report}", *options], cwd=ROOT, env=environment
         )

@@ -88,13 +88,13 @@ def lay_out(parts: Sequence[Part], spec: Vectors, id: str | None, name: str) -> 
             raise
         if spec.column and lead.schema.names:
             _choose(lead, spec, id)  # A wrong name is an error even without rows.
-        return Layout((), {lead: []}, False, 1, 1, np.dtype("uint8" if spec.packed else "float32"))
+        return Layout((), {lead: []}, False, 1, 1, np.dtype("uint8" if spec._packed else "float32"))
 
 
 def _choose(lead: Part, spec: Vectors, id: str | None) -> list[str]:
     id = next(iter(spellings(id, lead)), None) if id is not None else None
     return choose(
-        lead.schema, spec.column, id, spec.decode, partial(_sample, lead), lead.name, spec.packed
+        lead.schema, spec.column, id, spec.decode, partial(_sample, lead), lead.name, spec._packed
     )
 
 
@@ -106,12 +106,12 @@ def _lay_out(parts: Sequence[Part], spec: Vectors, id: str | None, name: str) ->
     wide = len(columns) > 1 or number_dtype(kinds[lead][0]) is not None
     if not wide and is_text(plain_type(kinds[lead][0])):
         found = spelling_of(cells := _sample(lead, columns)[0])
-        if spec.packed:
+        if spec._packed:
             refuse_hexadecimal(cells, f"{lead.name}: column {quoted(columns[0])}")
         if found == "encoded" and not decode:
             raise _encoded(lead, columns[0], "base64 text")
         decode = None if found == "text" else decode  # The commands give it to queries too.
-    if spec.packed and not wide and is_bytes(vector_kind(kinds[lead][0])):
+    if spec._packed and not wide and is_bytes(vector_kind(kinds[lead][0])):
         decode = decode or "uint8"
     dtypes = {
         dtype
@@ -130,7 +130,7 @@ def _lay_out(parts: Sequence[Part], spec: Vectors, id: str | None, name: str) ->
     given = ",".join(spec.column or ()).casefold().replace(" ", "")
     listed = given == ",".join(columns).casefold().replace(" ", "")
     layout = Layout(tuple(columns), spelling, wide, length, width, dtype, decode, listed)
-    if spec.packed and not is_byte(dtype) and _holds_bytes(layout, kinds[lead][0], lead):
+    if spec._packed and not is_byte(dtype) and _holds_bytes(layout, kinds[lead][0], lead):
         return replace(layout, dtype=np.dtype(np.uint8), narrowed=dtype)
     return layout
 

@@ -47,7 +47,7 @@ def open_source(
         return ResidentSource(anything, "the Tensor")  # DLPack's answer would slow one query.
     else:
         spec = anything if isinstance(anything, Vectors) else Vectors(anything)
-        spec = replace(spec, packed=True) if packed else spec
+        spec = replace(spec, _packed=True) if packed else spec
         try:
             source = _open(spec.source, spec)
         except NoRowsError:
@@ -59,7 +59,7 @@ def open_source(
         if not any_width and source.resident is None and source.width > MAX_WIDTH:
             with source:
                 check_width(source.width, source.name)
-        packed = source.packed = spec.packed
+        packed = source.packed = spec._packed
     try:
         if packed and source.resident is None:
             require_bytes(source.dtype, source.name)
@@ -85,7 +85,7 @@ def _open(data: Any, spec: Vectors) -> Source:
         return _from_numpy(data, spec, "the array")
     if isinstance(data, str | os.PathLike):
         return _from_files([data], spec)
-    if isinstance(data, bytes | bytearray) and spec.packed:
+    if isinstance(data, bytes | bytearray) and spec._packed:
         return _from_numpy(np.frombuffer(data, np.uint8), spec, "the bytes")
     if isinstance(data, list | tuple):
         if data and all(isinstance(item, str | os.PathLike) for item in data):
@@ -218,10 +218,10 @@ def _from_sequence(rows: Any, spec: Vectors, name: str) -> Source:
         array = np.asarray(rows)
     if (
         array is not None
-        and array.dtype.kind not in ("OSU" if spec.decode or spec.packed else "O")
+        and array.dtype.kind not in ("OSU" if spec.decode or spec._packed else "O")
         and not array.dtype.names
     ):
-        if spec.packed and array.dtype.kind == "i" and ((array >= -128) & (array <= 255)).all():
+        if spec._packed and array.dtype.kind == "i" and ((array >= -128) & (array <= 255)).all():
             array = array.astype(np.uint8)  # Python's integers have no size of their own.
         return _from_numpy(array, spec, name)
     from ferrule.tables.frames import from_objects

@@ -31,7 +31,7 @@ class Vectors:
     encoding: str | None = None
     separator: str | None = None
     filesystem: Any = None
-    packed: bool = False  # Set by a call whose metric counts bits.
+    _packed: bool = False  # Set by a call whose metric counts bits.
 
     def __repr__(self) -> str:
         named = isinstance(self.source, str | os.PathLike)

@@ -92,7 +92,19 @@ def test_the_readme_runs(clone, capfd):
     assert {run(shlex.split(command, comments=True)) for command in commands} == {0}
 
 
-def test_the_search_guide_prints_what_it_shows(clone, capfd):
-    run_python("search.md")
-    shown = [block for language, block in BLOCK.findall(text_of("search.md")) if language == "text"]
+@pytest.mark.parametrize("name", ["search.md", "limits.md"])
+def test_a_guide_prints_what_it_shows(name, clone, capfd):
+    run_python(name)
+    shown = [block for language, block in BLOCK.findall(text_of(name)) if language == "text"]
+    assert shown
     assert capfd.readouterr().out == "".join(shown)
+
+
+@pytest.mark.parametrize(
+    ("name", "written"), [("indexes.md", "stdlib.ferrule"), ("clustering.md", "map.html")]
+)
+def test_a_guide_writes_its_file(name, written, clone):
+    if written.endswith(".html"):
+        pytest.importorskip("plotly")
+    run_python(name)
+    assert Path(written).stat().st_size

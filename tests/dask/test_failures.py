@@ -89,6 +89,7 @@ def test_a_failed_run_leaves_no_output(client, tmp_path):
 def test_a_file_that_workers_see_differently(client, tmp_path, replaced, cause):
     docs = write_files(tmp_path / "docs", sample())
     with ferrule.tables.open_source(docs) as source:
+        ferrule.dask.knn(client, source, device="cpu")  # or the client would notice first
         (docs / "3.parquet").unlink()
         if replaced:
             (docs / "3.parquet").write_bytes((docs / "0.parquet").read_bytes())

@@ -35,7 +35,7 @@ def files():
         ("knn docs.parquet -k 0", ["k", "0"]),
         ("knn docs.parquet --metric manhattan", ["manhattan", "cosine"]),
         ("knn docs.parquet --keep month", ["'month'", "'year'"]),
-        ("knn docs.parquet --where year", ["--where"]),
+        ("knn docs.parquet --where year", ["where 'year'", "COLUMN=VALUE"]),
         ("knn docs.parquet --memory lots", ["lots"]),
         ("knn docs.parquet --device abacus", ["abacus"]),
         ("knn docs.parquet -o docs.parquet", ["also an input"]),

@@ -145,8 +145,8 @@ def test_a_newer_version_or_kind_is_refused_as_such(tmp_path):
     assert "format version is 3, newer" in refusal(path)
     rewrite(fixture("ivf"), path, lambda table, _: table.update(kind="tree"))
     assert "no index of kind tree" in refusal(path)
-    rewrite(fixture("ivf"), path, lambda table, _: table.update(metric="hamming"))
-    assert "no metric hamming. Upgrade" in refusal(path)
+    rewrite(fixture("ivf"), path, lambda table, _: table.update(metric="jaccard"))
+    assert "no metric jaccard. Upgrade" in refusal(path)
 
 
 @pytest.mark.parametrize("name", KINDS)

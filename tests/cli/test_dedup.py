@@ -78,3 +78,9 @@ def test_against_takes_a_test_set_out_of_a_training_set(cli, table):
     assert (done.column("id"), done.column("duplicate_of")) == (["b", "d"], ["1", "0"])
     assert "2 rows with a match" in done.err
     assert pa.ipc.open_file("train/docs.arrow").read_all()["id"].to_pylist() == list("ace")
+
+
+def test_dates_in_a_local_spelling_cannot_be_preferred(cli):
+    Path("days.csv").write_text("day,x,y\n31/01/2024,1,0\n01/02/2024,1,0\n")
+    done = cli("dedup days.csv --column x,y --prefer max:day")
+    assert "Write dates as 2024-06-01" in done.err

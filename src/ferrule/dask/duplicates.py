@@ -248,10 +248,10 @@ def duplicates(
         source, other = cluster.sources[0], cluster.sources[-1]
         count, kept = source.count_rows(), row_columns(source)
         if against is not None:
-            other_ids = other.ids()
+            other.ids()  # a fault in them shows before the search
             found, shards = matches_on(cluster, radius, check_rules(source, other, where, prefer))
             ids = _ids_of(cluster, shards, found.query)
-            return result_of_matches(found, ids, other_ids, kept, source, count)
+            return result_of_matches(found, ids, other, kept, source, count)
         grouper = _Grouper(cluster, radius, Rules.of(source, count, None, where, prefer))
         with closing(Spill()) as spill:
             grouped = grouper.group(spill)

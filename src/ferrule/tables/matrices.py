@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ferrule.errors import InputError
 from ferrule.runtime.layout import matrix_axes
@@ -48,6 +49,7 @@ class MatrixSource(Source):
         shape = matrix_shape(array.shape, name, any_width=True)  # `open_source` has the limit.
         self.width = used_width(shape[1], dims, name)
         self.dtype = element_type(array.dtype, name)
+        self._uncut = array if self.width < shape[1] else None
         self._array = np.asarray(array).reshape(shape)[:, : self.width]
         self._array.flags.writeable = False
         self._masked = None
@@ -76,6 +78,11 @@ class MatrixSource(Source):
             values = values.copy()
             values[unreadable] = 0
             yield Batch(first, values, unreadable, "holds a masked value")
+
+    def table_batches(self, as_text: bool = False) -> Iterator[pa.RecordBatch]:
+        if self._uncut is None:
+            return super().table_batches(as_text)
+        return MatrixSource(self._uncut, self.name).table_batches(as_text)
 
 
 class ResidentSource(Source):

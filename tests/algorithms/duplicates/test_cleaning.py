@@ -79,3 +79,22 @@ def test_a_folder_needs_input_files(tmp_path):
         ferrule.duplicates(TABLE).clean(f"{tmp_path}/out/")
     with pytest.raises(ferrule.InputError, match="end the path with /"):
         ferrule.duplicates(TABLE).clean(tmp_path / "out/")
+
+
+def test_the_other_source_is_never_replaced(tmp_path):
+    (tmp_path / "test").mkdir()
+    pq.write_table(TABLE, tmp_path / "part.parquet")
+    pq.write_table(TABLE[:1], other := tmp_path / "test/part.parquet")
+    found = ferrule.duplicates(tmp_path / "part.parquet", against=other)
+    for path in (other, f"{other.parent}/"):
+        with pytest.raises(ferrule.InputError, match="also an input"):
+            found.clean(path)
+    assert pq.read_table(other)["id"].to_pylist() == [0]
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_dims_cuts_no_row_that_is_written(tmp_path, stored):
+    rows = np.array([[1.0, 0, 5], [1, 0, 6], [0, 1, 7]])
+    np.save(path := tmp_path / "rows.npy", rows)
+    ferrule.duplicates(ferrule.vectors(path if stored else rows, dims=2)).clean(tmp_path / "c.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "c.npy"), rows[[0, 2]])

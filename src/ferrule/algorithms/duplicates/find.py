@@ -66,6 +66,6 @@ def duplicates(
         )
         if against is None:
             return result_of_groups(group_rows(rows, radius, rules), ids, kept, source, rows.rows)
-        other_ids = other.source.ids()
+        other.source.ids()  # a fault in them shows before the search
         found = matches_in(other, rows, radius, rules.mask, rules.pairs)
-        return result_of_matches(found, ids, other_ids, kept, source, rows.rows)
+        return result_of_matches(found, ids, other.source, kept, source, rows.rows)

@@ -14,7 +14,7 @@ from ferrule.core.kept import Kept
 from ferrule.core.results import RowShaped, SomeIds, ids_at, table_of
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import HostArray, Mask, RowNumbers
-from ferrule.tables import Outputs, Source, take
+from ferrule.tables import Location, Outputs, Source, take
 from ferrule.tables.buffers import flags, to_numpy
 from ferrule.tables.notices import warn
 
@@ -42,6 +42,7 @@ class Duplicates(RowShaped):
 
     _rows: int | None = None  # of the data; a pickle of an earlier version does not say
     _source: Source | None = None
+    _against: tuple[Location, ...] = ()  # files that `clean` must not replace either
 
     def __init__(self, table: pa.Table, groups: int | None, source: Source, rows: int) -> None:
         """`groups` counts them, and is None for matches in another source."""
@@ -77,7 +78,7 @@ class Duplicates(RowShaped):
                 "a device. Select its rows with `keep`."
             )
         writers = []
-        with Outputs(self._source.files) as outputs:
+        with Outputs([*self._source.files, *self._against]) as outputs:
 
             def open_table(location: Any) -> Any:
                 writers.append(outputs.table(location))
@@ -88,7 +89,7 @@ class Duplicates(RowShaped):
             warn(notice.replace("; --raw writes text unchanged", ""), UserWarning)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_source"}
+        return {k: v for k, v in vars(self).items() if k not in ("_source", "_against")}
 
     def __len__(self) -> int:
         return len(self._table)
@@ -119,11 +120,12 @@ def result_of_groups(
 def result_of_matches(
     found: Found,
     ids: IdColumn,
-    other_ids: IdColumn,
+    other: Source,
     kept: Kept,
     source: Source,
     count: int,
 ) -> Duplicates:
+    other_ids = other.ids()
     columns = {
         "row": found.query,
         "keep": np.zeros(len(found.query), bool),
@@ -132,4 +134,6 @@ def result_of_matches(
         "id": None if ids is None else ids_at(ids, found.query),
         "duplicate_of_id": None if other_ids is None else ids_at(other_ids, found.neighbor),
     }
-    return Duplicates(kept.add_to(table_of(columns)), None, source, count)
+    result = Duplicates(kept.add_to(table_of(columns)), None, source, count)
+    result._against = other.files
+    return result

@@ -110,7 +110,7 @@ def _best_first(source: Source, prefer: Any) -> RowNumbers:
 
 def _as_meant(source: Source, name: str) -> pa.ChunkedArray:
     """A text file's numbers and dates as such, since "9" would otherwise beat "10"."""
-    from ferrule.core.filter_cells import OddCell, holds_text, read_as, reading_of, trimmed
+    from ferrule.core.filter_cells import LOCAL, OddCell, holds_text, read_as, reading_of, trimmed
 
     column = source.column(name)
     if not source.textual or not holds_text(column):
@@ -118,6 +118,11 @@ def _as_meant(source: Source, name: str) -> pa.ChunkedArray:
     cells = filter(None, trimmed(column[:64]).to_pylist())
     if (reading := next(filter(None, map(reading_of, cells)), None)) is None:
         return column
+    if reading is LOCAL:
+        raise InputError(
+            f"prefer: column {name!r} of {source.name} is spelled in a way that text does not "
+            "order. Write dates as 2024-06-01 and numbers as 1234.5."
+        )
     try:
         return read_as(column, reading)
     except OddCell as odd:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
+import ferrule
 from ferrule.core.filter_text import parse_filter
 from ferrule.core.filters import Filter
 from ferrule.tables import open_source
@@ -32,3 +33,10 @@ def test_the_parts_of_a_split_filter_select_the_same_rows(edges):
         rows = open_source(TABLE.select([*columns, "e"])[start:stop])
         found += pickle.loads(pickle.dumps(part)).passing(rows, stop - start).tolist()
     assert found == EXPECTED
+
+
+@pytest.mark.filterwarnings("error")
+def test_no_queries_need_no_columns():
+    data, how = {"year": [1, 2], "x": [[1.0], [2.0]]}, {"device": "cpu"}
+    assert ferrule.knn(data, [], k=1, where="year < query.year", **how).indices.shape == (0, 1)
+    assert ferrule.duplicates(data, against=[], where="year = query.year", **how).keep.all()

@@ -122,6 +122,10 @@ class _Comparison(NamedTuple):
     def values(self) -> list[str]:
         return [_unquoted(word) for word in self.words]
 
+    @property
+    def names_query(self) -> bool:
+        return any(map(_QUERY.fullmatch, self.words))
+
     def query_column(self, queries: Source) -> str | None:
         """The column of the queries that the value names, if they have it."""
         if self.relation not in _SIGNS or not (named := _QUERY.fullmatch(self.words[0])):

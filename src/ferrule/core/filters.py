@@ -37,6 +37,9 @@ class Comparison(Condition, Protocol):
     @property
     def relation(self) -> str: ...
 
+    @property
+    def names_query(self) -> bool: ...
+
     def query_column(self, queries: Source) -> str | None: ...
 
     def against(
@@ -105,6 +108,8 @@ class Filter:
                 test, present = condition.against(source, queries, name)
                 tests.append(test)
                 constant += [] if present is None else [_Booleans(present)]
+            elif queries is not None and condition.names_query and queries.rows == 0:
+                continue  # an empty input may have no columns at all
             else:
                 condition.warn_of_lookalikes(source, queries)
                 constant.append(_Constant(condition))

@@ -67,3 +67,9 @@ def test_mistakes_exit_with_2_and_write_nothing(cli, tmp_path, line, message):
     done = cli(f"index {line}")
     assert done.code == 2 and message in done.err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_an_id_that_a_table_of_queries_lacks_is_reported(cli):
+    cli("index build docs.parquet --kind exact -o docs.ferrule")
+    assert "--id is ignored" in cli("index search docs.ferrule --queries docs.parquet --id no").err
+    assert "warning" not in cli("index search docs.ferrule --queries questions.npy --id id").err

@@ -108,3 +108,8 @@ def test_bad_pairs_are_explained(exclude, words):
 def test_ids_need_a_source_with_ids():
     with pytest.raises(ferrule.InputError, match="the rows have no ids"):
         neighbours(IDS, docs=np.zeros((3, 1)))
+
+
+def test_a_masked_pair_is_refused():
+    with pytest.raises(ferrule.InputError, match="masked"):
+        neighbours(np.ma.masked_equal(PAIRS, 2))

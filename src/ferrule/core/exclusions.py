@@ -98,6 +98,8 @@ def _opened(exclude: Any) -> pa.Table | HostArray:
             return pa.table(exclude)
     if hasattr(exclude, "__cuda_array_interface__"):
         raise InputError("exclude: the pairs are on a GPU; copy them to the host first.")
+    if np.ma.is_masked(exclude):
+        raise InputError(f"exclude: the array holds masked values. {_FORMS}")
     try:
         pairs = np.asarray(list(exclude) if isinstance(exclude, set | frozenset | zip) else exclude)
     except (TypeError, ValueError):

@@ -131,10 +131,13 @@ def search(
     from ferrule.cli.pairs import open_exclusions
     from ferrule.core.exclusions import Blockwise
     from ferrule.core.output import block_by_block, write_results
+    from ferrule.tables.notices import warn
 
     index = job.resources.enter_context(load(path, **job.computing))
     job.expect(index.metric)
     asked = job.open_queries(queries, query_column, query_id)
+    if job.options.id and asked.id_name is None and asked.columns_used:
+        warn(f"--id is ignored: {asked.name} has no column {job.options.id!r}", UserWarning)
     kept = Kept(job.options.keep, output, query=asked)
     job.inputs.append(path)
     excluded = None if exclude is None else Blockwise(open_exclusions(job, exclude), asked)

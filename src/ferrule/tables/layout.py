@@ -123,7 +123,8 @@ def _lay_out(parts: Sequence[Part], spec: Vectors, id: str | None, name: str) ->
         _check_no_further_dimensions(spelling)
     length = len(columns) if wide else _declared_length(kinds)
     if length is None:
-        length = _usual_length(spelling, name, decode)
+        typed = not is_text(vector_kind(kinds[lead][0]))  # text may be the wrong column
+        length = _usual_length(spelling, name, decode, spec._expected_width if typed else None)
     check_width(length, name)
     width = used_width(length, spec.dims, name)
     dtype = reduce(np.promote_types, dtypes) if dtypes else np.dtype(np.float64)
@@ -211,7 +212,9 @@ def _declared_length(kinds: dict[Part, list[pa.DataType]]) -> int | None:
     return next(iter(declared), None)
 
 
-def _usual_length(spelling: dict[Part, list[str]], name: str, decode: str | None) -> int:
+def _usual_length(
+    spelling: dict[Part, list[str]], name: str, decode: str | None, expected: int | None
+) -> int:
     """The commonest length among the first rows, so that a short first row is the one blamed."""
     seen: Counter[int] = Counter()
     example = ""
@@ -229,6 +232,8 @@ def _usual_length(spelling: dict[Part, list[str]], name: str, decode: str | None
                 return seen.most_common(1)[0][0]
     if seen:
         return seen.most_common(1)[0][0]
+    if expected is not None:
+        return expected
     column = quoted(next(iter(spelling.values()))[0])
     raise InputError(
         f"{name}: no row of column {column} holds a vector such as [1.5, -0.25]{example}. "

@@ -48,6 +48,8 @@ def open_source(
     else:
         spec = anything if isinstance(anything, Vectors) else Vectors(anything)
         spec = replace(spec, _packed=True) if packed else spec
+        if like is not None and spec.invalid == "skip" and not like.any_width:
+            spec = replace(spec, _expected_width=like.width)
         try:
             source = _open(spec.source, spec)
         except NoRowsError:

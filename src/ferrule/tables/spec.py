@@ -32,6 +32,7 @@ class Vectors:
     separator: str | None = None
     filesystem: Any = None
     _packed: bool = False  # Set by a call whose metric counts bits.
+    _expected_width: int | None = None  # Set by a call that knows it, in case no row tells.
 
     def __repr__(self) -> str:
         named = isinstance(self.source, str | os.PathLike)

@@ -476,3 +476,49 @@ def test_a_changed_index_that_contradicts_itself_is_refused(edit, tmp_path):
         == 69
     )
     assert "damaged" in refusal(rewrite(tmp_path / "sound", tmp_path / "crafted", edit))
+
+
+SITES = [{"site": site} for site in "abab"]
+PAGES = pa.table({"id": [10, 11, 12, 13], "meta": SITES, "vector": [[0.0], [1.0], [2.0], [3.0]]})
+
+
+@pytest.fixture
+def pages():
+    return ferrule.ExactIndex.build(ferrule.vectors(PAGES, id="id", keep="meta"), device="cpu")
+
+
+@pytest.mark.parametrize("where", ["id != query.id", "meta.site not in a,query.site"])
+def test_remove_refuses_a_test_against_a_query(pages, where):
+    with pytest.raises(ferrule.InputError, match="there is none here"):
+        pages.remove(where=where)
+    assert (len(pages), pages.remove(where="meta.site != 'query.site'")) == (4, 4)
+
+
+@pytest.mark.parametrize(
+    "which",
+    [
+        {"ids": PAGES[1:2]},
+        {"ids": np.array([11, np.nan])},
+        {"ids": np.ma.masked_equal([10, 11], 10)},
+        {"rows": np.ma.masked_equal([0, 1], 0)},
+    ],
+)
+def test_remove_takes_a_table_of_ids_and_passes_over_missing_values(pages, which):
+    assert pages.remove(**which) == 1
+    assert pages.search([0.0], 4).indices.tolist() == [[0, 2, 3, -1]]
+
+
+def test_a_path_reaches_into_a_kept_struct(pages):
+    pages.add(PAGES[:1])
+    found = pages.search(PAGES[:2], 3, where="meta.site = query.meta.site")
+    assert found.indices.tolist() == [[0, 4, 2], [1, 3, -1]]
+    assert [pages.remove(where=f"meta.site = {site}") for site in "aba"] == [3, 2, 0]
+
+
+def test_a_batch_of_nothing_but_nulls_can_be_skipped(pages):
+    empty = PAGES[:1].set_column(2, "vector", pa.nulls(1, PAGES["vector"].type))
+    with pytest.warns(SkippedRowsWarning):
+        assert pages.add(ferrule.vectors(empty, invalid="skip")) == range(4, 5)
+    with pytest.warns(SkippedRowsWarning):
+        assert pages.search(ferrule.vectors(empty, invalid="skip"), 1).indices.tolist() == [[-1]]
+    assert pages.search([0.0], 5).indices.tolist() == [[0, 1, 2, 3, -1]]

@@ -19,6 +19,7 @@ from ferrule.algorithms.index.storage.saving import Sections, write_index
 from ferrule.algorithms.index.tunings import EXACT
 from ferrule.core.arguments import whole_number
 from ferrule.core.context import CallContext, Memory
+from ferrule.core.filters import Comparison
 from ferrule.core.progress import Progress
 from ferrule.core.results import Neighbors, Tuning
 from ferrule.errors import ClosedError, InputError
@@ -240,7 +241,14 @@ class Index(ABC, changes.Upkeep[Structure]):
 
 
 def _passing(held: Snapshot[Any], where: Any) -> Mask:
-    places = held.filter(where).passing(held.catalog.source, held.catalog.count)
+    chosen = held.filter(where)
+    for test in chosen.conditions:
+        if isinstance(test, Comparison) and test.names_query:  # as a constant, != would take all
+            raise InputError(
+                f"remove: {test.text!r} compares with a query, but there is none here. "
+                "Give the value itself, in quotes if it really begins with 'query.'."
+            )
+    places = chosen.passing(held.catalog.source, held.catalog.count)
     if places is None:
         raise InputError("remove: `where` holds no test. Give one, or a boolean mask.")
     return places
@@ -250,7 +258,7 @@ def _with_numbers(catalog: Catalog, rows: Any) -> Mask:
     """The places of the rows with these numbers."""
     try:
         listed = isinstance(rows, set | frozenset) or hasattr(rows, "__next__")
-        numbers = np.asarray(list(rows) if listed else rows).ravel()
+        numbers = np.ma.compressed(list(rows) if listed else rows)
     except (TypeError, ValueError):
         numbers = np.array([None])
     if numbers.size and numbers.dtype.kind not in "iu":

@@ -20,6 +20,9 @@ from ferrule.ops.common.arrays import RowNumbers
 from ferrule.ops.common.best.combine import renumbered
 from ferrule.tables import Source, take
 from ferrule.tables.columns import find
+from ferrule.tables.nested import Path, paths
+from ferrule.tables.parts import MemoryPart
+from ferrule.tables.selection import Selection
 
 
 def packed(columns: Columns) -> pa.Buffer:
@@ -95,10 +98,22 @@ class Catalog:
                 "where: this index keeps no columns to test. Pass a boolean mask with one entry "
                 "for each of its rows, or build it with vectors(..., keep=[...]) or --keep."
             )
-        return [*self._testable]
+        return [*self._testable, *self._paths]
 
     def column(self, name: str) -> pa.ChunkedArray:
-        return self._testable[find(name, self.filter_columns(), NAME)]
+        if (name := find(name, self.filter_columns(), NAME)) in self._testable:
+            return self._testable[name]
+        if "values" not in (memo := self.filter_memo(name)):
+            path = self._paths[name]
+            part = MemoryPart(pa.table({path.column: self._testable[path.column]}), NAME)
+            chunks = [one for (one,) in Selection(part, [name]).read(max(self.count, 1))]
+            memo["values"] = pa.chunked_array(chunks, None if chunks else path.kind)
+        return memo["values"]
+
+    @cached_property
+    def _paths(self) -> dict[str, Path]:
+        """The fields inside the columns."""
+        return paths(pa.schema((name, one.type) for name, one in self._testable.items()))
 
     def filter_memo(self, name: str) -> dict[str, Any]:
         return self._memos.setdefault(name, {})

@@ -176,7 +176,7 @@ def _check_dimensions(loader: ChunkLoader, known: StoredRows) -> None:
     if loader.width != known.width:
         raise InputError(
             f"add: {source.name} has width {loader.width}, but the rows of {NAME} have width "
-            f"{known.width}. Both must come from the same model."
+            f"{known.width}. Both must come from the same model, and have the same `dims`."
         )
     if len(known.columns) > 1 and len(source.columns_used) > 1:
         own, wanted = (" ".join(side).lower() for side in (source.columns_used, known.columns))

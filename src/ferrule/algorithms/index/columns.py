@@ -11,6 +11,7 @@ from ferrule.errors import InputError
 from ferrule.ops.common.arrays import Mask
 from ferrule.tables import Source
 from ferrule.tables.buffers import flags, is_text, plain, plain_type, without_views
+from ferrule.tables.columns import find
 from ferrule.tables.wording import listing, printable, quoted
 
 _LARGEST_JOINED_BYTES = 1 << 28  # far below what 32-bit offsets reach
@@ -134,7 +135,7 @@ def with_ids(catalog: Catalog, ids: Any, operation: str) -> Mask:
         raise InputError(
             f"{operation}: the index has no ids. Build it with vectors(..., id=...) or --id."
         )
-    kind, wanted = without_views(plain_type(catalog.ids.type)), _as_column(ids)
+    kind, wanted = without_views(plain_type(catalog.ids.type)), _as_column(ids, catalog.id_name)
     wanted = _plain(wanted).drop_null()
     if not len(wanted) or catalog.ids.null_count == catalog.count:
         return np.zeros(catalog.count, bool)
@@ -151,16 +152,18 @@ def with_ids(catalog: Catalog, ids: Any, operation: str) -> Mask:
     return np.concatenate([np.empty(0, bool), *map(flags, found.chunks)])
 
 
-def _as_column(ids: Any) -> pa.ChunkedArray:
+def _as_column(ids: Any, name: str | None) -> pa.ChunkedArray:
     try:
-        if isinstance(ids, str | bytes) or not hasattr(ids, "__iter__"):
+        tabular = hasattr(ids, "__arrow_c_stream__")
+        if isinstance(ids, str | bytes) or not (tabular or hasattr(ids, "__iter__")):
             ids = [ids]
-        if hasattr(ids, "__arrow_c_stream__"):
+        if tabular:
             column = pa.chunked_array(ids)
         elif isinstance(ids, pa.Array):
             column = pa.chunked_array([ids])
         elif hasattr(ids, "__array__"):
-            column = pa.chunked_array([pa.array(np.asarray(ids).ravel())])
+            values = ids.compressed() if np.ma.isMaskedArray(ids) else np.asarray(ids).ravel()
+            column = pa.chunked_array([pa.array(values, from_pandas=True)])
         else:
             ids = list(ids)
             large = any(type(one) is int and one >= 2**63 for one in ids)
@@ -169,6 +172,8 @@ def _as_column(ids: Any) -> pa.ChunkedArray:
         raise InputError(
             f"remove: cannot read `ids` ({printable(str(error))}). Pass a list or a column of ids."
         ) from None
-    if pa.types.is_struct(column.type) and column.type.num_fields == 1:  # a table of one column
-        return column.flatten()[0]
-    return column
+    if not pa.types.is_struct(column.type):
+        return column
+    known = [field.name for field in column.type]  # of a table
+    name = known[0] if len(known) == 1 else find(name or "id", known, "remove: the table of ids")
+    return column.flatten()[known.index(name)]

@@ -143,3 +143,8 @@ def test_a_killed_command_changes_nothing_and_holds_nobody_up(cli):
     assert done.returncode == -signal.SIGKILL and Path("docs.ferrule").read_bytes() == before
     assert "waiting" not in cli("index add docs.ferrule docs.parquet").err
     assert everything(cli) == list("aabbccddee")
+
+
+def test_a_list_of_ids_is_split_at_the_given_separator(cli):
+    Path("gone.csv").write_text("id:why\na:old\n")
+    assert "removed 1 row" in cli("index remove docs.ferrule --ids gone.csv --separator :").err

@@ -522,3 +522,14 @@ def test_a_batch_of_nothing_but_nulls_can_be_skipped(pages):
     with pytest.warns(SkippedRowsWarning):
         assert pages.search(ferrule.vectors(empty, invalid="skip"), 1).indices.tolist() == [[-1]]
     assert pages.search([0.0], 5).indices.tolist() == [[0, 1, 2, 3, -1]]
+
+
+@pytest.mark.parametrize(
+    "kinds", itertools.permutations([pa.binary(2), pa.binary(), pa.binary_view()], 2)
+)
+def test_ids_of_bytes_may_come_in_any_layout(kinds):
+    old, new = (pa.table({"id": pa.array([b"ab"], kind), "vector": [[1.0]]}) for kind in kinds)
+    index = ferrule.ExactIndex.build(ferrule.vectors(old, id="id"), device="cpu")
+    index.add(new, replace=True)
+    found = index.search([1.0], 2).to_arrow()
+    assert (found["neighbor"].to_pylist(), found["neighbor_id"].to_pylist()) == ([1], [b"ab"])

@@ -10,13 +10,14 @@ from ferrule.algorithms.index.catalog import Catalog
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import Mask
 from ferrule.tables import Source
-from ferrule.tables.buffers import flags, is_text, plain, plain_type, without_views
+from ferrule.tables.buffers import flags, is_bytes, is_text, plain, plain_type, without_views
 from ferrule.tables.columns import find
 from ferrule.tables.wording import listing, printable, quoted
 
 _LARGEST_JOINED_BYTES = 1 << 28  # far below what 32-bit offsets reach
 _FAMILIES = (
     is_text,
+    is_bytes,
     lambda kind: pa.types.is_integer(kind) or pa.types.is_floating(kind),
     lambda kind: pa.types.is_timestamp(kind) and kind.tz is None,
     lambda kind: pa.types.is_timestamp(kind) and kind.tz is not None,

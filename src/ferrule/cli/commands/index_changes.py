@@ -73,7 +73,7 @@ def remove(
             chosen = {"where": parse_filter(where or ())}
         else:
             name = job.options.id or index._open("remove").catalog.id_name or "id"
-            chosen = {"ids": read_ids(ids, name, job.options.encoding)}
+            chosen = {"ids": read_ids(job.spec(ids, None, None), name)}
         if count := index.remove(**chosen, progress=job.computing["progress"]):
             index.save(path)
     outcome = f"removed {counted(count, 'row')}"

@@ -30,10 +30,13 @@ def read_array(file: Location) -> Values:
 
 
 def read_columns(
-    path: str | os.PathLike[str], choose: Chooser, encoding: str | None = None
+    path: str | os.PathLike[str],
+    choose: Chooser,
+    encoding: str | None = None,
+    separator: str | None = None,
 ) -> list[pa.Table]:
     """The columns that `choose` names, spelled as ids are: a table for each file that has rows."""
-    spec, tables = Listing(path, encoding=encoding), []
+    spec, tables = Listing(path, encoding=encoding, separator=separator), []
     with contextlib.closing(Spill()) as spill:
         for item in Expansion([locate(path)]).items:
             parts = open_item(item, spec, spill)

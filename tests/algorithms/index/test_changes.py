@@ -525,7 +525,7 @@ def test_a_batch_of_nothing_but_nulls_can_be_skipped(pages):
 
 
 @pytest.mark.parametrize(
-    "kinds", itertools.permutations([pa.binary(2), pa.binary(), pa.binary_view()], 2)
+    "kinds", [*itertools.permutations([pa.binary(2), pa.binary(), pa.binary_view()], 2)]
 )
 def test_ids_of_bytes_may_come_in_any_layout(kinds):
     old, new = (pa.table({"id": pa.array([b"ab"], kind), "vector": [[1.0]]}) for kind in kinds)

@@ -13,6 +13,7 @@ from ferrule import Budget, ClosedError, Device, InputError, OwnershipError, Una
 from ferrule.driver import discovery
 from ferrule.runtime import device as device_module
 from ferrule.runtime import diagnose
+from ferrule.runtime.array import outlive_device
 from ferrule.testing import Latch
 from tests.runtime.helpers import blocked_by, in_thread, run_script
 from tests.runtime.kernels import add, fill, full, values, warm_up
@@ -263,3 +264,13 @@ def test_use_after_fork_is_refused(driver):
         """,
     )
     assert done.stdout == "child {3}\nparent {1}\n", done.stderr
+
+
+def test_memory_lent_to_a_thread_outlives_its_device(simulator, simulated):
+    stream = simulated.stream()
+    lent, _other = (stream.empty((4,), np.int32) for _ in range(2))
+    outlive_device(lent)
+    simulated.close()
+    assert simulator.live()["device"] == 1
+    del lent
+    assert not simulator.live().get("device")

@@ -86,3 +86,12 @@ def test_index_search_streams_block_by_block(tmp_path, monkeypatch, capfd):
         "query": [0, 1, 2, 4], "query_id": list("vwxz"), "query_tag": list("VWXZ"),
         "neighbor": [2, 3, 2, 3], "neighbor_id": [3, 7, 3, 7], "neighbor_title": list("cdcd"),
     }  # fmt: skip
+
+
+def test_a_file_has_its_columns_even_if_every_query_is_skipped(device, tmp_path):
+    asked = vectors(np.full((1, 2), np.nan), invalid="skip")
+    with pytest.warns(ferrule.SkippedRowsWarning):
+        path = ferrule.within(
+            np.eye(2), asked, radius=9, device=device, output=tmp_path / "a.parquet"
+        )
+    assert pq.read_table(path).to_pydict() == {"query": [], "neighbor": [], "distance": []}

@@ -90,8 +90,9 @@ def iter_within(
         rows, asked = open_loaders(call)
         ids = ids_of(rows, asked)
         mask, pairs = selection(rows, asked, where, None, ids)
+        piece = None
         with closing(RadiusJoin(rows, asked, kind, radius, mask, pairs).pieces()) as found:
             for piece in found:
                 yield Matches(*piece, kind, ids)
-        if not asked.rows:
+        if piece is None:  # a file gets its columns from a result
             yield Matches(*Found.joined([]), kind, ids)

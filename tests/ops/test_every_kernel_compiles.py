@@ -29,6 +29,7 @@ SPILLS = {
     ("nearest", "sm_75"): 128,
     ("multiply_columns", "sm_75"): 16,  # it converts to float16 one value at a time
     ("find_means", "sm_90a"): 8,  # around its calls of float64 division
+    ("find_means", "sm_75"): 8,  # the same, under NVRTC 13.0
     # Runs once per query in 64 registers. Some compilers park a few words between phases.
     ("small_batch_refine", "sm_75"): 32,
     ("small_batch_refine", "sm_90a"): 32,

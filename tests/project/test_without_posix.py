@@ -26,7 +26,7 @@ ABSENT = {
 MODULES = {"fcntl", "resource", "pwd", "grp", "termios"}
 COMMAND = f"""
 import mmap, os, signal, sys, subprocess, tempfile, threading, logging, random, secrets
-import concurrent.futures.thread, pyarrow.dataset  # On Windows, these know what is absent.
+import asyncio, concurrent.futures.thread, pyarrow.dataset  # On Windows, these know what is absent.
 for module, names in {ABSENT!r}.items():
     for name in names.split():
         vars(sys.modules[module]).pop(name, None)

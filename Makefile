@@ -19,7 +19,7 @@ demo: $(BASE)
 
 test: $(BASE) $(VENV)/.extra-test
 	$(BIN)/python src/ferrule/ops/native/build.py > /dev/null
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 $(ARGS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 test-sklearn: $(BASE) $(VENV)/.extra-test
 	$(BIN)/python scripts/sklearn_tests.py $(ARGS)

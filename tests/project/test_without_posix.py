@@ -28,7 +28,7 @@ COMMAND = f"""
 import mmap, os, signal, sys, subprocess, tempfile, threading, logging, random, secrets
 import asyncio, concurrent.futures.thread, pyarrow.dataset  # On Windows, these know what is absent.
 for module, names in {ABSENT!r}.items():
-    for name in names.split():
+    for name in set(names.split()) - {{"O_NONBLOCK"}}:  # Python 3.12's rmtree uses it on Linux
         vars(sys.modules[module]).pop(name, None)
 tempfile._O_TMPFILE_WORKS = False
 rename = os.replace

@@ -65,7 +65,10 @@ def test_an_error_stops_the_others_before_it_is_raised(failing):
     assert not running
 
 
-def test_ctrl_c_ends_a_search_that_would_take_minutes():
+def test_ctrl_c_ends_a_search_that_would_take_minutes(request):
+    # A run that was started in the background ignores the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     data, sent = gaussian(2_000_000, 4), []
 
     def interrupt_soon(stage, done, total):

@@ -11,8 +11,11 @@ HEADLINES = {
     "knn/768-k10": "kNN, width 768",
     "knn/128-k10": "kNN, width 128",
     "knn/768-k100": "kNN, width 768, k=100",
-    "file/lines": "Parquet to Parquet, whole process",
+    "knn/all-neighbours": "Every row's neighbours",
+    "knn/index-1-query": "One query, 1M rows",
+    "knn/10k-rows-1-query": "One query, 10,000 rows",
     "kmeans/lines": "k-means, 4,096 clusters",
+    "kmeans/128": "k-means, width 128",
     "pca/gaussian": "PCA, 4M x 768",
 }
 
@@ -23,7 +26,7 @@ def fastest(case: dict, role: str) -> dict:
 
 
 def draw(results: dict, title: str) -> Figure:
-    figure = Figure((7.5, 3.2), layout="constrained")
+    figure = Figure((7.5, 4), layout="constrained")
     axes = figure.add_subplot(xlabel="Speed, as a multiple of the fastest peer's", title=title)
     for name, label in HEADLINES.items():
         ours, peer = (fastest(results[name], role) for role in ("ours", "peer"))
@@ -32,7 +35,7 @@ def draw(results: dict, title: str) -> Figure:
         axes.bar_label(bars, [f"{ratio:.1f}x {peer['label']}"], padding=4)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.invert_yaxis()
-    axes.margins(x=0.45)
+    axes.margins(x=0.75)
     axes.spines[["top", "right"]].set_visible(False)
     return figure
 

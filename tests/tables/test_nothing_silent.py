@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import random
 import warnings
 
 import pyarrow as pa
@@ -54,9 +55,57 @@ def test_tsv_that_quotes_keeps_its_line_breaks(tmp_path, order):
     assert (found.values.tolist(), found.ids) == (numbered(4), texts)
 
 
+@pytest.mark.parametrize("quoting", [True, False])
+@pytest.mark.parametrize("seed", range(40))
+def test_random_tsv_gives_each_row_its_own_vector(tmp_path, seed, quoting):
+    draw = random.Random(seed)
+    words = ["a", '5" nail', '"both"', '"open', 'close"', '"', '""', "12"]
+    words += ["\t", "\n", "\nmore\t"] * quoting
+    count = draw.choice([2, 3, 30])
+    texts = [" ".join(draw.choices(words, k=draw.randint(1, 3))) + " z" for _ in range(count)]
+    rows = [
+        ["text", "x", "y"],
+        *([t, *map(str, v)] for t, v in zip(texts, numbered(count), strict=True)),
+    ]
+    if draw.random() < 0.5:
+        rows = [row[1:] + row[:1] for row in rows]
+    csv.writer(out := io.StringIO(), delimiter="\t").writerows(rows)
+    content = out.getvalue() if quoting else "".join("\t".join(row) + "\n" for row in rows)
+    found = load(saved(tmp_path, content, "a.tsv"), id="text")
+    assert found.values.tolist() == numbered(count)
+    # Where every quote happens to be well formed, both readings hold, and the quotes count.
+    assert found.ids == texts or not quoting
+
+
+def test_a_quoted_tab_in_the_first_row_is_no_sign_of_stray_quotes(tmp_path):
+    found = load(saved(tmp_path, 't\tx\ty\n"a\tz"\t0.5\t-1.25\nb\t2.5\t-1.25\n', "a.tsv"), id="t")
+    assert (found.values.tolist(), found.ids) == (numbered(2), ["a\tz", "b"])
+
+
+def test_a_late_stray_quote_makes_earlier_quotes_text_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "_FIRST_PIECE", 512)
+    monkeypatch.setattr(text, "_LARGEST_PIECE", 512)
+    texts = ['"whole"', *["plain"] * 300, '"Hello" she said']
+    lines = [f"{t}\t{v}\n" for t, v in zip(texts, numbered(302), strict=True)]
+    assert load(saved(tmp_path, "t\te\n" + "".join(lines), "a.tsv"), id="t").ids == texts
+
+
+@pytest.mark.parametrize("separator", "\t;|")
+def test_a_vector_in_the_first_cell_does_not_make_a_file_json(tmp_path, separator):
+    content = f"[0.5, -1.25]{separator}a\n[2.5, -1.25]{separator}b\n"
+    found = load(saved(tmp_path, content, "a.tsv"), id="column1")
+    assert (found.values.tolist(), found.ids) == (numbered(2), ["a", "b"])
+
+
 def test_tsv_with_escaped_quotes_still_quotes(tmp_path):
     content = '"id"\t"t"\t"x"\t"y"\n"a"\t"say \\"hi\\""\t1.5\t2\n"b"\t"no"\t0.5\t3\n'
     assert load(saved(tmp_path, content), id="id", column="x,y").ids == ["a", "b"]
+
+
+def test_quotes_that_may_join_a_row_without_values_are_named(tmp_path):
+    content = 't\tx\ty\na\t0.5\t-1.25\n"b\t\t\nc"\t2.5\t-1.25\nd\t4.5\t-1.25\n'
+    with pytest.warns(UserWarning, match="quote on line 3"):
+        assert load(saved(tmp_path, content, "a.tsv"), id="t").values.tolist() == numbered(3)
 
 
 def test_quotes_that_join_rows_of_csv_are_named(tmp_path):

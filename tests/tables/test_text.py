@@ -243,6 +243,7 @@ def test_empty_partitions_are_passed_over(tmp_path):
 
 @pytest.mark.parametrize("separator", ",;\t")
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.filterwarnings("ignore:.*a quote on line")  # random text can look like rows of TSV
 def test_what_the_csv_module_writes_is_read_back(tmp_path, monkeypatch, separator, seed):
     monkeypatch.setattr(text, "_LARGEST_PIECE", 997)  # Pieces end within cells and characters.
     rng = random.Random(seed)

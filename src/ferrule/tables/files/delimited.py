@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import chain, islice, starmap
 
 import numpy as np
@@ -33,8 +34,8 @@ class DelimitedPart(StreamPart):
     def __init__(self, file: Location, spec: Vectors, spill: Spill) -> None:
         self.name = name = file.name
         self._text = Text(file, spec.encoding)
-        head = self._head()
-        self._dialect = dialect = sniff(head, name, spec)
+        head, complete = self._head()
+        self._dialect = dialect = sniff(head, name, spec, complete)
         self._splitter, self._omitted = dialect.splitter, Omissions()
         self._last_line = 0  # Of the latest row.
         self._gaps: deque[int] = deque()  # Blank lines since then.
@@ -60,19 +61,19 @@ class DelimitedPart(StreamPart):
         if not self._sample.num_rows:
             self.groups()  # It may have none, and then has no say in what the columns hold.
 
-    def _head(self) -> str:
-        """Enough text for some rows, even if each spans many lines."""
+    def _head(self) -> tuple[str, bool]:
+        """Enough text for some rows, even if each spans many lines, and whether that is all."""
         text = ""
         for piece in self._text.pieces():
             text += piece
             lines = count_lines(text)
             if lines > 16 and not 0 < text.count('"') < 8 + (len(text) < 1 << 20) * 24:
-                return text
+                return text, False
             if len(text) > MAX_CELL and lines > 1:
-                return text
+                return text, False
             if len(text) > MAX_RECORD:
                 raise long_record(f"{self.name}: line {lines + 1}")
-        return text + "\n"
+        return text + "\n", True
 
     def _blocks(self) -> Iterator[tuple[int, str]]:
         """Runs of whole records, each with the number of its first line."""
@@ -81,7 +82,7 @@ class DelimitedPart(StreamPart):
             text = rest + ("\n" if piece is None else piece[skip:])
             skip = max(0, skip - len(piece or ""))
             # A carriage return may be half of a line break.
-            end = self._whole(text.removesuffix("\r"), line, final=piece is None)
+            end = self._whole(text.removesuffix("\r"), line)
             block, rest = text[:end], text[end:]
             if block:
                 yield line, block
@@ -96,18 +97,23 @@ class DelimitedPart(StreamPart):
                 'file was cut off, write it again; within a quoted cell, a quote is written "".'
             )
 
-    def _whole(self, text: str, line: int, final: bool) -> int:
+    def _whole(self, text: str, line: int) -> int:
         """Where the text's last whole record ends."""
         splitter = self._splitter
         if splitter.quoting and '"' in text:
-            end, strays = self._dialect.quotes.scan(text, final)
-            if not strays or splitter.separator != "\t":
-                # Only TSV is commonly written without quoting, so elsewhere the quotes count.
-                for at in (at for at in strays if at < end):
-                    self._joined = self._joined or line + count_lines(text[:at])
+            if not self._never_quotes:
+                end, joined = self._dialect.quotes.scan(text)
+                if joined is not None and not self._joined:
+                    self._joined = line + count_lines(text[:joined])
                 return end
             self._splitter = Splitter("\t", quoting=False, padded=splitter.padded)
         return max(text.rfind("\n"), text.rfind("\r")) + 1
+
+    @cached_property
+    def _never_quotes(self) -> bool:
+        """Only TSV is commonly written so. The line that shows it may be the file's last."""
+        tabs = self._splitter.separator == "\t"
+        return tabs and self._dialect.quotes.never_quotes(self._text.pieces())
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         def total() -> None:

@@ -62,6 +62,7 @@ _REFUSED = {
 COMMENTS = r"(?:\s++|(?://|#|```)[^\r\n]*+)*+"
 _JSON_START = r'(?:\[\s*)?(?:\{\s*"|\[\s*(?:-?[0-9][0-9.eE+-]*|null|NaN)\s*[,\]](?![^\n]*\],\w))'
 _NAMED_JSON_START = r"(?:[\[{]|null\b)"
+_VECTOR_CELL = re.compile(r"(?m)^\[[^\[\]{\n]*+\](?:\t++|[;|]) *\S").search  # Then a next cell.
 _CONTROL = r"[\x00-\x08\x0e-\x19\x1c-\x1f]"
 
 
@@ -98,7 +99,8 @@ def detect(file: Location, encoding: str | None = None) -> Format:
     if (text := _peek(file, encoding)) is not None:
         named_json = EXTENSIONS.get(extension(file)) is Format.JSON
         start = _NAMED_JSON_START if named_json else _JSON_START
-        return Format.JSON if re.match(COMMENTS + start, text) else Format.CSV
+        is_json = re.match(COMMENTS + start, text) and (named_json or not _VECTOR_CELL(text))
+        return Format.JSON if is_json else Format.CSV
     if claimed is not None and claimed not in (Format.CSV, Format.JSON):
         return claimed  # Its reader says best what is wrong with it.
     raise InputError(
@@ -113,7 +115,8 @@ def _peek(file: Location, encoding: str | None) -> str | None:
     from ferrule.tables.files.text import Text
 
     try:
-        text = next(Text(file, encoding, quiet=True).pieces(), "")[:4096]
+        text = next(Text(file, encoding, quiet=True).pieces(), "")
     except UnicodeError:
         return None
-    return None if len(re.findall(_CONTROL, text)) > len(text) // 50 + 1 else text
+    head = text[:4096]
+    return None if len(re.findall(_CONTROL, head)) > len(head) // 50 + 1 else text

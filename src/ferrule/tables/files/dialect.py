@@ -27,6 +27,8 @@ from ferrule.tables.wording import quoted
 
 _RECORDS, _CELLS = 200, 30_000
 _MAYBE_THOUSANDS = re.compile(r"\s*[+-]?[1-9][0-9]{0,2},[0-9]{3}\s*").fullmatch
+_BARE_VECTOR = re.compile(r"[\[{][^\[\]{}]*[\]}]").fullmatch
+_BESIDE_VECTOR = re.compile(r"\t[\[{]|[\]}]\t").search
 _INTEGER = re.compile(r"\s*[+-]?[0-9]{1,18}\s*").fullmatch
 
 
@@ -115,15 +117,15 @@ def _decimal(separator: str, cells: list[str]) -> str:
     return "," if len(commas) > points and not all(map(_MAYBE_THOUSANDS, commas)) else "."
 
 
-def sniff(text: str, name: str, spec: Vectors) -> Dialect:
-    """`text` is the beginning of the file, and ends with a line break if it is all of it."""
+def sniff(text: str, name: str, spec: Vectors, complete: bool) -> Dialect:
+    """`text` is the beginning of the file. If it is `complete`, it ends with a line break."""
     declared = re.match(r'"?sep=([^\w\r\n"])"?[,;\t]*(?:\r\n|\r|\n)', text)
     offset = declared.end() if declared else 0
     text = text[offset:]
     given, listing = spec.separator or (declared and declared[1]), isinstance(spec, Listing)
     if listing and not given:  # Its cells may be any text, so only the header tells.
         given = max(",;\t|", key=text.lstrip().partition("\n")[0].count)
-    reading = _best_reading(text, given, bool(spec.decode))
+    reading = _best_reading(text, given, bool(spec.decode), complete)
     rows = reading.rows
     if not rows:
         error = InputError if text.strip() else NoRowsError
@@ -165,23 +167,24 @@ def sniff(text: str, name: str, spec: Vectors) -> Dialect:
     )  # fmt: skip
 
 
-def _best_reading(text: str, given: str | None, encoded: bool) -> _Reading:
+def _best_reading(text: str, given: str | None, encoded: bool, complete: bool) -> _Reading:
     def read(separator: str) -> _Reading:
         if separator == " ":  # Word vectors have words such as " in their first column.
             quoting = re.match(r'"\w[^"\n]*" ', text) is not None
             return _Reading(text, Splitter(" ", quoting), encoded)
+        usual = _Reading(text, Splitter(separator), encoded)
         if separator == "\t" and '"' in text:
             plain = _Reading(text, Splitter("\t", quoting=False), encoded)
-            if plain.count > 1 and plain.quotes.scan(text, final=False)[1]:
+            judge = max(plain, usual, key=lambda reading: (reading.fit, reading.count))
+            if plain.count > 1 and judge.quotes.never_quotes([text], complete):
                 return plain
-        return _Reading(text, Splitter(separator), encoded)
+        return usual
 
     if given:
         return read(given)
     readings = [read(separator) for separator in "\t;|," if separator in text or separator == ","]
-    rows = readings[-1].rows
-    last = text[rows[-1].start : rows[-1].end].strip() if rows else ""
-    if re.fullmatch(r"[\[{][^\[\]{}]*[\]}]", last):
+    lines = [text[row.start : row.end].strip() for row in readings[-1].rows]
+    if lines and _BARE_VECTOR(lines[-1]) and not any(map(_BESIDE_VECTOR, lines)):
         return read("\x1f")  # One vector on each line, without quotes.
     # The first of equals wins, and the comma is last: it may be inside numbers and vectors.
     best = max(readings, key=lambda r: (bool(r.valued), r.fit >= 0.5 and r.count > 1, r.fit))

@@ -123,7 +123,7 @@ def test_spark_vectors(tmp_path, holder, column):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "float64", "int8"])
-@pytest.mark.parametrize("form", ["jsonl", "csv", "url-safe", "binary", "fixed", "list"])
+@pytest.mark.parametrize("form", ["jsonl", "csv", "url-safe", "binary", "fixed", "list", "texts"])
 def test_encoded_cells(tmp_path, dtype, form):
     stored = (np.tile(ROWS, 2) * 40).astype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
     cells = [row.tobytes() for row in stored]
@@ -136,6 +136,7 @@ def test_encoded_cells(tmp_path, dtype, form):
         "binary": lambda: pa.table({"e": [b"", *cells]}).slice(1),
         "fixed": lambda: pa.array(cells, pa.binary(len(cells[0]))),
         "list": lambda: cells,
+        "texts": lambda: texts,
     }[form]()
     same(load(data, decode=dtype).values, stored.astype("f4" if dtype == "bfloat16" else dtype))
     if form != "list":

@@ -14,7 +14,7 @@ import pyarrow as pa
 from ferrule.errors import InputError
 from ferrule.protocols.cudf import is_cudf
 from ferrule.tables.buffers import Values, nulls, number_dtype, plain, to_numpy
-from ferrule.tables.limits import MAX_WIDTH, check_width
+from ferrule.tables.limits import MAX_WIDTH, SAMPLE_ROWS, check_width
 from ferrule.tables.matrices import MatrixSource, ResidentSource
 from ferrule.tables.packed import require_bytes
 from ferrule.tables.parts import MemoryPart, NoRowsError, Spill, StreamPart
@@ -91,6 +91,8 @@ def _open(data: Any, spec: Vectors) -> Source:
         return _from_numpy(np.frombuffer(data, np.uint8), spec, "the bytes")
     if isinstance(data, list | tuple):
         if data and all(isinstance(item, str | os.PathLike) for item in data):
+            if _are_base64(data, spec):
+                return _from_arrow(pa.array(data, pa.large_string()), spec, "the list")
             return _from_files(data, spec)
         if data and all(isinstance(item, pa.RecordBatch | pa.Table) for item in data):
             return _from_iterator(iter(data), spec, "the list")
@@ -132,6 +134,16 @@ def _open(data: Any, spec: Vectors) -> Source:
 
         return _from_arrow(from_columns(data), spec, name)
     return _from_numpy(_host_array(data, library), spec, name)
+
+
+def _are_base64(texts: Any, spec: Vectors) -> bool:
+    """As embedding services return them. A name such as "Parts/2024/a1Xq0" may still be a path."""
+    from ferrule.tables.encoded import looks_encoded
+
+    if spec.filesystem is not None or not all(isinstance(text, str) for text in texts):
+        return False
+    first = texts[:SAMPLE_ROWS]
+    return 2 * sum(map(looks_encoded, first)) > len(first) and not any(map(os.path.exists, first))
 
 
 def _is_resident(data: Any, library: str) -> bool:

@@ -136,6 +136,18 @@ def test_many_additions_leave_an_exact_index_few_parts(device, monkeypatch):
 
 
 @every_kind
+def test_a_skipped_row_replaces_nothing(kind):
+    data, _ = embeddings(302, 0)
+    index = built(kind, data, 300)
+    data[300, 0] = np.nan
+    new = ferrule.vectors(documents(data, [300, 301], id=["d5", "d6"]), invalid="skip")
+    with pytest.warns(ferrule.SkippedRowsWarning):
+        index.add(new, replace=True)
+    found = index.search(data[5], 3, where=pc.field("id").isin(["d5", "d6"]))
+    assert found.indices.tolist() == [[5, 301, -1]]
+
+
+@every_kind
 def test_replacing_removes_every_row_with_the_id(kind):
     data, _ = embeddings(310, 0)
     index = built(kind, data, 300)

@@ -25,7 +25,7 @@ from ferrule.core.results import Neighbors, Tuning
 from ferrule.errors import ClosedError, InputError
 from ferrule.ops.common.arrays import HostArray, Mask
 from ferrule.runtime import Device, Stream
-from ferrule.tables import Location, Source, Vectors, open_source, vectors
+from ferrule.tables import Location, Source, Vectors, open_source, take, vectors
 
 
 class Index(ABC, changes.Upkeep[Structure]):
@@ -131,7 +131,9 @@ class Index(ABC, changes.Upkeep[Structure]):
             ):
                 held, first = self._added(call, before), before.catalog.count
                 if replace and held is not before and held.catalog.ids is not None:
-                    older = columns.with_ids(held.catalog, held.catalog.ids[first:], "add")
+                    # A row that was skipped has nothing to put in an older one's place.
+                    new_ids = take(held.catalog.ids[first:], held.tails[-1].rows.valid_rows())
+                    older = columns.with_ids(held.catalog, new_ids, "add")
                     older[first:] = False
                     held = self._removed(call, held, older)
                 self._publish(call, self._tidied(call, held))

@@ -9,7 +9,8 @@ from safetensors.torch import load_file
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-BATCH = 8192
+# On the CPU, the temporaries of a large batch are mapped and cleared anew at every step.
+BATCH = {"cuda": 8192, "cpu": 64}
 
 
 class MiniLM:
@@ -27,7 +28,7 @@ class MiniLM:
         tokens = torch.from_numpy(tokens).to(self.device).long()
         vectors = torch.empty(len(tokens), self.config["hidden_size"], device=self.device)
         # Batches of similar length carry little padding.
-        for rows in (tokens != 0).sum(1).argsort(stable=True).split(BATCH):
+        for rows in (tokens != 0).sum(1).argsort(stable=True).split(BATCH[self.device]):
             batch = tokens[rows]
             longest = int(batch.any(0).nonzero().max()) + 1
             vectors[rows] = self.forward(batch[:, : -(-longest // 8) * 8])

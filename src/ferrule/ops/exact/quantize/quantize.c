@@ -33,7 +33,7 @@ INLINE Scaled scaled(const double* wide, const double* centre, double scale, i64
 
 // `removed` is the squared norm of what rounding to codes took away, in steps.
 INLINE Terms bounded(Scaled vector, float step, float removed, i32 code_sum) {
-  float summing = (float)(vector.width / STEP + 32) * 0x1p-23f;
+  float summing = summing_error(vector.width);
   float length = __builtin_sqrtf(vector.squares) * (1 + summing);
   float error = __builtin_sqrtf(removed) * step * (1 + summing) + length * 0x1p-18f + SHORTEST;
   return (Terms){step, vector.squares * (1 - summing) / 2, length + error, error, code_sum};
@@ -66,6 +66,8 @@ INLINE Terms encode(Scaled vector, int code_bytes, float largest, int offset, i3
     if (code_bytes == 1) *(Narrow*)((i8*)packed + at) = CONVERT(codes + offset, Narrow);
     else *(Wide*)((i16*)packed + at) = CONVERT(codes, Wide);
   }
+  // AVX-512's scatter, which the compiler would use, is slower than these stores.
+#pragma clang loop vectorize(disable) unroll_count(8)
   for (i64 word = 0; word < count; ++word) words[word * stride] = packed[word];
   return bounded(vector, step, sum_singles(removed), __builtin_reduce_add(sums));
 }

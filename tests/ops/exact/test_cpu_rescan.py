@@ -5,7 +5,7 @@ import pytest
 
 import ferrule
 from ferrule.ops.exact.quantize.cpu import row_bytes
-from ferrule.ops.exact.scan import cpu_plan
+from ferrule.ops.exact.scan import cpu, cpu_plan
 from ferrule.ops.exact.scan.cpu import Scanner
 from ferrule.ops.native import cpu_kernels
 from tests.algorithms.reference import assert_exact, gaussian
@@ -66,6 +66,31 @@ def test_a_radius_search_finds_each_pair_once(name, memory):
     found = ferrule.within(data, queries, radius=4.5, memory=memory, device="cpu").to_arrow()
     pairs = sorted(zip(found["query"].to_pylist(), found["neighbor"].to_pylist(), strict=True))
     assert len(pairs) > 100 and pairs == list(map(tuple, np.argwhere(near).tolist()))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
+@pytest.mark.parametrize("caution", [-2.0, -300.0])
+@pytest.mark.parametrize(("k", "memory"), [(1, None), (40, None), (7, "700KiB")])
+def test_a_guess_that_is_too_bold_is_searched_again(monkeypatch, metric, caution, k, memory):
+    misjudged, scan_once = [], Scanner._pass
+
+    def counting(self, *arguments):
+        yield from scan_once(self, *arguments)
+        misjudged.append(self.struct.misjudged)
+
+    monkeypatch.setattr(Scanner, "_pass", counting)
+    monkeypatch.setattr(cpu, "CAUTION", caution)
+    data, queries = np.split(NOISE, [ROWS])
+    found = ferrule.knn(data, queries, k=k, metric=metric, memory=memory, device="cpu")
+    assert_exact(found, data, queries, k, metric)
+    assert sum(misjudged) > QUERIES / 2
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
+def test_guesses_leave_little_more_than_k_rows_to_refine(metric, refined):
+    data, queries = np.split(NOISE, [ROWS])
+    ferrule.knn(data, queries, k=100, metric=metric, device="cpu")
+    assert 100 * QUERIES <= sum(refined) < 170 * QUERIES
 
 
 @pytest.mark.parametrize("width", [1, 17, 4097])

@@ -75,11 +75,10 @@ def share_of_cpu_bound(data, queries, metric, precision):
     scanner = Scanner(tiles, queries, goal, tiles.kernels.PairFilter(), len(queries), None)
     next(scanner.steps(np.arange(len(queries)), slice(0, tiles.tiles)))
     # With so large a k nothing has been refined, and the lists that end the memory hold every row.
-    room = 4 * count + 60
-    lists = scanner.memory[-len(queries) * room * 8 :].view(np.uint32).reshape(-1, room, 2)
-    places, keys = lists[:, :count, 0], lists[:, :count, 1]
+    room = 4 * count + 76
+    lists = scanner.memory[-len(queries) * room * 12 :].view(np.uint32).reshape(-1, 3, room)
+    least, places = lists[:, 0, :count].view(np.float32), lists[:, 2, :count]
     assert (np.sort(places) == np.arange(count)).all()
-    least = np.where(keys >> 31, keys ^ np.uint32(1 << 31), ~keys).view(np.float32)
     least = np.take_along_axis(least, np.argsort(places), axis=1)
 
     x, q = unit_if_cosine(data, metric), unit_if_cosine(queries, metric)

@@ -31,6 +31,9 @@ typedef struct {
 
 INLINE i64 code_words(i64 width, int code_bytes) { return ceil_div(width * code_bytes, 4); }
 
+// Twice the relative error of a vector's sum of squares in float32.
+INLINE float summing_error(i64 width) { return (float)(width / STEP + 32) * 0x1p-23f; }
+
 // The memory that quantizing one vector works in.
 INLINE i64 quantizer_bytes(i64 width) { return 16 * padded_width(width); }
 

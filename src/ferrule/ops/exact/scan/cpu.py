@@ -1,5 +1,6 @@
 """The scan on the CPU, with its selection, refinement and merge: a few long calls a thread."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -18,6 +19,8 @@ from ferrule.ops.native import aligned_bytes
 # A query that a scan did not answer. `near_row` is one of its candidates, or -1 if it is invalid.
 # It refined one row in `rarity`, and a radius search has yet to see the rows from `lowest_row`.
 UNANSWERED = np.dtype([(name, np.int64) for name in ("slot", "near_row", "rarity", "lowest_row")])
+
+CAUTION = 1.0  # see scan.h
 
 
 class Nearest(NamedTuple):
@@ -61,6 +64,7 @@ class Scanner:
         nbytes = self.kernels.scan_bytes(tiles.width, tiles.struct.code_bytes, size, goal.k)
         self.slots, self.unanswered = np.empty(size, np.int32), np.empty((size, 4), np.int64)
         self.memory = aligned_bytes(nbytes)
+        self.left: HostArray = self.unanswered[:0]
         make = partial(
             self.kernels.Scan, rows=tiles.struct, filter=pair_filter, queries=queries,
             slots=self.slots, memory=self.memory, patience=patience, marks=marks,
@@ -85,6 +89,14 @@ class Scanner:
 
         Afterwards, `left` holds the queries that were not answered.
         """
+        self.struct.caution = CAUTION
+        yield from self._pass(slots, part, lowest_rows)
+        if count := self.struct.misjudged:
+            left, self.struct.caution = self.left.copy(), math.inf
+            yield from self._pass(self.slots[:count], part, None)
+            self.left = np.concatenate([left, self.left])
+
+    def _pass(self, slots: RowIds, part: slice, lowest_rows: HostArray | None) -> Iterator[None]:
         scan, goal, tiles, step = self.struct, self.goal, part.stop - part.start, 0
         self.slots[: len(slots)] = slots
         scan.count, scan.scanned = len(slots), 0
@@ -96,7 +108,7 @@ class Scanner:
                 with self.lock:
                     goal.collect(queries[:count], rows[:count], distances[:count])
             yield
-        self.left = self.unanswered[: self.kernels.finish_scan(scan, self.unanswered)]
+        self.left = self.unanswered[: self.kernels.finish_scan(scan, self.unanswered, self.slots)]
         if goal.k:
             with self.lock:
                 self.kernels.merge_scan(scan)

@@ -40,7 +40,7 @@ class Work(NamedTuple):
 
 def bytes_for(shape: Shape, queries: int) -> int:
     """At least the memory that one thread needs for a batch."""
-    lists = 48 * shape.k + 480 if shape.k else 16 * PAIRS_PER_QUERY
+    lists = 64 * shape.k + 912 if shape.k else 16 * PAIRS_PER_QUERY
     fixed = 16 * padded_width(shape.width) + _BLOCK // 2 * (_QUERY_STATE + shape.row_bytes) + 256
     return fixed + queries * (
         8 * padded_width(shape.width) + shape.row_bytes + _QUERY_STATE + lists

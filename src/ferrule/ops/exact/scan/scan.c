@@ -18,7 +18,7 @@ static Layout layout_for(i64 width, int code_bytes, i64 count, i64 k) {
   at.scratch = at.exact + count * padded_width(width) * 8;
   at.heaps = at.scratch + quantizer_bytes(width);
   at.candidates = at.heaps + count * k * (i64)sizeof(Ranked);
-  at.end = at.candidates + count * candidate_capacity(k) * 8;
+  at.end = at.candidates + count * candidate_bytes(k);
   return at;
 }
 
@@ -40,7 +40,7 @@ EXPORT void start_scan(Scan* scan, const i64* lowest_rows) {
   i64 width = rows->values.width, words = code_words(width, rows->code_bytes), k = scan->k;
   for (i64 index = 0; index < round_up(scan->count, BLOCK_QUERIES); ++index) {
     Query* query = (Query*)memory + index;
-    *query = (Query){.limit = -INFINITY, .lowest_row = NO_ROW};
+    *query = (Query){.limit = -INFINITY, .lowest_row = NO_ROW, .guess = INFINITY};
     if (index >= scan->count) continue;
     double* exact = (double*)(memory + at.exact) + index * padded_width(width);
     query->slot = scan->slots[index], query->exact = exact;
@@ -50,7 +50,6 @@ EXPORT void start_scan(Scan* scan, const i64* lowest_rows) {
     i64 place = index % BLOCK_QUERIES;
     i32* codes = (i32*)(memory + at.codes) + (index - place) * words + place;
     query->best = (TopK){(Ranked*)(memory + at.heaps) + index * k, 0, k};
-    query->candidates = (u64*)(memory + at.candidates) + index * candidate_capacity(k);
     const i32* ranges = scan->filter->ordered == rows->terms ? scan->filter->ranges : 0;
     query->first_tile = ranges ? ranges[2 * query->slot] : 0;
     query->stop_tile = ranges ? ranges[2 * query->slot + 1] : __INT_MAX__;
@@ -63,6 +62,7 @@ EXPORT void start_scan(Scan* scan, const i64* lowest_rows) {
       query->terms = quantize_query(rows, exact, memory + at.scratch, codes, &query->line);
       query->limit = limit_for(rows->metric, threshold, query->line);
     }
+    start_candidates(scan, query, (float*)(memory + at.candidates + index * candidate_bytes(k)));
   }
 }
 
@@ -173,12 +173,13 @@ EXPORT i64 scan_tiles(Scan* scan, i64 first, i64 tiles, i64 step) {
 }
 
 // Refines the candidates that are left. Returns how many queries are invalid or deferred, and
-// writes a line of `Unanswered` in cpu.py for each.
-EXPORT i64 finish_scan(Scan* scan, i64* unanswered) {
-  i64 count = 0;
+// writes a line of `UNANSWERED` in cpu.py for each. Counts the `misjudged`, and lists their slots.
+EXPORT i64 finish_scan(Scan* scan, i64* unanswered, i32* misjudged) {
+  i64 count = scan->misjudged = 0;
   for (Query* query = scan->memory; query < (Query*)scan->memory + scan->count; ++query) {
     if (query->valid && !query->deferred_at) {
-      refine_candidates(scan, query, true);
+      if (scan->k && !finish_candidates(scan, query))
+        misjudged[scan->misjudged++] = (i32)query->slot;
       continue;
     }
     i64* line = unanswered + 4 * count++;
@@ -193,7 +194,7 @@ EXPORT i64 finish_scan(Scan* scan, i64* unanswered) {
 EXPORT void merge_scan(Scan* scan) {
   for (Query* query = scan->memory; query < (Query*)scan->memory + scan->count; ++query)
     if (query->best.count)
-      merge_topk(scan->rows->metric, &query->best, scan->first_row, (Ranked*)query->candidates,
-                 scan->best_rows + query->slot * scan->k,
+      merge_topk(scan->rows->metric, &query->best, scan->first_row,
+                 (Ranked*)query->candidates.least_costs, scan->best_rows + query->slot * scan->k,
                  scan->best_distances + query->slot * scan->k);
 }

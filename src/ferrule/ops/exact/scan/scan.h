@@ -17,6 +17,7 @@ typedef struct {
   i64* best_rows;  // these two have k places for every query of the matrix
   double* best_distances;
   i64 first_row;  // added to the rows in best_rows
+  float caution;  // scales the margin of guessed limits: 1 as a rule, and infinite for no guesses
 
   double radius;
   i32* pair_queries;  // these three have room for pair_capacity, at least TILE_ROWS * count
@@ -29,20 +30,30 @@ typedef struct {
 
   // A query is deferred once it refines more than one row in this many to no purpose. 0 is never.
   i64 patience;
-  i64 scanned;  // rows so far
-  i64 refined;  // pairs so far
+  i64 scanned;    // rows so far
+  i64 refined;    // pairs so far
+  i64 misjudged;  // queries whose guessed limit proved too low
 } Scan;
 
 // The lowest row of a query that is no longer searched.
 static const i64 NO_ROW = 1ll << 62;
+
+// The rows that wait to be refined.
+typedef struct Candidates {
+  float* least_costs;
+  float* likely_costs;  // that they are unlikely to exceed
+  u32* positions;
+  i64 count, next_review;
+} Candidates;
 
 typedef struct Query {
   alignas(CACHE_LINE) Terms terms;
   float limit;
   i64 lowest_row;
   i32 first_tile, stop_tile;  // no row outside them passes
-  u64* candidates;  // the least cost in the high half, so that they sort by it, and the position
-  i64 candidate_count;
+  Candidates candidates;
+  float guess;         // the lowest limit that was guessed, or infinity
+  float likely_share;  // of the error bound
   i64 slot;
 
   const double* exact;
@@ -56,6 +67,9 @@ typedef struct Query {
 } Query;
 
 INLINE i64 candidate_capacity(i64 k) { return k ? 4 * k + 60 : 0; }
+
+// Of one query's three arrays, each with room for a whole vector after its last item.
+INLINE i64 candidate_bytes(i64 k) { return k ? 3 * (4 * candidate_capacity(k) + CACHE_LINE) : 0; }
 
 EXPORT void start_scan(Scan* scan, const i64* lowest_rows);
 EXPORT i64 scan_tiles(Scan* scan, i64 first, i64 tiles, i64 step);
@@ -82,8 +96,11 @@ void scan_bit_tile(Scan* scan, i64 tile, i64 next, const i32* query_codes);
 // Takes those rows of the panel at `position` whose least `costs` are within the query's limit.
 void select_candidates(Scan* scan, Query* query, i64 position, const Floats* costs);
 
-// Refines the most promising candidates, or with `all`, every one that the limit leaves.
-void refine_candidates(Scan* scan, Query* query, bool all);
+// `memory` is candidate_bytes long.
+void start_candidates(const Scan* scan, Query* query, float* memory);
+
+// Refines those that are left. Returns whether the k-th best proves every guessed limit.
+bool finish_candidates(Scan* scan, Query* query);
 
 // Gives a query up if the codes separate its rows too badly. `next_row` is the first not yet seen.
 void defer_if_costly(Scan* scan, Query* query, i64 next_row);

@@ -1,18 +1,10 @@
 // What becomes of the rows that the scan could not rule out.
 //
 // They wait in a list, because most will be ruled out by better rows before they need refining.
+// Meanwhile the limit is guessed from the estimates alone. The k-th best proves it afterwards.
 #include "scan.h"
 
-enum { IN_FLIGHT = 4 };  // rows fetched from memory at once
-
-INLINE u64 candidate_of(float cost, i64 position) {
-  u32 bits = __builtin_bit_cast(u32, cost);
-  return (u64)(bits >> 31 ? ~bits : bits | 1u << 31) << 32 | (u64)position;
-}
-
-INLINE bool is_within_limit(const Query* query, u64 candidate) {
-  return candidate <= candidate_of(query->limit, 0xFFFFFFFF);
-}
+enum { IN_FLIGHT = 3 };  // rows fetched from memory ahead of the one being refined
 
 INLINE i64 row_of(const Scan* scan, u32 position) {
   return scan->rows->terms[position / TILE_ROWS].row[position % TILE_ROWS];
@@ -26,11 +18,17 @@ static double refine(Scan* scan, Query* query, u32 position) {
   return exact_distance(rows->metric, query->exact, &rows->values, query->last_refined, length);
 }
 
-static void refine_for_top_k(Scan* scan, Query* query, u32 position) {
+// The limit that follows from the k-th best row refined so far.
+INLINE float proved_limit(const Scan* scan, const Query* query) {
   int metric = scan->rows->metric;
-  double sign = metric_sign(metric), key = sign * refine(scan, query, position);
-  if (!offer(&query->best, (Ranked){key, query->last_refined})) return;
-  query->limit = MIN(query->limit, limit_for(metric, sign * query->best.heap[0].key, query->line));
+  if (query->best.count < scan->k) return NO_LIMIT;
+  return limit_for(metric, metric_sign(metric) * query->best.heap[0].key, query->line);
+}
+
+static void refine_for_top_k(Scan* scan, Query* query, u32 position) {
+  double key = metric_sign(scan->rows->metric) * refine(scan, query, position);
+  if (offer(&query->best, (Ranked){key, query->last_refined}))
+    query->limit = MIN(query->limit, proved_limit(scan, query));
 }
 
 static void refine_for_radius(Scan* scan, Query* query, u32 position) {
@@ -40,41 +38,100 @@ static void refine_for_radius(Scan* scan, Query* query, u32 position) {
   --query->wasted;
 }
 
-// For a heap with the least on top.
-INLINE void sift_down(u64* heap, i64 count, i64 at, u64 item) {
-  for (i64 child; (child = 2 * at + 1) < count; at = child) {
-    child += heap[MIN(child + 1, count - 1)] < heap[child];
-    if (item < heap[child]) break;
-    heap[at] = heap[child];
+static void drop_ruled_out(Query* query) {
+  Candidates list = query->candidates;
+  i64 kept = 0;
+  float limit = query->limit;
+  for (i64 at = 0; at < list.count; ++at) {
+    float least = list.least_costs[at];
+    list.least_costs[kept] = least, list.likely_costs[kept] = list.likely_costs[at];
+    list.positions[kept] = list.positions[at], kept += least <= limit;
   }
-  heap[at] = item;
+  query->candidates.count = kept;
 }
 
-// Refines about `most` candidates, from the lowest cost up, and drops those beyond the limit.
-static void refine_lowest(Scan* scan, Query* query, i64 most) {
-  u64* heap = query->candidates;
-  i64 count = query->candidate_count, kept = 0;
-  for (i64 at = count / 2; at-- > 0;) sift_down(heap, count, at, heap[at]);
-  while (most > 0 && count && is_within_limit(query, heap[0])) {
-    u64 taken[IN_FLIGHT];
-    int size = 0;
-    for (; size < IN_FLIGHT && most > 0 && count && is_within_limit(query, heap[0]); --most) {
-      taken[size++] = heap[0];
-      prefetch_row(&scan->rows->values, row_of(scan, (u32)heap[0]));
-      --count, sift_down(heap, count, 0, heap[count]);
-    }
-    for (int at = 0; at < size && is_within_limit(query, taken[at]); ++at)
-      refine_for_top_k(scan, query, (u32)taken[at]);
+// Refines every candidate that the limit leaves.
+static void refine_candidates(Scan* scan, Query* query) {
+  Candidates list = query->candidates;
+  for (i64 at = -IN_FLIGHT; at < list.count; ++at) {
+    i64 ahead = at + IN_FLIGHT;
+    if (ahead < list.count && list.least_costs[ahead] <= query->limit)
+      prefetch_row(&scan->rows->values, row_of(scan, list.positions[ahead]));
+    if (at >= 0 && list.least_costs[at] <= query->limit)
+      refine_for_top_k(scan, query, list.positions[at]);
   }
-  for (i64 at = 0; at < count; ++at)
-    heap[kept] = heap[at], kept += is_within_limit(query, heap[at]);
-  query->candidate_count = kept;
+  query->candidates.count = 0;
 }
 
-void refine_candidates(Scan* scan, Query* query, bool all) {
-  if (!all) refine_lowest(scan, query, scan->k);
-  if (all || 2 * query->candidate_count > candidate_capacity(scan->k))
-    refine_lowest(scan, query, query->candidate_count);
+INLINE i64 count_within(const Floats* costs, i64 vectors, float limit) {
+  Ints counts = 0;
+  for (i64 at = 0; at < vectors; ++at) counts -= costs[at] <= limit;
+  return __builtin_reduce_add(counts);
+}
+
+// Lowers the limit to about the k-th lowest likely cost. Bisection counts whole vectors without a
+// branch, which is several times quicker than a heap.
+static void guess_limit(const Scan* scan, Query* query) {
+  enum { MOST_HALVINGS = 24 };
+  Candidates list = query->candidates;
+  const Floats* costs = (const Floats*)list.likely_costs;
+  i64 vectors = ceil_div(list.count, LANES), k = scan->k;
+  *(Floats*)(list.likely_costs + list.count) = INFINITY;
+  Floats lows = INFINITY, highs = -INFINITY;
+  for (i64 at = 0; at < vectors; ++at) {
+    lows = lesser(costs[at], lows);
+    highs = MAX(highs, costs[at] < query->limit ? costs[at] : highs);
+  }
+  float low = __builtin_reduce_min(lows), high = __builtin_reduce_max(highs);
+  i64 within = count_within(costs, vectors, high);
+  if (within < k) return;
+  for (int step = 0; step < MOST_HALVINGS && within > k + k / 32; ++step) {
+    float middle = low / 2 + high / 2;
+    i64 count = count_within(costs, vectors, middle);
+    low = count < k ? middle : low, high = count < k ? high : middle;
+    within = count < k ? within : count;
+  }
+  query->limit = query->guess = MIN(high, query->limit);
+}
+
+// The bound allows for errors that all point one way. They seldom do, unless a few elements make up
+// most of a vector, so a share of the bound nearly always covers the true error.
+void start_candidates(const Scan* scan, Query* query, float* memory) {
+  i64 stride = candidate_bytes(scan->k) / 3 / sizeof(float), review = 2 * scan->k + 32;
+  query->candidates = (Candidates){memory, memory + stride, (u32*)memory + 2 * stride, 0, review};
+  float peak = scan->rows->code_bytes == 1 ? query->terms.step * LARGEST_QUERY_CODE : INFINITY;
+  query->likely_share = MAX(0.25f, MIN(1.6f * peak / query->terms.norm, 1.0f));
+}
+
+// A cost that the row at `position` is unlikely to exceed.
+INLINE float likely_cost(const Scan* scan, const Query* query, u32 position, float least) {
+  const TileTerms* tile = scan->rows->terms + position / TILE_ROWS;
+  u32 at = position % TILE_ROWS;
+  float bound = tile->error[at] * query->terms.norm + tile->norm[at] * query->terms.error;
+  float rounding = 2 * summing_error(scan->rows->values.width) * tile->bias[at];
+  float cost = least + bound + scan->caution * (query->likely_share * bound + rounding);
+  return cost > -INFINITY ? cost : INFINITY;  // of a row too long to quantize, nothing is known
+}
+
+static void review_candidates(Scan* scan, Query* query) {
+  Candidates* list = &query->candidates;
+  i64 capacity = candidate_capacity(scan->k);
+  guess_limit(scan, query), drop_ruled_out(query);
+  if (4 * list->count > 3 * capacity) refine_candidates(scan, query);
+  list->next_review = MIN(list->count + 2 * scan->k + 16, capacity);
+}
+
+INLINE void add_candidate(Scan* scan, Query* query, u32 position, float least) {
+  Candidates* list = &query->candidates;
+  list->least_costs[list->count] = least, list->positions[list->count] = position;
+  list->likely_costs[list->count] = likely_cost(scan, query, position, least);
+  if (++list->count == list->next_review) review_candidates(scan, query);
+}
+
+bool finish_candidates(Scan* scan, Query* query) {
+  if (query->candidates.count)
+    guess_limit(scan, query), drop_ruled_out(query), refine_candidates(scan, query);
+  return proved_limit(scan, query) <= query->guess;
 }
 
 void select_candidates(Scan* scan, Query* query, i64 position, const Floats* panel_costs) {
@@ -92,13 +149,8 @@ void select_candidates(Scan* scan, Query* query, i64 position, const Floats* pan
     i64 row = row_of(scan, (u32)(position + at));
     if (costs[at] > query->limit || row < query->lowest_row) continue;
     if (!passes(scan->filter, query->slot, row)) continue;
-    if (!scan->k) {
-      refine_for_radius(scan, query, (u32)(position + at));
-      continue;
-    }
-    query->candidates[query->candidate_count++] = candidate_of(costs[at], position + at);
-    if (query->candidate_count == candidate_capacity(scan->k))
-      refine_candidates(scan, query, false);
+    if (scan->k) add_candidate(scan, query, (u32)(position + at), costs[at]);
+    else refine_for_radius(scan, query, (u32)(position + at));
   }
 }
 
@@ -107,5 +159,5 @@ void defer_if_costly(Scan* scan, Query* query, i64 next_row) {
   if (!scan->patience || query->lowest_row == NO_ROW) return;
   if ((query->wasted - usual) * scan->patience <= scan->scanned) return;
   query->deferred_at = scan->scanned, query->next_row = next_row;
-  query->lowest_row = NO_ROW, query->limit = -INFINITY, query->candidate_count = 0;
+  query->lowest_row = NO_ROW, query->limit = -INFINITY, query->candidates.count = 0;
 }

@@ -1,6 +1,7 @@
 """Fixtures for every test: the devices, and the rule for tests that need a GPU."""
 
 import functools
+import gc
 import os
 import shutil
 import tempfile
@@ -54,6 +55,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "gpu" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.gpu)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection of garbage would go through every imported library
 
 
 def pytest_runtest_setup(item):

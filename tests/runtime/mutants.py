@@ -128,6 +128,7 @@ def is_caught(mutant, reached, functions):
 def pytest_runtestloop(session):
     reached = {item: functions_reached(item) for item in session.items}
     mutants = list(find_mutants())
+    gc.unfreeze()  # Frozen objects are not listed.
     functions = [thing for thing in gc.get_objects() if type(thing) is types.FunctionType]
     gc.freeze()  # Or every child would copy the whole heap, just by collecting it.
     survivors = [mutant for mutant in mutants if not is_caught(mutant, reached, functions)]

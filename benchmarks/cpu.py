@@ -67,6 +67,8 @@ def with_ferrule(rows, work: Work):
 def with_faiss(rows, work: Work):
     import faiss
 
+    if work.queries == 1:  # its threads only slow one query down
+        faiss.omp_set_num_threads(1)
     if not work.indexed:
         return lambda queries: faiss.knn(queries, rows, work.k)[1]
     index = faiss.IndexFlatL2(work.width)
@@ -196,6 +198,7 @@ CASES = {
         "width-128": Work(width=128),
         "width-1536": Work(rows=50_000, width=1536),
         "k-100": Work(k=100),
+        "k-1000": Work(queries=500, k=1000),
         "dominant-dimensions": Work("dominant_dimensions"),
         "16-clusters": Work("tight_clusters"),
         "index-one-query": Work("lines", rows=50_000, queries=1, indexed=True),

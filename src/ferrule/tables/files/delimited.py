@@ -16,6 +16,7 @@ from ferrule.tables.cells import is_number
 from ferrule.tables.files.cell_types import CANDIDATES, TEXT, converted, fitting, number_type
 from ferrule.tables.files.dialect import sniff
 from ferrule.tables.files.omissions import Omissions, without_total
+from ferrule.tables.files.quotes import Quoting
 from ferrule.tables.files.splitting import Splitter, count_lines
 from ferrule.tables.files.text import Text
 from ferrule.tables.limits import MAX_CELL, MAX_RECORD, SAMPLE_ROWS, long_cell, long_record
@@ -101,19 +102,20 @@ class DelimitedPart(StreamPart):
         """Where the text's last whole record ends."""
         splitter = self._splitter
         if splitter.quoting and '"' in text:
-            if not self._never_quotes:
+            if self._quoting is Quoting.ANY:
                 end, joined = self._dialect.quotes.scan(text)
                 if joined is not None and not self._joined:
                     self._joined = line + count_lines(text[:joined])
                 return end
-            self._splitter = Splitter("\t", quoting=False, padded=splitter.padded)
+            if self._quoting is Quoting.NEVER:
+                self._splitter = Splitter("\t", quoting=False, padded=splitter.padded)
         return max(text.rfind("\n"), text.rfind("\r")) + 1
 
     @cached_property
-    def _never_quotes(self) -> bool:
-        """Only TSV is commonly written so. The line that shows it may be the file's last."""
+    def _quoting(self) -> Quoting:
+        """Only TSV is commonly written without quoting, which may show in its last line."""
         tabs = self._splitter.separator == "\t"
-        return tabs and self._dialect.quotes.never_quotes(self._text.pieces())
+        return self._dialect.quotes.quoting(self._text.pieces()) if tabs else Quoting.ANY
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         def total() -> None:

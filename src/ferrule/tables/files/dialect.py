@@ -18,7 +18,7 @@ from ferrule.tables.cells import (
 )
 from ferrule.tables.columns import SAY_HOW_TO_DECODE, named_like_id
 from ferrule.tables.encoded import looks_encoded
-from ferrule.tables.files.quotes import StrayQuotes
+from ferrule.tables.files.quotes import Quoting, StrayQuotes
 from ferrule.tables.files.splitting import Splitter
 from ferrule.tables.limits import check_columns, check_width
 from ferrule.tables.parts import NoRowsError
@@ -176,7 +176,7 @@ def _best_reading(text: str, given: str | None, encoded: bool, complete: bool) -
         if separator == "\t" and '"' in text:
             plain = _Reading(text, Splitter("\t", quoting=False), encoded)
             judge = max(plain, usual, key=lambda reading: (reading.fit, reading.count))
-            if plain.count > 1 and judge.quotes.never_quotes([text], complete):
+            if plain.count > 1 and judge.quotes.quoting([text], complete) is Quoting.NEVER:
                 return plain
         return usual
 

@@ -12,6 +12,14 @@ from ferrule.tables.limits import MAX_RECORD
 _LINE = re.compile(r"[^\r\n]+")
 
 
+class Quoting(Enum):
+    """How a file uses quotes."""
+
+    NEVER = auto()  # they are only text
+    TIDY = auto()  # around plain cells alone, so every line is a record
+    ANY = auto()
+
+
 class _Verdict(Enum):
     """On a record whose quotes do more than enclose plain cells."""
 
@@ -33,18 +41,19 @@ class StrayQuotes:
         cell = rf'(?>(?:{enclosed}|(?! *")[^{sep}]*+)(?={sep}|\Z))'
         self._well_quoted = re.compile(rf"{cell}(?:{sep}{cell})*+").fullmatch
 
-    def never_quotes(self, pieces: Iterable[str], complete: bool = True) -> bool:
-        """Whether the first record that tells the two readings apart has stray quotes."""
-        rest = ""
+    def quoting(self, pieces: Iterable[str], complete: bool = True) -> Quoting:
+        """The first record that tells the two readings apart decides."""
+        rest, found = "", Quoting.TIDY
         for piece in chain(pieces, [None] * complete):
             text, end = rest + ("\n" if piece is None else piece), 0
             for start, end, record in self._untidy(text):
                 verdict = self._judge(record, start < end, start < end or piece is None)
                 if verdict in (_Verdict.STRAY, _Verdict.QUOTED):
-                    return verdict is _Verdict.STRAY
+                    return Quoting.NEVER if verdict is _Verdict.STRAY else Quoting.ANY
+                found = Quoting.ANY if record else found
             if len(rest := text[end:]) > MAX_RECORD:
-                break
-        return False
+                return Quoting.ANY
+        return found
 
     def scan(self, text: str) -> tuple[int, int | None]:
         """Where the last whole record ends, and where the first begins that may join rows."""

@@ -92,7 +92,9 @@ def _open(data: Any, spec: Vectors) -> Source:
     if isinstance(data, list | tuple):
         if data and all(isinstance(item, str | os.PathLike) for item in data):
             if _are_base64(data, spec):
-                return _from_arrow(pa.array(data, pa.large_string()), spec, "the list")
+                from ferrule.tables.frames import from_objects
+
+                return _from_arrow(from_objects(data), spec, "the list")
             return _from_files(data, spec)
         if data and all(isinstance(item, pa.RecordBatch | pa.Table) for item in data):
             return _from_iterator(iter(data), spec, "the list")

@@ -62,7 +62,7 @@ EXPORT void start_scan(Scan* scan, const i64* lowest_rows) {
       query->terms = quantize_query(rows, exact, memory + at.scratch, codes, &query->line);
       query->limit = limit_for(rows->metric, threshold, query->line);
     }
-    start_candidates(scan, query, (float*)(memory + at.candidates + index * candidate_bytes(k)));
+    if (k) start_candidates(scan, query, memory + at.candidates + index * candidate_bytes(k));
   }
 }
 

@@ -97,7 +97,7 @@ void scan_bit_tile(Scan* scan, i64 tile, i64 next, const i32* query_codes);
 void select_candidates(Scan* scan, Query* query, i64 position, const Floats* costs);
 
 // `memory` is candidate_bytes long.
-void start_candidates(const Scan* scan, Query* query, float* memory);
+void start_candidates(const Scan* scan, Query* query, void* memory);
 
 // Refines those that are left. Returns whether the k-th best proves every guessed limit.
 bool finish_candidates(Scan* scan, Query* query);

@@ -70,7 +70,7 @@ INLINE i64 count_within(const Floats* costs, i64 vectors, float limit) {
 }
 
 // Lowers the limit to about the k-th lowest likely cost. Bisection counts whole vectors without a
-// branch, which is several times quicker than a heap.
+// branch, which is quicker than a heap.
 static void guess_limit(const Scan* scan, Query* query) {
   enum { MOST_HALVINGS = 24 };
   Candidates list = query->candidates;
@@ -91,14 +91,15 @@ static void guess_limit(const Scan* scan, Query* query) {
     low = count < k ? middle : low, high = count < k ? high : middle;
     within = count < k ? within : count;
   }
-  query->limit = query->guess = MIN(high, query->limit);
+  query->limit = query->guess = high;
 }
 
 // The bound allows for errors that all point one way. They seldom do, unless a few elements make up
 // most of a vector, so a share of the bound nearly always covers the true error.
-void start_candidates(const Scan* scan, Query* query, float* memory) {
+void start_candidates(const Scan* scan, Query* query, void* memory) {
   i64 stride = candidate_bytes(scan->k) / 3 / sizeof(float), review = 2 * scan->k + 32;
-  query->candidates = (Candidates){memory, memory + stride, (u32*)memory + 2 * stride, 0, review};
+  float* costs = memory;
+  query->candidates = (Candidates){costs, costs + stride, (u32*)memory + 2 * stride, 0, review};
   float peak = scan->rows->code_bytes == 1 ? query->terms.step * LARGEST_QUERY_CODE : INFINITY;
   query->likely_share = MAX(0.25f, MIN(1.6f * peak / query->terms.norm, 1.0f));
 }

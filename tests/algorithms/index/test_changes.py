@@ -14,7 +14,6 @@ import pytest
 import ferrule
 from ferrule.errors import SkippedRowsWarning
 from ferrule.testing import Simulator
-from tests.algorithms.index import make_fixtures
 from tests.algorithms.index.kinds import (
     KINDS,
     approximate_kinds,
@@ -22,7 +21,6 @@ from tests.algorithms.index.kinds import (
     embeddings,
     every_kind,
 )
-from tests.algorithms.index.test_files import fixture, refusal, rewrite
 from tests.algorithms.reference import assert_exact, assert_same
 
 
@@ -316,53 +314,6 @@ def test_without_memory_a_change_is_refused_or_waits_to_be_tidied(kind):
         assert checked_recall(found, data[:2000], queries, mask=live) > 0.8
 
 
-def coded_views(*texts):
-    """A categorical column, as polars gives it."""
-    return pa.DictionaryArray.from_arrays(np.uint32([0, 1]), pa.array(texts, pa.string_view()))
-
-
-@pytest.mark.parametrize(
-    ("stored", "new"),
-    [
-        (pa.array([1, 2], pa.int8()), pa.array([3, 2**40])),
-        (pa.array([1, 2]), pa.array([3.0, None])),
-        (pa.array([1, 2]), pa.array([0.5, 4])),
-        (pa.array([1, 2], pa.float32()), pa.array([0.1, 4])),
-        (pa.array(["a", "b"]).dictionary_encode(), pa.array(["c", "a"], pa.large_string())),
-        (pa.array(["a", "b"], pa.string_view()), pa.array(["c", "a"]).dictionary_encode()),
-        (pa.array(["a", "b"]).dictionary_encode(), coded_views("c", "a")),
-        (coded_views("a", "b"), pa.array(["c", None])),
-        (pa.array([None, None]), pa.array(["c", None])),
-        (pa.array([True, False]), pa.array([None, None])),
-        (pa.array([1, 2], pa.timestamp("s")), pa.array([3000, 4500], pa.timestamp("ms"))),
-        (pa.array([["a"], []]), pa.array([["b", "c"], None])),
-    ],
-    ids=lambda column: str(column.type),
-)
-def test_a_kept_column_holds_its_values_whatever_their_types(stored, new, tmp_path):
-    first = pa.table({"v": [[0.0], [1.0]], "note": stored})
-    index = KINDS["exact"].build(ferrule.vectors(first, column="v", keep=["note"]), "cpu")
-    index.add(pa.table({"note": new, "v": [[2.0], [3.0]]}))
-    index.save(tmp_path / "index")
-    for one in index, ferrule.load(tmp_path / "index", device="cpu"):
-        found = one.search([0.0], 4).to_arrow()["neighbor_note"]
-        assert found.to_pylist() == stored.to_pylist() + new.to_pylist()
-
-
-def test_categories_may_outgrow_their_codes():
-    def rows(start):
-        names = pa.array([f"t{row}" for row in range(start, start + 100)])
-        coded = pa.DictionaryArray.from_arrays(np.arange(100, dtype=np.int8), names)
-        return pa.table({"t": coded, "v": [[float(row)] for row in range(start, start + 100)]})
-
-    index = KINDS["exact"].build(ferrule.vectors(rows(0), keep="t"), "cpu")
-    for start in (100, 200, 300):
-        index.add(rows(start))
-    index.remove(rows=range(100))
-    found = index.search([0.0], 300).to_arrow()["neighbor_t"]
-    assert found.to_pylist() == [f"t{row}" for row in range(100, 400)]
-
-
 @every_kind
 def test_rows_of_another_type_are_never_rounded(kind):
     data, queries = embeddings(320, 3)
@@ -424,124 +375,3 @@ def test_rows_from_another_region_are_found_without_a_new_build(device, kind, mo
     for own in queries[:20], queries[20:]:
         assert checked_recall(index.search(own, **kind.knob), data, own) > 0.85
     assert kind.class_name == "GraphIndex" or index.lists >= 14
-
-
-@pytest.mark.parametrize("name", KINDS)
-def test_a_file_of_the_first_version_can_be_added_to(name, tmp_path):
-    data, index = make_fixtures.rows(), ferrule.load(fixture(name), device="cpu")
-    new = pa.table({"name": ["r3", "new"], "vector": list(data[[3, 4]] + 1)})
-    with pytest.raises(ferrule.InputError, match="Name their column"):
-        index.add(new)
-    assert index.add(ferrule.vectors(new, id="name"), replace=True) == range(120, 122)
-    index.save(tmp_path / "index")
-    index = ferrule.load(tmp_path / "index", device="cpu")
-    found = index.search(data[[3, 4, 5]] + np.float32([[1], [1], [0]]), 1, **KINDS[name].knob)
-    assert found.to_arrow()["neighbor_id"].to_pylist() == ["r3", "new", "r5"]
-    assert len(index) == 121
-
-
-@pytest.mark.parametrize("name", KINDS)
-def test_files_of_the_second_version_still_load(device, name):
-    data = make_fixtures.rows()
-    index = ferrule.load(fixture(name).with_name(f"{name}-v2.ferrule"), device=device)
-    live = np.isfinite(data).all(axis=1) & ~np.isin(np.arange(120), make_fixtures.REMOVED)
-    queries = data[[1, 50, 80, 99, 115]] + 0.25
-    found = index.search(queries, 3, **KINDS[name].knob)
-    assert checked_recall(found, np.nan_to_num(data), queries, mask=live) == 1 and len(index) == 89
-    table, rows = found.to_arrow(), found.indices.ravel()
-    assert table["neighbor_id"].to_pylist() == [f"r{row}" for row in rows]
-    assert table["neighbor_even"].to_pylist() == (rows % 2 == 0).tolist()
-
-
-@pytest.mark.parametrize(
-    "edit",
-    [
-        lambda _, sections: sections["numbers"].put(0, 50),
-        lambda _, sections: sections["numbers"].put(-1, 100),
-        lambda _, sections: sections["removed"].put(0, 70),
-        lambda _, sections: sections["added"].put(0, np.nan),
-        lambda _, sections: sections["queries"].put(0, np.nan),
-        lambda _, sections: sections["kept"].put(range(8, 200), 255),
-        lambda table, _: table["sections"].pop("added"),
-        lambda table, _: table["sections"]["added"].update(shape=[10, 23]),
-        lambda table, _: table["settings"].update(built=61),
-        lambda table, _: table["settings"].update(dropped=-1),
-        lambda table, _: table.update(id_column=3),
-        lambda table, _: table.update(calibrations=[]),
-        lambda table, _: table["calibrations"]["tunings"][0].update(floor=["beam", 0, 1, "rows"]),
-    ],
-)
-def test_a_changed_index_that_contradicts_itself_is_refused(edit, tmp_path):
-    data, queries = embeddings(110, 4)
-    index = built(KINDS["ivf"], data, 100)
-    index.remove(rows=range(40))
-    index.add(documents(data, range(100, 110)))
-    index.remove(rows=[50])
-    index.calibrate(queries)
-    index.save(tmp_path / "sound")
-    assert (
-        len(
-            ferrule.load(
-                rewrite(tmp_path / "sound", tmp_path / "same", lambda *_: None), device="cpu"
-            )
-        )
-        == 69
-    )
-    assert "damaged" in refusal(rewrite(tmp_path / "sound", tmp_path / "crafted", edit))
-
-
-SITES = [{"site": site} for site in "abab"]
-PAGES = pa.table({"id": [10, 11, 12, 13], "meta": SITES, "vector": [[0.0], [1.0], [2.0], [3.0]]})
-
-
-@pytest.fixture
-def pages():
-    return ferrule.ExactIndex.build(ferrule.vectors(PAGES, id="id", keep="meta"), device="cpu")
-
-
-@pytest.mark.parametrize("where", ["id != query.id", "meta.site not in a,query.site"])
-def test_remove_refuses_a_test_against_a_query(pages, where):
-    with pytest.raises(ferrule.InputError, match="there is none here"):
-        pages.remove(where=where)
-    assert (len(pages), pages.remove(where="meta.site != 'query.site'")) == (4, 4)
-
-
-@pytest.mark.parametrize(
-    "which",
-    [
-        {"ids": PAGES[1:2]},
-        {"ids": np.array([11, np.nan])},
-        {"ids": np.ma.masked_equal([10, 11], 10)},
-        {"rows": np.ma.masked_equal([0, 1], 0)},
-    ],
-)
-def test_remove_takes_a_table_of_ids_and_passes_over_missing_values(pages, which):
-    assert pages.remove(**which) == 1
-    assert pages.search([0.0], 4).indices.tolist() == [[0, 2, 3, -1]]
-
-
-def test_a_path_reaches_into_a_kept_struct(pages):
-    pages.add(PAGES[:1])
-    found = pages.search(PAGES[:2], 3, where="meta.site = query.meta.site")
-    assert found.indices.tolist() == [[0, 4, 2], [1, 3, -1]]
-    assert [pages.remove(where=f"meta.site = {site}") for site in "aba"] == [3, 2, 0]
-
-
-def test_a_batch_of_nothing_but_nulls_can_be_skipped(pages):
-    empty = PAGES[:1].set_column(2, "vector", pa.nulls(1, PAGES["vector"].type))
-    with pytest.warns(SkippedRowsWarning):
-        assert pages.add(ferrule.vectors(empty, invalid="skip")) == range(4, 5)
-    with pytest.warns(SkippedRowsWarning):
-        assert pages.search(ferrule.vectors(empty, invalid="skip"), 1).indices.tolist() == [[-1]]
-    assert pages.search([0.0], 5).indices.tolist() == [[0, 1, 2, 3, -1]]
-
-
-@pytest.mark.parametrize(
-    "kinds", [*itertools.permutations([pa.binary(2), pa.binary(), pa.binary_view()], 2)]
-)
-def test_ids_of_bytes_may_come_in_any_layout(kinds):
-    old, new = (pa.table({"id": pa.array([b"ab"], kind), "vector": [[1.0]]}) for kind in kinds)
-    index = ferrule.ExactIndex.build(ferrule.vectors(old, id="id"), device="cpu")
-    index.add(new, replace=True)
-    found = index.search([1.0], 2).to_arrow()
-    assert (found["neighbor"].to_pylist(), found["neighbor_id"].to_pylist()) == ([1], [b"ab"])

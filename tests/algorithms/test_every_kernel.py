@@ -55,6 +55,7 @@ def test_kmeans(gpu, monkeypatch, mainloop, start):
     monkeypatch.setattr("ferrule.ops.kmeans.init._MOST_CLUSTERS_ON_HOST", 0)
     monkeypatch.setattr("ferrule.ops.kmeans.assign.gpu._FEWEST_PARTITIONED_POINTS", 0)
     monkeypatch.setattr("ferrule.ops.kmeans.assign.gpu._MOST_CANDIDATES", -1)
+    monkeypatch.setattr("ferrule.ops.kmeans.update.gpu._FEWEST_SORTED_POINTS", 0)
     rows = gaussian(301, 19)
     init = start if start == "k-means++" else np.concatenate([rows[:31], rows[:1], rows[:1] + 99])
     found = ferrule.kmeans(rows, 33, init=init, iterations=1, device=gpu)
@@ -67,6 +68,14 @@ def test_guessed_limits(gpu, monkeypatch):
     rows, queries = gaussian(70_001, 3), gaussian(3, 3, seed=1)
     found = ferrule.knn(rows, queries, k=32, memory="1GiB", device=gpu)
     assert_array_equal(found.indices, squared_distances(queries, rows).argsort()[:, :32])
+
+
+def test_rows_sorted_by_peak(gpu, monkeypatch):
+    monkeypatch.setenv("FERRULE_SCAN_PRECISION", "int8")
+    monkeypatch.setattr("ferrule.ops.exact.quantize.plan._FEWEST_RUNS", 2)
+    rows, queries = gaussian(1601, 5), gaussian(3, 5, seed=1)
+    found = ferrule.knn(rows, queries, k=2, memory="1GiB", device=gpu)
+    assert_array_equal(found.indices, squared_distances(queries, rows).argsort()[:, :2])
 
 
 def test_rows_are_scattered_and_padding_is_found(gpu):

@@ -1,53 +1,104 @@
-"""Host memory for a result, made ready while the device is still working on it."""
+"""Brings a large result to the host while the device is still working on it."""
 
-import threading
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+import functools
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ferrule.core.context import CallContext
+from ferrule.driver.host import usable_cores
 from ferrule.ops.common.arrays import HostArray
 from ferrule.ops.common.dispatch import for_device
-from ferrule.runtime import Array, Stream
+from ferrule.ops.common.kernels import ceil_div
+from ferrule.runtime import Array
 
-# Below this a thread costs more than the page faults. Above it the first copy would wait too long.
+# Below this a thread costs more than it saves. Above it the runtime's own threads do as well.
 _LEAST_BYTES, _MOST_BYTES = 1 << 20, 256 << 20
-_LEAST_SHARED_BYTES = 4 << 20  # from here on, two downloads at once are quicker than in turn
+_LEAST_PART_BYTES = 1 << 20
+_MOST_THREADS = 8
+
+Task = Callable[[], object]
+
+
+@functools.cache
+def _threads() -> tuple[ThreadPoolExecutor, int]:
+    """Shared by all calls: starting a thread takes as long as copying a megabyte."""
+    count = min(_MOST_THREADS, usable_cores())
+    return ThreadPoolExecutor(count, "ferrule-results"), count
 
 
 class HostResults:
     """A fresh array takes a page fault for every 4 KiB, which costs more than the copy into it.
 
-    So a thread touches the pages while the caller waits for a GPU.
+    So a thread touches the pages while the caller waits for a GPU. Then several threads each queue
+    the download of a part behind the last kernel, and copy it out as soon as it arrives.
     """
 
-    def __init__(self, stream: Stream, shape: tuple[int, ...], *dtypes: DTypeLike) -> None:
-        self._stream, self._arrays = stream, [np.empty(shape, dtype) for dtype in dtypes]
-        self._toucher: threading.Thread | None = None
+    def __init__(self, call: CallContext, shape: tuple[int, ...], *dtypes: DTypeLike) -> None:
+        self._stream, self._arrays = call.stream, [np.empty(shape, dtype) for dtype in dtypes]
+        self.shape = shape
+        self._tasks: deque[Task] = deque()
+        self._helpers: list[Future[None]] = []
         worthwhile = _LEAST_BYTES <= sum(array.nbytes for array in self._arrays) <= _MOST_BYTES
-        if worthwhile and for_device(stream, cpu=False, gpu=True):
-            self._toucher = threading.Thread(target=self._touch, name="ferrule-results")
-            self._toucher.start()
+        self._helped = worthwhile and for_device(call.stream, cpu=False, gpu=True)
+        if self._helped:
+            call.on_close(self._stop)
+            self._start([self._touch])
 
     def _touch(self) -> None:
         for array in self._arrays:
             array.fill(0)
 
-    def ready(self) -> list[HostArray]:
-        if self._toucher is not None:
-            self._toucher.join()
-        return self._arrays
-
-    def fill(self, sources: Sequence[Array], rows: slice = slice(None)) -> None:
-        """Downloads one source into these rows of each array."""
-        *others, own = zip((array[rows] for array in self.ready()), sources, strict=True)
-        if own[1].nbytes < _LEAST_SHARED_BYTES:
-            for pair in (*others, own):
+    def fetch(self, sources: Sequence[Array], rows: slice = slice(None)) -> None:
+        """Starts to download one source into these rows of each array. `ready` waits for that."""
+        pairs = list(zip((array[rows] for array in self.ready()), sources, strict=True))
+        if not self._helped:
+            for pair in pairs:
                 self._stream.copy(*pair)
             return
-        with ThreadPoolExecutor(thread_name_prefix="ferrule-results") as threads:
-            copies = [threads.submit(self._stream.copy, *pair) for pair in others]
-            self._stream.copy(*own)
-        for copy in copies:
-            copy.result()
+        size = max(_LEAST_PART_BYTES, ceil_div(sum(one.nbytes for one in sources), _threads()[1]))
+        self._start(
+            functools.partial(self._stream.copy, target[part], source[part])
+            for target, source in pairs
+            for part in _parts(len(source), max(1, round(source.nbytes / size)))
+        )
+
+    def ready(self) -> list[HostArray]:
+        """The caller works too, because other calls may keep every thread waiting."""
+        _work(self._tasks)
+        while self._helpers:
+            if not self._helpers[-1].cancel():
+                self._helpers[-1].result()
+            self._helpers.pop()
+        return self._arrays
+
+    def _start(self, tasks: Iterable[Task]) -> None:
+        self._tasks.extend(tasks)
+        threads, count = _threads()
+        try:
+            for _ in range(min(count, len(self._tasks))):
+                self._helpers.append(threads.submit(_work, self._tasks))
+        except RuntimeError:  # No more threads, or the interpreter exits.
+            pass
+
+    def _stop(self) -> None:
+        self._tasks.clear()
+        wait([helper for helper in self._helpers if not helper.cancel()])
+
+
+def _parts(rows: int, count: int) -> list[slice]:
+    step = max(1, ceil_div(rows, count))
+    return [slice(start, start + step) for start in range(0, rows, step)]
+
+
+def _work(tasks: deque[Task]) -> None:
+    """Threads get only the queue, so that one that has finished keeps no array alive."""
+    while True:
+        try:
+            task = tasks.popleft()
+        except IndexError:
+            return
+        task()

@@ -102,7 +102,8 @@ class Filter:
         constant: list[Condition] = []
         tests: list[KeyTest] = []
         for condition in self.conditions:
-            if not isinstance(condition, Comparison):
+            # Testing for a protocol is slow enough to show in a search for one query.
+            if isinstance(condition, _Booleans) or not isinstance(condition, Comparison):
                 constant.append(condition)
             elif queries is not None and (name := condition.query_column(queries)) is not None:
                 test, present = condition.against(source, queries, name)

@@ -1,10 +1,11 @@
-"""The GPU's shortcuts give the general search's answer: direct search, and guessed limits."""
+"""The GPU's shortcuts give the general search's answer."""
 
 import numpy as np
 import pytest
 
 import ferrule
-from ferrule.ops.exact import direct
+from ferrule.ops.common.metrics import Metric
+from ferrule.ops.exact import direct, quantize
 from ferrule.ops.exact.merge_topk import guesses
 from tests.algorithms.reference import METRICS, assert_exact, assert_same, gaussian
 
@@ -75,6 +76,67 @@ def test_guessed_limits_lose_nothing(gpu, monkeypatch, metric, bold):
     found = ferrule.knn(data, queries, k=33, metric=metric, device=gpu)
     assert counts and (sum(counts) > 100 or not bold)
     assert_exact(found, data, queries, 33, metric)
+
+
+@pytest.mark.parametrize("precision", ["int8", "float16"])
+def test_ties_do_not_make_a_guess_wrong(gpu, monkeypatch, precision):
+    monkeypatch.setenv("FERRULE_SCAN_PRECISION", precision)
+    data = np.tile(gaussian(2000, 130), (40, 1))
+    counts, check = [], guesses.Guesses.wrong
+    monkeypatch.setattr(
+        guesses.Guesses, "wrong", lambda self: counts.append((w := check(self)).sum()) or w
+    )
+    found = ferrule.knn(data, data[:600], k=40, device=gpu)
+    assert counts == [0]
+    assert np.array_equal(found.indices, np.arange(600)[:, None] + 2000 * np.arange(40))
+
+
+def test_rows_with_like_peaks_share_a_tile(gpu, monkeypatch):
+    monkeypatch.setenv("FERRULE_SCAN_PRECISION", "int8")
+    stream, data = gpu.stream(), gaussian(20_000, 200)
+    data[::7, 3] = np.nan
+
+    def usual_error(runs):
+        monkeypatch.setattr(quantize.plan, "_FEWEST_RUNS", runs)
+        rows = quantize.quantize_rows(stream, stream.upload(data), Metric.EUCLIDEAN)
+        terms = stream.download(rows.terms)[: rows.count]
+        assert np.array_equal(
+            np.sort(terms.view("i4")[:, 3]), np.flatnonzero(np.arange(20_000) % 7)
+        )
+        return terms[:, 2].mean()
+
+    assert usual_error(runs=1) < 0.85 * usual_error(runs=10**6)
+
+
+@pytest.mark.parametrize("copies", [0, 30_000], ids=["fetched early", "fetched again"])
+def test_a_large_answer_arrives_whole(gpu, copies):
+    data = gaussian(40_000, 6)
+    data[:copies] = data[0]  # these overflow the lists, and are merged after the first fetch
+    queries = np.concatenate([gaussian(2999, 6, 1), data[:1]])
+    found, stream = ferrule.knn(data, queries, k=70, device=gpu), gpu.stream()
+    there = ferrule.knn(data, queries, k=70, stream=stream)
+    assert np.array_equal(found.indices, stream.download(there.indices))
+    assert np.array_equal(found.distances, stream.download(there.distances))
+    last = np.linalg.norm(data.astype("f8") - queries[-1], axis=1)
+    assert np.array_equal(found.indices[-1], last.argsort(kind="stable")[:70])
+
+
+@pytest.mark.parametrize("kind", ["ExactIndex", "IVFIndex", "GraphIndex"])
+@pytest.mark.parametrize("passing", [0, 4, 700])
+def test_an_index_reads_only_the_rows_that_a_mask_passes(gpu, kind, passing):
+    data, queries = gaussian(3003, 33), gaussian(2, 33, 1)
+    mask = np.random.default_rng(0).permutation(3003) < passing
+    with getattr(ferrule, kind).build(data, device=gpu) as index:
+        assert_exact(index.search(queries, where=mask), data, queries, 10, "euclidean", mask)
+        queries[1, 2] = np.nan
+        with pytest.raises(ferrule.InputError, match="ow 1"):
+            index.search(queries, where=mask)
+
+
+@pytest.mark.parametrize("count", [0, 1, 63, 64, 65, 1003])
+def test_the_ones_of_a_mask_are_counted(count):
+    mask = np.random.default_rng(count).random(count) < 0.7
+    assert direct.count_ones(direct.bits_of(mask)) == sum(mask)
 
 
 def test_a_safe_rank_is_rarely_exceeded():

@@ -111,6 +111,21 @@ def test_float16_sums_do_not_overflow(device):
     np.testing.assert_array_equal(centroids[0], data.astype(np.float64).mean(axis=0))
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sorting_the_points_by_label_changes_no_bit(gpu, monkeypatch, metric, dtype):
+    rows = (gaussian(5003, 133) * 10.0 ** np.linspace(0, -30, 133)).astype(dtype)
+    rows[::11, 5] = np.nan
+
+    def cluster(fewest):
+        monkeypatch.setattr("ferrule.ops.kmeans.update.gpu._FEWEST_SORTED_POINTS", fewest)
+        data = ferrule.vectors(rows, invalid="skip")
+        with pytest.warns(SkippedRowsWarning):
+            return ferrule.kmeans(data, 7, metric=metric, init="random", iterations=3, device=gpu)
+
+    assert bits(cluster(fewest=0)) == bits(cluster(fewest=10**9))
+
+
 def test_a_cluster_of_more_than_2_to_the_24_rows(device):
     data = np.resize(np.float32([1000.25, 1001.5, 999.125]), ((1 << 24) + 1001, 1))
     result = ferrule.kmeans(data, 1, init=[[0.0]], iterations=1, tolerance=0, device=device)

@@ -1,7 +1,8 @@
 """Exact k nearest neighbours."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, overload
 
@@ -15,7 +16,7 @@ from ferrule.core.delivery import HostResults
 from ferrule.core.exclusions import excluded_pairs, with_exclusions
 from ferrule.core.filters import Filter, Selection
 from ferrule.core.kept import pair_columns
-from ferrule.core.loader import ChunkLoader
+from ferrule.core.loader import Chunk, ChunkLoader
 from ferrule.core.output import OutputPath, search_to_file
 from ferrule.core.progress import Progress
 from ferrule.core.results import Ids, Neighbors
@@ -65,9 +66,11 @@ def knn(  # type: ignore[misc]
         return search_to_file(iter_knn, data, queries, output, **how, **options)
     with search_call(data, queries, kind, **options) as call:
         rows, asked = open_loaders(call)
-        ids = ids_of(rows, asked)
+        late = rows.source.on_card and exclude is None  # ids then come while the card searches
+        ids = Ids() if late else ids_of(rows, asked)
         mask, pairs = selection(rows, asked, where, exclude, ids)
-        return nearest(rows, asked, kind, mask, k, ids, pairs=pairs)
+        labels = cache(partial(ids_of, rows, asked)) if late else ids
+        return nearest(rows, asked, kind, mask, k, labels, pairs=pairs)
 
 
 def iter_knn(
@@ -120,21 +123,21 @@ def nearest(
     metric: Metric,
     mask: Mask | None,
     k: int,
-    ids: Ids,
+    ids: Ids | Callable[[], Ids],
     quantized: QuantizedRows | None = None,
     pairs: PairFilter | None = None,
 ) -> Neighbors:
-    """The whole answer, on the host or on the caller's stream."""
+    """The whole answer, on the host or on the caller's stream. `ids` may be a cached function."""
     call, count, found = rows.call, queries.rows, max(1, min(k, rows.rows))
-    stream = call.stream
+    stream, labels = call.stream, ids if callable(ids) else lambda: ids
     if not pairs and (small := search_directly(rows, queries, metric, mask, k, quantized)):
-        return Neighbors(*small, metric, ids)
+        return Neighbors(*small, metric, labels())
+    on_host = result = None
     if call.blocking or found < k:
         what = f"{k:,} neighbours for each of {count:,} queries"
         advice = "Lower k, or stream them to a file with `output` (-o)."
         check_result_fits(count * k * Best.BYTES, what, advice)
-        on_host = HostResults(stream, (count, k), np.int64, np.float64)
-        result = None
+        on_host = HostResults(call, (count, k), np.int64, np.float64)
     else:
         result = Best.cleared(stream, metric, count, k)
     answer = 0 if result else found * Best.BYTES
@@ -148,18 +151,34 @@ def nearest(
             if result:
                 sink = TopKSink(result if size == count else result[span])
                 join.search(group, group.chosen(None), sink)
-                continue
-            best = Best.cleared(stream, metric, size, found)
-            join.search(group, group.chosen(None), TopKSink(best))
-            if found == k:
-                on_host.fill((best.rows, best.distances), span)
-            else:
-                indices, distances = on_host.ready()
-                indices[span, :found] = stream.download(best.rows)
-                distances[span, :found] = stream.download(best.distances)
-            del best
+            elif on_host:
+                _answer_on_host(join, group, span, on_host, labels)
     if result:
-        return Neighbors(result.rows, result.distances, metric, ids)
+        return Neighbors(result.rows, result.distances, metric, labels())
+    assert on_host is not None
     indices, distances = on_host.ready()
     indices[:, found:], distances[:, found:] = -1, metric.worst
-    return Neighbors(call.deliver(indices), call.deliver(distances), metric, ids)
+    return Neighbors(call.deliver(indices), call.deliver(distances), metric, labels())
+
+
+def _answer_on_host(
+    join: Join, group: Chunk, span: slice, on_host: HostResults, meanwhile: Callable[[], object]
+) -> None:
+    stream = join.call.stream
+    best = Best.cleared(stream, join.metric, len(group.values), join.k)
+    if join.k < on_host.shape[1]:
+        join.search(group, group.chosen(None), TopKSink(best))
+        indices, distances = on_host.ready()
+        indices[span, : join.k] = stream.download(best.rows)
+        distances[span, : join.k] = stream.download(best.distances)
+        return
+
+    def fetch() -> None:
+        on_host.fetch((best.rows, best.distances), span)
+        meanwhile()
+
+    sink = TopKSink(best, fetch if join.division.rows >= join.data.rows else None)
+    join.search(group, group.chosen(None), sink)
+    if not sink.was_fetched:
+        fetch()
+    on_host.ready()

@@ -19,7 +19,7 @@ from ferrule.ops.exact.filtering.copies import needed_copies
 from ferrule.ops.exact.filtering.gpu import BatchFilter, exclusion_table
 from ferrule.ops.exact.filtering.plan import balanced, in_key_order
 from ferrule.ops.exact.merge_topk import TopKSink
-from ferrule.ops.exact.merge_topk.guesses import Guesses, safe_rank
+from ferrule.ops.exact.merge_topk.guesses import Guesses, caution_for, safe_rank
 from ferrule.ops.exact.refine import refine_pairs
 from ferrule.ops.exact.scan import plan
 from ferrule.ops.exact.scan.cpu import Nearest, Within
@@ -117,15 +117,21 @@ class Search:
         count = batch.queries.count
         staged = 1 if self.tight else count  # as few stages as one query gets
         stages = plan.stages_for(shape, staged) if self.sink.k else (plan.Stage(0, rows.tiles),)
-        guesses = None
-        if self.may_guess and len(stages) > 2 and isinstance(self.sink, TopKSink):
-            guesses = Guesses(self.stream, self.sink.best, batch.queries)
+        guesses, sink = None, self.sink
+        if self.may_guess and len(stages) > 2 and isinstance(sink, TopKSink):
+            for stage in stages[:-1]:
+                batch.guess(stage, safe_rank(sink.k, stage.stride))
+            stages, guesses = stages[-1:], Guesses(self.stream, sink.best, batch.queries)
         for stage in stages:
-            rank = safe_rank(self.sink.k, stage.stride) if guesses else self.sink.k
-            batch.scan(stage, rank)
-            if guesses and stage.stride > 1:
-                guesses.lower_limits(rank)
-        counters = batch.drain(most=8192 + 16 * shape.k)
+            batch.scan(stage, sink.k)
+
+        def meanwhile() -> None:
+            if guesses:
+                guesses.check()
+            if count == len(self.queries) and isinstance(sink, TopKSink):
+                sink.announce()
+
+        counters = batch.drain(most=8192 + 16 * shape.k, meanwhile=meanwhile)
         wrong = guesses.wrong() if guesses else np.zeros(count, bool)
         if not counters.invalid and not counters.deferred and not wrong.any():
             return NONE, NONE, NONE, NONE
@@ -236,11 +242,20 @@ class _Batch:
         if best:
             self._refine(best=best, most=8 * best + 32)
 
-    def drain(self, most: int) -> Counters:
-        """Refines every row that is left, except for queries with more than `most`."""
+    def guess(self, stage: plan.Stage, rank: int) -> None:
+        """Scans, then takes the estimated cost of the `rank`-th candidate for the limit."""
+        self.candidates.scan(stage)
+        self.candidates.select(self.pairs, rank, 0, caution=caution_for(self.rows.width))
+
+    def drain(self, most: int, meanwhile: Callable[[], None] = lambda: None) -> Counters:
+        """Refines every row that is left, except for queries with more than `most`.
+
+        `meanwhile` is called after each merge is queued, before the wait for it.
+        """
         stream, invalid = self.search.stream, 0
         while True:
             self._refine(best=0, most=most)
+            meanwhile()
             counters = Counters.read(stream, self.queries)
             invalid += counters.invalid
             if not counters.unfinished:

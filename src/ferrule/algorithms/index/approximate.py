@@ -103,8 +103,9 @@ class ApproximateIndex(Index[Structure]):
         plain = where is None and exclude is None and self._device.kind == "cpu"
         if plain and (found := self._directly(queries, k, effort, recall, **computing)):
             return found
+        answer = partial(self._answer, effort, recall)
         return self._run_search(
-            partial(self._answer, effort, recall), queries, k, where, exclude, **computing
+            answer, queries, k, where, exclude, may_scan=effort is None, **computing
         )
 
     def _directly(

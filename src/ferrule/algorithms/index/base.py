@@ -11,8 +11,9 @@ import numpy as np
 
 from ferrule.algorithms.index import changes, columns, stand_ins
 from ferrule.algorithms.index.catalog import Catalog
+from ferrule.algorithms.index.masked import scan_passing
 from ferrule.algorithms.index.recall_tuning import checked_recall
-from ferrule.algorithms.index.segment import Segment, Structure
+from ferrule.algorithms.index.segment import Pending, Segment, Structure
 from ferrule.algorithms.index.snapshot import Answerer, Outline, Snapshot
 from ferrule.algorithms.index.storage.contents import Contents
 from ferrule.algorithms.index.storage.saving import Sections, write_index
@@ -20,7 +21,7 @@ from ferrule.algorithms.index.tunings import EXACT
 from ferrule.core.arguments import whole_number
 from ferrule.core.context import CallContext, Memory
 from ferrule.core.filters import Comparison
-from ferrule.core.progress import Progress
+from ferrule.core.progress import Progress, silent
 from ferrule.core.results import Neighbors, Tuning
 from ferrule.errors import ClosedError, InputError
 from ferrule.ops.common.arrays import HostArray, Mask
@@ -96,22 +97,26 @@ class Index(ABC, changes.Upkeep[Structure]):
         where: Any,
         exclude: Any,
         memory: Memory,
+        may_scan: bool = True,
         **computing: Any,
     ) -> Neighbors:
         """Calls `answer(queries, segment, k, ids, fast)`, and again without `fast` if that fails.
 
         The fast path only queues work, so that the call is cleaned up while the device is busy.
-        It cannot deal with an invalid query, very many ties or too few rows found.
+        It cannot deal with an invalid query, very many ties or too few rows found. Unless it
+        `may_scan`, only `answer` decides whether to search exactly.
         """
         held = self._open("search")
         computing["memory"] = memory = self._spare_memory if memory is None else memory
-        fast = where is None and exclude is None and memory is None
+        fast = exclude is None and memory is None
         while True:
             with CallContext(queries, home=self._device, like=self._outline, **computing) as call:
-                asked = held.main.rows.queries(call)
-                found = held.answer(
-                    answer, asked, k, where, exclude, fast and call.stream.budget is None
-                )
+                asked, fast = held.main.rows.queries(call), fast and call.stream.budget is None
+                found: Neighbors | Pending | None = None
+                if fast and may_scan and where is not None and call.report is silent:
+                    found = scan_passing(held, asked, k, where)
+                if found is None:
+                    found = held.answer(answer, asked, k, where, exclude, fast and where is None)
             if (result := found() if callable(found) else found) is not None:
                 return result
             fast = False

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrule.algorithms.exact.knn import nearest
+from ferrule.algorithms.index.masked import MOST_ELEMENTS
 from ferrule.algorithms.index.segment import Pending, Segment
 from ferrule.algorithms.index.tuner import loader_of, quietly
 from ferrule.algorithms.index.tunings import EXACT, measured
@@ -38,7 +39,7 @@ class _Costs(NamedTuple):
     place: float  # products of a scan, in the time that one more row is found and filtered
 
 
-_COSTS = {"cpu": _Costs(2**24, 100, 1e6), "gpu": _Costs(2**27, 3000, 5e7)}
+_COSTS = {"cpu": _Costs(2**24, 100, 1e6), "gpu": _Costs(MOST_ELEMENTS, 3000, 5e7)}
 
 
 def answer_filtered(

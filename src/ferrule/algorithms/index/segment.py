@@ -160,15 +160,5 @@ def answer_exactly(
     ):
         loader, pairs = rows.loader(call), segment.pairs
         return nearest(loader, asked, rows.metric, segment.mask, k, ids, quantized, pairs)
-    indices, distances, unanswered = small_batch.search(
-        call.stream, quantized, chunk.values, k, pinned=call.blocking
-    )
-
-    def collect() -> Neighbors | None:
-        if unanswered.read()[0]:
-            return None
-        if call.blocking:
-            return Neighbors(indices.read(), distances.read(), rows.metric, ids)
-        return Neighbors(indices, distances, rows.metric, ids)
-
-    return collect
+    wait = small_batch.queue(call.stream, quantized, chunk.values, k, to_host=call.blocking)
+    return lambda: None if (found := wait()) is None else Neighbors(*found, rows.metric, ids)

@@ -84,22 +84,24 @@ def fit_rows(
     name, kept = source.name, row_columns(source)
     settings.check_rows(rows.count - len(rows.invalid), rows.count, name)
     stream, clusters = call.stream, settings.clusters
-    on_host = HostResults(stream, (rows.count * call.blocking,), np.int32, np.float64)
+    on_host = HostResults(call, (rows.count * call.blocking,), np.int32, np.float64)
     centroids, iterations = iterate(rows, settings, call.report)
-    labels, costs, inertia = rows.labels(), rows.costs(), rows.inertia()
+    labels, costs = rows.labels(), rows.costs()
+    if fetched := call.blocking and isinstance(labels, Array) and isinstance(costs, Array):
+        on_host.fetch((labels, costs))
+    inertia = rows.inertia()
     if empty := clusters - count_occupied(stream, labels, clusters):
         cause = f"{name} has too few distinct rows. Ask for fewer clusters."
         if iterations == settings.iterations and inertia:
             cause = "the iterations ended before they were filled. Allow more iterations."
         count = f"{empty:,} of {clusters:,} clusters {'is' if empty == 1 else 'are'} empty"
         warn(f"{count}: {cause}", EmptyClustersWarning)
-    if call.blocking and isinstance(labels, Array) and isinstance(costs, Array):
-        on_host.fill((labels, costs))
+    if call.blocking or centroids.shape[1] != rows.width:
+        centroids = call.deliver(download_centroids(stream, centroids, rows.width))
+    if fetched:
         labels, costs = on_host.ready()
     elif not call.blocking and not isinstance(labels, Array):
         labels = stream.upload(labels)
-    if call.blocking or centroids.shape[1] != rows.width:
-        centroids = call.deliver(download_centroids(stream, centroids, rows.width))
     return KMeans(
         labels,
         centroids,

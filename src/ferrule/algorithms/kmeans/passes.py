@@ -57,7 +57,7 @@ def one_pass(
             else:
                 found = points.assign(centroids)
                 if sums is not None:
-                    move_points(stream, sums, chunk.values, points.lengths, None, found)
+                    move_points(stream, sums, chunk.values, points.lengths, None, found, True)
                 stream.copy(costs[span], points.costs(centroids, found)[0])
                 stream.copy(labels[span], found)
                 del found

@@ -14,6 +14,7 @@ from ferrule.ops.kmeans.update.exact_sums import ClusterSums, FixedPoint
 from ferrule.runtime import Array, Stream
 
 FETCH_ROWS = 64  # the fewest that are gathered on the device at a time
+_BUSY_PASSES = 2  # after these, few points change their cluster
 
 
 class Rows(Protocol):
@@ -62,6 +63,7 @@ class ResidentRows:
         self.invalid: HostArray = np.union1d(chunk.unreadable, self.points.invalid)
         self._sums: ClusterSums | None = None
         self._summed: Array | None = None
+        self._passes = 0
         self._costs: tuple[Array, Array] | None = None
         self._ahead: tuple[Array, Array] | None = None
 
@@ -83,8 +85,9 @@ class ResidentRows:
         if self._sums is None:
             fixed = FixedPoint.covering(points.extent, self.count, values.dtype, points.metric)
             self._sums = ClusterSums.zeros(stream, points.metric, fixed, len(centroids), self.width)
-        move_points(stream, self._sums, values, points.lengths, self._summed, self._labels)
-        self._summed = self._labels
+        many = self._passes < _BUSY_PASSES
+        move_points(stream, self._sums, values, points.lengths, self._summed, self._labels, many)
+        self._summed, self._passes = self._labels, self._passes + 1
         return self._sums
 
     def labels(self) -> Array:

@@ -18,6 +18,22 @@ __device__ inline Quad<double> centred(Quad<double> quad, const double* centre, 
   return quad;
 }
 
+// The squared norms of a vector and of what quantizing removed, in code units and rounded up.
+struct Squares {
+  float norm, error;
+};
+
+// The bias is half the squared norm; 2^-60 covers all underflow.
+__device__ inline Terms terms_for(Squares squares, float multiplier) {
+  float length = __fdiv_ru(__fsqrt_ru(squares.norm), multiplier);
+  float error = __fdiv_ru(__fsqrt_ru(squares.error), multiplier);
+  error = __fadd_ru(__fmaf_ru(length, float(SLACK), error), 0x1p-60f);
+  // One step down from the rounded-up square, and 2^-22 more, is below the true one.
+  float lower = __fmaf_rd(fminf(squares.norm, 3e38f), 0.5f - 0x1p-23f, -0x1p-148f);
+  float bias = __fdiv_rd(__fdiv_rd(fmaxf(lower, 0.0f), multiplier), multiplier);
+  return Terms{bias, __fadd_ru(length, error), error, multiplier};
+}
+
 class ScalarQuantizer {
   u8* codes;
   int index, tile, blocks;
@@ -56,18 +72,13 @@ class ScalarQuantizer {
     else *reinterpret_cast<u64*>(target) = packed;
   }
 
-  // The whole subwarp calls this. The bias is half the squared norm; 2^-60 covers all underflow.
-  __device__ Terms finish() const {
-    float norm_squared = __double2float_ru(subwarp_sum(squares) * (1 + SLACK));
-    float error_squared = __double2float_ru(subwarp_sum(removed_squares) * (1 + SLACK));
-    float length = __fdiv_ru(__fsqrt_ru(norm_squared), multiplier);
-    float error = __fdiv_ru(__fsqrt_ru(error_squared), multiplier);
-    error = __fadd_ru(__fmaf_ru(length, float(SLACK), error), 0x1p-60f);
-    // One step down from the rounded-up square, and 2^-22 more, is below the true one.
-    float lower = __fmaf_rd(fminf(norm_squared, 3e38f), 0.5f - 0x1p-23f, -0x1p-148f);
-    float bias = __fdiv_rd(__fdiv_rd(fmaxf(lower, 0.0f), multiplier), multiplier);
-    return Terms{bias, __fadd_ru(length, error), error, multiplier};
+  // The whole subwarp calls these.
+  __device__ Squares sum_up() const {
+    return {__double2float_ru(subwarp_sum(squares) * (1 + SLACK)),
+            __double2float_ru(subwarp_sum(removed_squares) * (1 + SLACK))};
   }
+
+  __device__ Terms finish() const { return terms_for(sum_up(), multiplier); }
 };
 
 // What the tensor cores' own rounding adds to a query's error, per unit of its norm.

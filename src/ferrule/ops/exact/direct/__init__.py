@@ -1,8 +1,11 @@
 """A float64 brute force in two launches on a GPU, for searches too small to pay for quantizing."""
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ferrule.ops.common.arrays import Mask
 from ferrule.ops.common.float64 import float64_cost
@@ -20,6 +23,35 @@ _MOST_WIDTH = 4096  # the query is held in shared memory
 _MOST_PLACES = 4096  # of the answer, which is pinned
 _READS_TO_QUANTIZE = 2
 
+Found = tuple[Any, Any] | None
+
+
+class Answer:
+    """Where a kernel writes each query's best k, unless it sets `unanswered`.
+
+    For the host all three are one pinned array: at this size each further one shows in the time.
+    """
+
+    def __init__(self, stream: Stream, count: int, k: int, to_host: bool) -> None:
+        self._stream, self._shape, self._to_host = stream, (count, k), to_host
+        self.unanswered = stream.device.pinned((1 + 2 * count * k * to_host,), np.int64)
+
+    @cached_property
+    def places(self) -> tuple[Array, Array]:
+        """For the rows and the distances. They are made when the card is busy already."""
+        words, empty = self.unanswered, self._stream.empty
+        if self._to_host:
+            return words[1:], words[1 + len(words) // 2 :]
+        return empty(self._shape, np.int64), empty(self._shape, np.float64)
+
+    def collect(self) -> Found:
+        if (words := self.unanswered.read())[0]:
+            return None
+        if not self._to_host:
+            return self.places
+        rows, distances = words[1:].reshape(2, *self._shape)
+        return rows, distances.view(np.float64)
+
 
 def suits(stream: Stream, rows: int, width: int, queries: int, k: int, quantized: bool) -> bool:
     """Whether this is the quickest way. `rows` pass the filter, and may be `quantized` already."""
@@ -33,35 +65,46 @@ def suits(stream: Stream, rows: int, width: int, queries: int, k: int, quantized
 def search(
     stream: Stream, values: Array, mask: Mask | None, queries: Array, drop_own: bool,
     metric: Metric, k: int, to_host: bool,
-) -> tuple[Any, Any] | None:  # fmt: skip
+) -> Found:  # fmt: skip
     """The best rows and their distances. Blocks.
 
     None if a row or query is invalid, or if too many rows are left for the merge.
     """
+    bits = None if mask is None else bits_of(mask)
+    return queue(stream, values, bits, queries, drop_own, metric, k, to_host)()
+
+
+def bits_of(mask: Mask) -> NDArray[np.uint8]:
+    return np.packbits(mask, bitorder="little")
+
+
+def count_ones(bits: NDArray[np.uint8]) -> int:
+    words = len(bits) - len(bits) % 8
+    whole = np.bitwise_count(bits[:words].view(np.uint64)).sum()
+    return int(whole) + int.from_bytes(bits[words:].tobytes()).bit_count()
+
+
+def queue(
+    stream: Stream, values: Array, bits: NDArray[np.uint8] | None, queries: Array, drop_own: bool,
+    metric: Metric, k: int, to_host: bool,
+) -> Callable[[], Found]:  # fmt: skip
+    """Starts `search`, and returns a function that waits for its answer."""
     (rows, width), count, device = values.shape, len(queries), stream.device
     # Enough lists to fill the card, and for the k-th best of their heads to be a tight bound.
     lists = min(max(2 * k, 4 * device.limits.multiprocessors // count), _MOST_LISTS)
     window = min(max(ceil_div(rows, lists), _LEAST_WINDOW), _WINDOW)
     lists = min(lists, ceil_div(rows, window))
-    found, places = stream.empty((count, lists, k, 2), np.int64), count * k
-    # A flag and then the answer, in one array: at this size each further one shows in the time.
-    answer = device.pinned((1 + 2 * places * to_host,), np.int64)
-    bits = None if mask is None else stream.upload(np.packbits(mask, bitorder="little"))
+    found, answer = stream.empty((count, lists, k, 2), np.int64), Answer(stream, count, k, to_host)
+    mask = None if bits is None else stream.upload(bits)
     query_type = element_name(queries.dtype)
     subwarp_kernel("direct_scan", values.dtype, width, QUERY=query_type, **packing(metric, width))(
         stream, (lists, count), _WINDOW, shared=8 * padded_width(width),
-        metric=metric, values=values, rows=rows, width=width, mask=bits, window=window,
-        queries=queries, drop_own=drop_own, k=k, lists=found, unanswered=answer,
+        metric=metric, values=values, rows=rows, width=width, mask=mask, window=window,
+        queries=queries, drop_own=drop_own, k=k, lists=found, unanswered=answer.unanswered,
     )  # fmt: skip
-    if to_host:
-        best = answer[1:], answer[1 + places :]
-    else:
-        best = stream.empty((count, k), np.int64), stream.empty((count, k), np.float64)
-    merge = subwarp_kernel("direct_merge", values.dtype, width, QUERY=query_type)
-    stream.launch(merge, count, ceil_div(lists, 32) * 32, metric, found, lists, k, *best, answer)
-    if (words := answer.read())[0]:
-        return None
-    if not to_host:
-        return best
-    numbers, distances = words[1:].reshape(2, count, k)
-    return numbers, distances.view(np.float64)
+    stream.launch(
+        subwarp_kernel("direct_merge", values.dtype, width, QUERY=query_type),
+        count, ceil_div(lists, 32) * 32,
+        metric, found, lists, k, *answer.places, answer.unanswered,
+    )  # fmt: skip
+    return answer.collect

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ferrule.ops.common.arrays import HostArray, RowIds
-from ferrule.ops.common.kernels import ceil_div, gpu_kernel, subwarp_kernel
+from ferrule.ops.common.kernels import ceil_div, gpu_kernel
 from ferrule.ops.common.mainloop import TILE_QUERIES, TILE_ROWS
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.common.pair_filter import PairFilter
 from ferrule.ops.exact.batch import QuantizedRows, RowKeys
 from ferrule.ops.exact.filtering import plan
-from ferrule.ops.exact.quantize.gpu import BUCKETS, quantize_rows
+from ferrule.ops.exact.quantize.gpu import BUCKETS, quantize_rows, sort_into
 from ferrule.runtime import Array, Stream
 
 _PLACES_PER_PAIR = 4  # in the hash set, so that most look-ups end at once
@@ -48,7 +48,7 @@ def quantize_by_class(
         nonlocal layout, keys, starts
         if (layout := plan.layout_for(pairs, chosen)).lead is None:
             return
-        count, classes, how = len(order), len(layout.edges) + 1, (values.dtype, values.shape[1])
+        count, classes = len(order), len(layout.edges) + 1
         parts, sizes = BUCKETS // classes, stream.zeros((BUCKETS,), np.int32)
         keys = stream.upload(pairs.tests[layout.lead].keys)
         gpu_kernel("bucket_by_key")(
@@ -56,9 +56,7 @@ def quantize_by_class(
             edges=stream.upload(layout.edges), edge_count=classes - 1, parts=parts,
             rows=rows, order=order, count=count, invalid=invalid, places=places, sizes=sizes,
         )  # fmt: skip
-        stream.launch(subwarp_kernel("sizes_to_starts", *how), 1, 1024, sizes)
-        kernel = subwarp_kernel("place_in_order", *how)
-        stream.launch(kernel, ceil_div(count, 256), 256, places, sizes, count, order)
+        sort_into(stream, values, places, sizes, order)
         starts = stream.download(sizes)[: classes * parts : parts]
 
     rows = quantize_rows(stream, values, metric, chosen, k=k, reorder=reorder)

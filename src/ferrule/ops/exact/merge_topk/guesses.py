@@ -1,8 +1,9 @@
 """Tighter limits for a large k, guessed from a sample of the rows and proved afterwards. GPU only.
 
 A sixteenth of the rows holds about a sixteenth of a query's best k. So its 25th best is nearly
-always worse than the 100th best of all rows, and a far tighter limit than its own 100th best.
-Every row that such a limit drops is worse than the guess. If k rows reach the guess, no dropped row
+always worse than the 100th best of all rows, and a far tighter limit than its own 100th best. The
+scan's estimate of that cost will do, so nothing is refined until the scan is over. Every row that
+a guess drops costs more than the guess. If the k-th best gives a limit as low, no dropped row
 belongs to the answer. Any other query must be searched again.
 """
 
@@ -21,6 +22,7 @@ LEAST_K = 32  # below it, guesses are hardly tighter than proved limits
 # Every sample has the first tile, whose rows are nearest to the centre and so to many queries.
 _FIRST_TILE_SHARE = 0.02
 _RISK = 1e-6  # of one wrong guess, if rows fall into the sample independently
+_DEVIATIONS = 5
 
 
 @functools.lru_cache(256)
@@ -35,29 +37,32 @@ def safe_rank(k: int, stride: int) -> int:
     return k
 
 
+def caution_for(width: int) -> float:
+    """The share of its error bound that an estimate is raised by, for the sake of ties.
+
+    Rounding errors point anywhere, so their usual effect is the bound over the root of the width.
+    """
+    return min(1.0, _DEVIATIONS / math.sqrt(width))
+
+
 class Guesses:
-    """The boldest guess so far, for each query of a batch whose `best` started empty."""
+    """The limits that a batch has after its last guess, whose `best` started empty."""
 
     def __init__(self, stream: Stream, best: Best, queries: QuantizedQueries) -> None:
-        self._stream, self._queries, self._is_first = stream, queries, True
-        self._blocks = ceil_div(queries.count, 256)
-        self._shared: dict[str, object] = {
-            "metric": best.metric,
-            "best_distances": best.distances,
-            "k": best.rows.shape[1],
-            "slots": queries.slots,
-            "count": queries.count,
-            "guesses": stream.empty((queries.count,), np.float64),
-        }
+        self._stream, self._best, self._queries = stream, best, queries
+        self._limits = stream.upload(queries.limits)
+        # Pinned blocks are reused only at the same size.
+        self._wrong = stream.device.pinned((1 << queries.count.bit_length(),), np.uint8)
 
-    def lower_limits(self, rank: int) -> None:
-        gpu_kernel("guess_limits")(
-            self._stream, self._blocks, 256, 0, **self._shared, rank=rank, is_first=self._is_first,
-            cost_lines=self._queries.cost_lines, limits=self._queries.limits,
+    def check(self) -> None:
+        best, queries = self._best, self._queries
+        gpu_kernel("check_guesses")(
+            self._stream, ceil_div(queries.count, 256), 256, metric=best.metric,
+            best_distances=best.distances, k=best.rows.shape[1], slots=queries.slots,
+            count=queries.count, cost_lines=queries.cost_lines, guesses=self._limits,
+            wrong=self._wrong,
         )  # fmt: skip
-        self._is_first = False
 
     def wrong(self) -> Mask:
-        wrong = self._stream.empty((self._queries.count,), np.uint8)
-        gpu_kernel("check_guesses")(self._stream, self._blocks, 256, 0, **self._shared, wrong=wrong)
-        return self._stream.download(wrong).view(bool)
+        """As of the last `check`."""
+        return self._wrong.read()[: self._queries.count].view(bool)

@@ -1,11 +1,18 @@
 """Scalar quantization on a GPU: to int8 or float16 tiles, with the rows sorted by norm."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from ferrule.ops.common.arrays import RowIds
-from ferrule.ops.common.kernels import ceil_div, padded_width, subwarp_blocks, subwarp_kernel
+from ferrule.ops.common.kernels import (
+    ceil_div,
+    gpu_kernel,
+    padded_width,
+    subwarp_blocks,
+    subwarp_kernel,
+)
 from ferrule.ops.common.mainloop import TILE_QUERIES, TILE_ROWS
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.exact import batch
@@ -86,9 +93,7 @@ def quantize_rows(
     count, width, dtype = len(values if chosen is None else chosen), values.shape[1], values.dtype
     rows = None if chosen is None else stream.upload(chosen)
     lengths = stream.empty((len(values),), np.float64) if metric.normalises else None
-    places = stream.empty((count, 2), np.int32)
-    order = stream.empty((count,), np.int32)
-    sizes = stream.zeros((BUCKETS + 1,), np.int32)
+    places, sizes = stream.empty((count, 2), np.int32), stream.zeros((BUCKETS + 1,), np.int32)
     source: dict[str, object] = {"values": values, "width": width, "rows": rows}
     sorting = {"count": count, "places": places, "sizes": sizes}
     blocks = subwarp_blocks(count, width)
@@ -101,33 +106,43 @@ def quantize_rows(
         source |= {"metric": metric, "centre": centre, "lengths": lengths, "peaks": peaks}
         kernel = subwarp_kernel("bucket_by_norm", dtype, width)
         kernel(stream, blocks, 256, 0, **source, **sorting, chosen_scale=scale)
-    stream.launch(subwarp_kernel("sizes_to_starts", dtype, width), 1, 1024, sizes)
-    kernel = subwarp_kernel("place_in_order", dtype, width)
-    stream.launch(kernel, ceil_div(count, 256), 256, places, sizes, count, order)
+    order, left_out = stream.empty((count,), np.int32), sizes[BUCKETS:]
+    sort_into(stream, values, places, sizes, order)
     if reorder is not None:
-        reorder(rows, order, places, sizes[BUCKETS:])
+        reorder(rows, order, places, left_out)
 
     if metric.counts_bits:
         fill, params = "tile_bits", QuantParams(metric, stream.empty((0,), np.float64), 1.0, "bits")
     else:
+        stream.copy(counted := stream.device.pinned((1,), np.int32), left_out)
         fill, params = "quantize_rows", finish_choosing()  # while the card sorts
-        source["scale"] = params.scale
+        source |= {"scale": params.scale, "invalid": left_out}
     size, tiles = code_bytes(width, params.precision), ceil_div(count, TILE_ROWS)
+    if reorder is None and (run := plan.tiles_sorted_by_peak(tiles, params.precision)) > 1:
+        kernel = gpu_kernel("sort_by_peak", INT8=1)
+        stream.launch(kernel, tiles // run, 128 * run, peaks, count, left_out, run, order)
     codes = stream.empty((tiles * TILE_ROWS * size,), np.uint8)
     terms = stream.empty((count, 4), np.float32)
     tile_terms = stream.empty((tiles, 4), np.float32)
     invalid = np.empty(0, np.int32)
-    if not metric.counts_bits and stream.download(sizes[BUCKETS:])[0]:
-        invalid = np.flatnonzero(stream.download(places)[:, 0] < 0).astype(np.int32)
-        invalid = invalid if chosen is None else chosen[invalid]
-    count -= len(invalid)
     result = QuantizedRows(values, params, count, invalid, codes, terms, tile_terms, lengths)
-    if count:
-        subwarp_kernel(fill, dtype, width, **result.defines)(
-            stream, result.tiles, 512, 0, **source, order=order, count=count,
-            blocks=result.blocks, codes=codes, row_terms=terms, tile_terms=tile_terms,
-        )  # fmt: skip
-    return result
+    subwarp_kernel(fill, dtype, width, **result.defines)(
+        stream, tiles, 512, 0, **source, order=order, count=count,
+        blocks=result.blocks, codes=codes, row_terms=terms, tile_terms=tile_terms,
+    )  # fmt: skip
+    if metric.counts_bits or not counted.read()[0]:
+        return result
+    invalid = np.flatnonzero(stream.download(places)[:, 0] < 0).astype(np.int32)
+    invalid = invalid if chosen is None else chosen[invalid]
+    return replace(result, count=count - len(invalid), invalid=invalid)
+
+
+def sort_into(stream: Stream, values: Array, places: Array, sizes: Array, order: Array) -> None:
+    """Ends a counting sort of some rows of `values`, which have their `places` in the buckets."""
+    how, count = (values.dtype, values.shape[1]), len(order)
+    stream.launch(subwarp_kernel("sizes_to_starts", *how), 1, 1024, sizes)
+    kernel = subwarp_kernel("place_in_order", *how)
+    stream.launch(kernel, ceil_div(count, 256), 256, places, sizes, count, order)
 
 
 def allocate_queries(

@@ -3,26 +3,34 @@
 #include "counters.cuh"
 #include "reduce.cuh"
 
-// One block per tile. None of the floats reduced here is negative, so their bits order as they do.
+// One block per tile. The last `invalid` of the `count` places in `order` hold no row. None of the
+// floats reduced here is negative, so their bits order as they do.
 extern "C" __global__ void __launch_bounds__(512, 2)
 quantize_rows(int metric, const void* values, int width, const int* rows, const int* order,
-              int count, const double* centre, double scale, const double* lengths,
-              const float* peaks, int blocks, u8* codes, void* row_terms, void* tile_terms) {
+              int count, const int* invalid, const double* centre, double scale,
+              const double* lengths, const float* peaks, int blocks, u8* codes, void* row_terms,
+              void* tile_terms) {
   __shared__ int numbers[TILE_ROWS];
+  __shared__ Squares squares[TILE_ROWS];
   __shared__ int peak, least_bias, most_norm, most_error;
-  int first = blockIdx.x * TILE_ROWS;
-  if (threadIdx.x == 0) peak = most_norm = most_error = 0, least_bias = __float_as_int(infinity());
+  int first = blockIdx.x * TILE_ROWS, own = threadIdx.x;
+  if (own == 0) peak = most_norm = most_error = 0, least_bias = __float_as_int(infinity());
   __syncthreads();
-  if (threadIdx.x < TILE_ROWS) {
-    int index = first + threadIdx.x < count ? order[first + threadIdx.x] : -1;
-    numbers[threadIdx.x] = index >= 0 && rows ? rows[index] : index;
+  if (own < TILE_ROWS) {
+    int index = first + own < count - *invalid ? order[first + own] : -1;
+    numbers[own] = index >= 0 && rows ? rows[index] : index;
     block_max(&peak, index >= 0 ? __float_as_int(peaks[index]) : 0);
   }
   __syncthreads();
 
-  Terms tile{infinity(), 0, 0, multiplier_for(__int_as_float(peak))};
-  for (int line = threadIdx.x / LANES; line < TILE_ROWS; line += blockDim.x / LANES) {
-    ScalarQuantizer quantizer(codes, first + line, TILE_ROWS, blocks, tile.multiplier);
+  float multiplier = multiplier_for(__int_as_float(peak));
+  const Element* stored = static_cast<const Element*>(values);
+  for (int line = own / LANES, step = blockDim.x / LANES; line < TILE_ROWS; line += step) {
+    // The next row is on its way while this one is worked on.
+    int ahead = subwarp_lane() * (128 / sizeof(Element));
+    if (line + step < TILE_ROWS && numbers[line + step] >= 0 && ahead < width)
+      prefetch_to_l2(stored + i64(numbers[line + step]) * width + ahead);
+    ScalarQuantizer quantizer(codes, first + line, TILE_ROWS, blocks, multiplier);
     i64 number = numbers[line];
     if (number < 0) {
       for (int at = 4 * subwarp_lane(); at < padded_width(width); at += 4 * LANES)
@@ -30,27 +38,29 @@ quantize_rows(int metric, const void* values, int width, const int* rows, const 
       continue;
     }
     Normaliser normalise(normalises(metric), normalises(metric) ? lengths[number] : 1);
-    for_each_quad(static_cast<const Element*>(values) + number * width, width,
-                  [&](int at, Quad<double> quad) {
-                    quantizer.add(at, centred(normalise(quad), centre, at), scale);
-                  });
-    Terms own = quantizer.finish();
-    if (is_product(metric)) own.bias = 0;
-    if (subwarp_lane() == 0)
-      static_cast<RowTerms*>(row_terms)[first + line] = {own.bias, own.norm, own.error,
-                                                         int(number)};
-    tile.bias = fminf(tile.bias, own.bias);
-    tile.norm = fmaxf(tile.norm, own.norm);
-    tile.error = fmaxf(tile.error, own.error);
+    for_each_quad(stored + number * width, width, [&](int at, Quad<double> quad) {
+      quantizer.add(at, centred(normalise(quad), centre, at), scale);
+    });
+    Squares sums = quantizer.sum_up();
+    if (subwarp_lane() == 0) squares[line] = sums;
   }
-  block_min(&least_bias, __float_as_int(fabsf(tile.bias)));  // rounding down can give -0
-  block_max(&most_norm, __float_as_int(tile.norm));
-  block_max(&most_error, __float_as_int(tile.error));
   __syncthreads();
-  if (threadIdx.x == 0)
+
+  // Roots and quotients that round one way are slow, so each row's are left to a single thread.
+  Terms row{infinity(), 0, 0, multiplier};
+  if (own < TILE_ROWS && numbers[own] >= 0) {
+    row = terms_for(squares[own], multiplier);
+    if (is_product(metric)) row.bias = 0;
+    static_cast<RowTerms*>(row_terms)[first + own] = {row.bias, row.norm, row.error, numbers[own]};
+  }
+  block_min(&least_bias, __float_as_int(fabsf(fminf(row.bias, infinity()))));  // never -0 or NaN
+  block_max(&most_norm, __float_as_int(fmaxf(row.norm, 0.0f)));
+  block_max(&most_error, __float_as_int(fmaxf(row.error, 0.0f)));
+  __syncthreads();
+  if (own == 0)
     static_cast<Terms*>(tile_terms)[blockIdx.x] = {__int_as_float(least_bias),
                                                    __int_as_float(most_norm),
-                                                   __int_as_float(most_error), tile.multiplier};
+                                                   __int_as_float(most_error), multiplier};
 }
 
 // One subwarp per query. Its first limit comes from the last of its k `best` distances so far, or

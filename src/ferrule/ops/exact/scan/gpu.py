@@ -14,6 +14,7 @@ from ferrule.ops.exact.scan.plan import BufferSizes, Stage
 from ferrule.runtime import Array, Stream
 
 NO_CAP = 2**31 - 1
+SELECT_THREADS = 128
 MOST_WORKING_BYTES = 1536 << 20  # more working memory makes no search faster
 RESCAN_ELEMENTS = 4_500_000_000  # refining this many elements takes as long as a rescan
 
@@ -84,16 +85,17 @@ class Candidates:
 
     def select(
         self, pairs: Pairs, best: int, most: int,
-        marks: Array | None = None, marked: Array | None = None,
+        marks: Array | None = None, marked: Array | None = None, caution: float = 0.0,
     ) -> None:  # fmt: skip
         """Moves rows that may still be within the limit from the lists to `pairs`.
 
         With `best`, about that many of the most promising, and at most `most`. Otherwise all that
         fit, except from a list that overflowed or has more than `most`: its query is deferred.
+        With a `caution`, none: the `best`-th estimate becomes the limit, as guesses.py describes.
         """
         rows, queries = self.rows, self.queries
         gpu_kernel("select_candidates", **rows.defines)(
-            self.stream, queries.count, 1024 if queries.count <= 256 else 128,
+            self.stream, queries.count, 1024 if queries.count <= 256 else SELECT_THREADS,
             all_entries=self.entries, all_keys=self.keys, all_counts=self.counts,
             segments=self.segments, capacity=self.sizes.capacity,
             query_terms=queries.terms, limits=queries.limits, slots=queries.slots,
@@ -101,7 +103,7 @@ class Candidates:
             own_rule=self.own, own_shift=self.own_shift, best=best, most=min(most, NO_CAP),
             pair_queries=pairs.queries, pair_rows=pairs.rows, pair_capacity=pairs.capacity,
             spans=pairs.spans, counters=queries.counters, deferred=self.deferred,
-            marks=marks, marked=marked,
+            marks=marks, marked=marked, caution=caution,
             **(NO_TESTS if self.filter is None else self.filter.tests),
             **(NO_EXCLUSIONS if self.filter is None else self.filter.exclusions),
         )  # fmt: skip

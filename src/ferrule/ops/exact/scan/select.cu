@@ -26,6 +26,11 @@ __device__ inline unsigned entry_key(float cost, int rows) {
   return min(ordered & ~7u, DEAD - 15) | (rows - 1);
 }
 
+// At least the cost of every entry with this key. It may be a NaN where that is infinite.
+__device__ inline float cost_above(unsigned key) {
+  return __uint_as_float(key >> 31 ? (key | 7) & 0x7fffffffu : ~(key | 7));
+}
+
 // A key that `wanted` of the live keys, or slightly more, do not exceed.
 __device__ unsigned cut_for(int wanted, const unsigned* keys, int size, unsigned low,
                             unsigned high) {
@@ -57,15 +62,16 @@ __device__ unsigned cut_for(int wanted, const unsigned* keys, int size, unsigned
 
 // With `best` above zero, selects that many entries and at most `most` rows. Otherwise selects all,
 // unless the list overflowed or has more than `most` rows: such a query is deferred. With `marks`,
-// it only marks the rows that are left; `marked` remembers them by octet, to save work.
+// it only marks the rows that are left; `marked` remembers them by octet, to save work. With a
+// `caution`, it only lowers the limit to a guess: the `best`-th cost, with that share of its error.
 extern "C" __global__ void __launch_bounds__(1024, 1)
 select_candidates(void* all_entries, unsigned* all_keys, const int* all_counts, int segments,
-                  int capacity, const void* query_terms, const float* limits, const int* slots,
+                  int capacity, const void* query_terms, float* limits, const int* slots,
                   const void* all_row_terms, const void* tile_terms, int row_count, int own_rule,
-                  i64 own_shift, int best, int most, int* pair_queries, int* pair_rows,
-                  int pair_capacity, int* spans, u64* counters, int* deferred, u8* marks,
-                  u8* marked, const i64* row_keys, const void* intervals, int positions, int tests,
-                  int first_negated, const u64* excluded, i64 excluded_size) {
+                  i64 own_shift, int best, int most, float caution, int* pair_queries,
+                  int* pair_rows, int pair_capacity, int* spans, u64* counters, int* deferred,
+                  u8* marks, u8* marked, const i64* row_keys, const void* intervals, int positions,
+                  int tests, int first_negated, const u64* excluded, i64 excluded_size) {
   __shared__ ListStats stats;
   __shared__ int chosen, granted, placed;
   __shared__ i64 start;
@@ -121,7 +127,9 @@ select_candidates(void* all_entries, unsigned* all_keys, const int* all_counts, 
         if (kept) {
           // Ranking by the upper bound passes over rows that only look good through their error.
           float product = __fdividef(float(entry.score), query.multiplier * row.multiplier);
-          cost = fminf(cost, row.bias + product_error(query, row) - product);
+          float error = product_error(query, row);
+          if (caution > 0) error = caution * error + 0x1p-20f * (row.bias + fabsf(product));
+          cost = fminf(cost, row.bias + error - product);
           mine.first_position = min(mine.first_position, position);
           if (marks) marks[own_terms.row] = 1;
         }
@@ -159,6 +167,11 @@ select_candidates(void* all_entries, unsigned* all_keys, const int* all_counts, 
 
   unsigned cut = stats.high;
   if (best > 0 && stats.alive > best) cut = cut_for(best, keys, size, stats.low, stats.high);
+  if (caution > 0) {
+    if (threadIdx.x == 0 && stats.alive >= best)
+      limits[index] = fmaxf(fminf(limit, cost_above(cut)), -3e38f);
+    return;
+  }
   int wanted = 0;
   for (int i = threadIdx.x; i < size; i += blockDim.x)
     if (keys[i] <= cut) wanted += keys[i] % 8 + 1;

@@ -5,15 +5,15 @@ queue the general one.
 """
 
 import contextlib
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
-from ferrule.ops.common.best import Best
 from ferrule.ops.common.dispatch import for_device
 from ferrule.ops.common.kernels import subwarp_kernel
 from ferrule.ops.common.mainloop import TILE_ROWS, mainloop_for
 from ferrule.ops.exact.batch import QuantizedQueries, QuantizedRows
+from ferrule.ops.exact.direct import Answer, Found
 from ferrule.ops.exact.quantize.gpu import allocate_queries, fill_queries
 from ferrule.runtime import Array, Stream
 
@@ -23,14 +23,6 @@ _MOST_K = 32  # as in refine.cu
 _MOST_GROUPS = 1 << 26  # for all queries together; each takes 16 bytes
 _MOST_CANDIDATES = 8192
 _MOST_SPARE_BYTES = 4 << 20
-
-
-class Answer(NamedTuple):
-    """`unanswered` is pinned. Once it reads 0, the other two are the answer."""
-
-    rows: Array
-    distances: Array
-    unanswered: Array
 
 
 def suits(stream: Stream, rows: QuantizedRows, queries: int, k: int) -> bool:
@@ -49,8 +41,10 @@ def _arrays_for(
     return allocate_queries(stream, rows, count), stream.empty((count, groups, 4), np.float32)
 
 
-def search(stream: Stream, rows: QuantizedRows, values: Array, k: int, pinned: bool) -> Answer:
-    """Queues the search. With `pinned`, the answer lands in host memory."""
+def queue(
+    stream: Stream, rows: QuantizedRows, values: Array, k: int, to_host: bool
+) -> Callable[[], Found]:
+    """Starts the search, and returns a function that waits for its answer."""
     device, params, width, tiles = stream.device, rows.params, rows.width, rows.tiles
     mainloop, count = mainloop_for(device), len(values)
     groups = 4 * tiles * TILE_ROWS // mainloop.rows_per_step
@@ -68,8 +62,7 @@ def search(stream: Stream, rows: QuantizedRows, values: Array, k: int, pinned: b
     )  # fmt: skip
 
     # The card is busy now, so the host's time for the rest is free.
-    best = Best.unwritten(stream, params.metric, count, k, pinned)
-    answer = Answer(best.rows, best.distances, device.pinned((1,), np.int32))
+    answer = Answer(stream, count, k, to_host)
     subwarp_kernel("small_batch_refine", rows.values.dtype, width, **rows.defines)(
         stream, count, 1024, metric=params.metric, exact=queries.exact, query_terms=queries.terms,
         cost_lines=queries.cost_lines, limits=queries.limits,
@@ -77,8 +70,9 @@ def search(stream: Stream, rows: QuantizedRows, values: Array, k: int, pinned: b
         row_terms=rows.terms, tile_terms=rows.tile_terms,
         peaks=peaks, groups=groups, span=mainloop.rows_per_step, capacity=_MOST_CANDIDATES,
         all_candidates=stream.empty((count, _MOST_CANDIDATES, 2), np.int32),
-        k=k, best_rows=best.rows, best_distances=best.distances, unanswered=answer.unanswered,
+        k=k, best_rows=answer.places[0], best_distances=answer.places[1],
+        unanswered=answer.unanswered,
     )  # fmt: skip
     if peaks.nbytes <= _MOST_SPARE_BYTES:
         rows.spare.append((queries, peaks))
-    return answer
+    return answer.collect

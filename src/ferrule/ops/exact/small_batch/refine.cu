@@ -161,7 +161,7 @@ small_batch_refine(int metric, const double* exact, const void* query_terms, con
                    const float* limits, const void* values, const double* lengths, int width,
                    const void* row_terms, const void* tile_terms, int count, const void* peaks,
                    int groups, int span, void* all_candidates, int capacity, int k, i64* best_rows,
-                   double* best_distances, int* unanswered) {
+                   void* best_distances, i64* unanswered) {
   i64 index = blockIdx.x;
   bool answered = limits[index] > -infinity();
   if (answered) {
@@ -178,7 +178,8 @@ small_batch_refine(int metric, const double* exact, const void* query_terms, con
     const Ranked* best = best_of(problem, limit, candidates, answered ? listed : 0, k);
     if (threadIdx.x < k) {
       best_rows[index * k + threadIdx.x] = max(best[threadIdx.x].row, i64(-1));
-      best_distances[index * k + threadIdx.x] = metric_sign(metric) * best[threadIdx.x].key;
+      static_cast<double*>(best_distances)[index * k + threadIdx.x] =
+          metric_sign(metric) * best[threadIdx.x].key;
     }
   }
   if (!answered && threadIdx.x == 0) *unanswered = 1;

@@ -43,6 +43,10 @@ small_batch_scan(int metric, const void* values, int width, int queries, const d
                  float* limits, const u8* row_codes, int blocks, int tiles, void* peaks,
                  int groups) {
   if (values) {
+    // The block's first tile is on its way meanwhile.
+    const u8* tile = row_codes + i64(blockIdx.x) * blocks * ROW_BLOCK_BYTES;
+    for (int at = 128 * threadIdx.x; at < min(blocks, 6) * ROW_BLOCK_BYTES; at += 128 * blockDim.x)
+      prefetch_to_l2(tile + at);
     QueryArrays arrays{exact, query_codes, static_cast<Terms*>(query_terms),
                        static_cast<CostLine*>(cost_lines), limits};
     for (int index = threadIdx.x / LANES; index < queries; index += blockDim.x / LANES)

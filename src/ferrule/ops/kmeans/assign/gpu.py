@@ -29,7 +29,8 @@ _QUICK_LINES = 1 << 33  # products of 128-byte lines: a millisecond or two
 _MOST_CANDIDATES = 8
 _FEWEST_PARTITIONED_POINTS = 1 << 16
 _POINTS_CHECKED = 8192
-_BYTES_BESIDE_CODE = 88  # a point's terms, shortlists, length, position, three labels and cost
+# A point's terms, shortlists, length, position, three labels and cost, and its share of a sort's.
+_BYTES_BESIDE_CODE = 89
 
 
 def bytes_per_row(stream: Stream, width: int) -> int:

@@ -10,7 +10,8 @@ from ferrule.ops.kmeans.update import cpu, gpu
 from ferrule.ops.kmeans.update.exact_sums import ClusterSums
 from ferrule.runtime import Array, Stream
 
-# Moves points from the clusters `before`, if any, to those `after`. Both leave out -1.
+# Moves points from the clusters `before`, if any, to those `after`. Both leave out -1. `many` is
+# a hint that a large share of them move.
 move_points = dispatch(cpu.move_points, gpu.move_points)
 _find_means = dispatch(cpu.find_means, gpu.find_means)
 

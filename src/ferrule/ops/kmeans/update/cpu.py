@@ -23,7 +23,7 @@ def _sums(sums: ClusterSums, digits: HostArray, sizes: HostArray) -> Any:
 
 def move_points(
     stream: Stream, sums: ClusterSums, values: Array, lengths: Array | None,
-    before: Array | None, after: Array,
+    before: Array | None, after: Array, many: bool = False,
 ) -> None:  # fmt: skip
     stored, sources, targets, digits, sizes = host_views(
         stream, reads=[values, before, after], writes=[sums.digits, sums.sizes]

@@ -3,59 +3,117 @@
 #include "subwarp.cuh"
 
 constexpr int THREADS = 256;
+constexpr int HELD_LIMBS = 2;  // a value seldom has more digits
+
+// One thread per point. Begins a counting sort by label, as bucket_by_norm does by norm.
+extern "C" __global__ void bucket_by_label(const int* labels, int count, int clusters, int buckets,
+                                           int* places, int* sizes) {
+  int point = blockIdx.x * blockDim.x + threadIdx.x;
+  if (point >= count) return;
+  // Where there are buckets to spare, a label has several, or too many would wait for one counter.
+  unsigned spread = max(1, buckets / clusters);
+  int bucket = (labels[point] * spread + blockIdx.x % spread) % buckets;
+  places[2 * point] = bucket, places[2 * point + 1] = atomicAdd(&sizes[bucket], 1);
+}
+
+// A lane's four columns of the sums. What it adds to one cluster in a row takes one atomic.
+struct Columns {
+  u64* sums;
+  i64 limb_size;
+  int width, limbs;
+  double radix;
+  i64 target = -1;
+  u64 held[HELD_LIMBS][4] = {};
+
+  // Takes the next digit off `rest`. Adding 1.5 * 2^52 leaves a rounded value in the low bits.
+  __device__ u64 next_digit(double& rest) const {
+    double shifted = __dadd_rn(rest, 0x1.8p52);
+    rest = (rest - __dadd_rn(shifted, -0x1.8p52)) * radix;
+    return __double_as_longlong(shifted) - __double_as_longlong(0x1.8p52);
+  }
+
+  __device__ void add(int limb, i64 cluster, int j, u64 digit) const {
+    if (digit != 0 && cluster >= 0)
+      atomicAdd(sums + limb * limb_size + cluster * width + 32 * j, digit);
+  }
+
+  __device__ void turn_to(i64 cluster) {
+    if (cluster == target) return;
+#pragma unroll
+    for (int i = 0; i < 4 * HELD_LIMBS; ++i) {
+      add(i / 4, target, i % 4, held[i / 4][i % 4]);
+      held[i / 4][i % 4] = 0;
+    }
+    target = cluster;
+  }
+
+  __device__ void move_from(i64 source, int j, double rest) {
+#pragma unroll
+    for (int limb = 0; limb < HELD_LIMBS; ++limb) {
+      if (limb >= limbs || rest == 0) return;
+      u64 digit = next_digit(rest);
+      held[limb][j] += digit;
+      add(limb, source, j, -digit);
+    }
+#pragma unroll 1
+    for (int limb = HELD_LIMBS; limb < limbs && rest != 0; ++limb) {
+      u64 digit = next_digit(rest);
+      add(limb, target, j, digit);
+      add(limb, source, j, -digit);
+    }
+  }
+};
 
 // Moves each point whose label changed from one cluster's sums to another's. `sizes` ends in the
-// count of such points. A warp takes a point, so that its atomics fall on consecutive words.
-extern "C" __global__ void __launch_bounds__(THREADS)
-move_points(const void* values, int width, int count, const double* lengths, const int* before,
-            const int* after, int clusters, double scale, double radix, int limbs, int span,
-            i64* all_sums, i64* all_sizes) {
+// count of such points. A warp takes a point, so that its atomics fall on consecutive words. An
+// `order` by the new label saves most of them.
+extern "C" __global__ void __launch_bounds__(THREADS, 4)
+move_points(const void* values, int width, int count, const double* lengths, const int* order,
+            const int* before, const int* after, int clusters, double scale, double radix,
+            int limbs, int span, i64* all_sums, i64* all_sizes) {
   __shared__ int points[THREADS], sources[THREADS], targets[THREADS], moved;
   u64 *sums = reinterpret_cast<u64*>(all_sums), *sizes = reinterpret_cast<u64*>(all_sizes);
   if (threadIdx.x == 0) moved = 0;
   __syncthreads();
-  int own = blockIdx.x * span + threadIdx.x;
-  if (threadIdx.x < span && own < count) {
-    int source = before ? before[own] : -1, target = after[own];
+  int place = blockIdx.x * span + threadIdx.x, lane = threadIdx.x % 32;
+  if (threadIdx.x < span && place < count) {
+    int own = order ? order[place] : place, source = before ? before[own] : -1, target = after[own];
     if (source != target) {
       int at = atomicAdd(&moved, 1);
       points[at] = own, sources[at] = source, targets[at] = target;
-      atomicAdd(&sizes[target], u64(1));
+      unsigned alike = __match_any_sync(__activemask(), target);
+      if (lane == __ffs(alike) - 1) atomicAdd(&sizes[target], u64(__popc(alike)));
       if (source >= 0) atomicAdd(&sizes[source], u64(-1));
     }
   }
   __syncthreads();
   if (threadIdx.x == 0 && moved) atomicAdd(&sizes[clusters], u64(moved));
 
-  for (int at = threadIdx.x / 32; at < moved; at += THREADS / 32) {
-    const Element* point = static_cast<const Element*>(values) + i64(points[at]) * width;
-    Normaliser normalise(lengths != nullptr, lengths ? lengths[points[at]] : 1);
-    i64 source = sources[at], target = targets[at];
-    for (int first = threadIdx.x % 32; first < width; first += 128) {
-      Element stored[4] = {};
-      Quad<double> quad;
+  int share = (moved + THREADS / 32 - 1) / (THREADS / 32);
+  int begin = threadIdx.x / 32 * share, end = min(begin + share, moved);
+  const Element* rows = static_cast<const Element*>(values);
+  for (int first = lane; first < width; first += 128) {
+    Columns columns{sums + first, i64(clusters) * width, width, limbs, radix};
+    auto load = [&](int at) {
+      Quad<Element> stored = {};
 #pragma unroll
       for (int j = 0; j < 4; ++j)
-        if (first + 32 * j < width) stored[j] = point[first + 32 * j];
+        if (at < end && first + 32 * j < width)
+          stored.at[j] = rows[i64(points[at]) * width + first + 32 * j];
+      return stored;
+    };
+    Quad<Element> next = load(begin);
+    for (int at = begin; at < end; ++at) {
+      Quad<double> quad;
 #pragma unroll
-      for (int j = 0; j < 4; ++j) quad.at[j] = double(stored[j]);
-      quad = normalise(quad);
+      for (int j = 0; j < 4; ++j) quad.at[j] = double(next.at[j]);
+      next = load(at + 1);
+      quad = Normaliser(lengths != nullptr, lengths ? lengths[points[at]] : 1)(quad);
+      columns.turn_to(targets[at]);
 #pragma unroll
-      for (int j = 0; j < 4; ++j) {
-        double rest = quad.at[j] * scale;
-        u64* column = sums + first + 32 * j;
-#pragma unroll 1
-        for (int limb = 0; limb < limbs && rest != 0; ++limb, column += i64(clusters) * width) {
-          // Adding 1.5 * 2^52 rounds to an integer and leaves it in the low bits.
-          double shifted = __dadd_rn(rest, 0x1.8p52);
-          u64 digit = __double_as_longlong(shifted) - __double_as_longlong(0x1.8p52);
-          rest = (rest - __dadd_rn(shifted, -0x1.8p52)) * radix;
-          if (digit == 0) continue;
-          atomicAdd(column + target * width, digit);
-          if (source >= 0) atomicAdd(column + source * width, -digit);
-        }
-      }
+      for (int j = 0; j < 4; ++j) columns.move_from(sources[at], j, quad.at[j] * scale);
     }
+    columns.turn_to(-1);
   }
 }
 

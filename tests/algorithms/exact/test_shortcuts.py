@@ -81,14 +81,14 @@ def test_guessed_limits_lose_nothing(gpu, monkeypatch, metric, bold):
 @pytest.mark.parametrize("precision", ["int8", "float16"])
 def test_ties_do_not_make_a_guess_wrong(gpu, monkeypatch, precision):
     monkeypatch.setenv("FERRULE_SCAN_PRECISION", precision)
-    data = np.tile(gaussian(2000, 130), (40, 1))
+    data = np.tile(gaussian(250, 130), (400, 1))
     counts, check = [], guesses.Guesses.wrong
     monkeypatch.setattr(
         guesses.Guesses, "wrong", lambda self: counts.append((w := check(self)).sum()) or w
     )
     found = ferrule.knn(data, data[:600], k=40, device=gpu)
     assert counts == [0]
-    assert np.array_equal(found.indices, np.arange(600)[:, None] + 2000 * np.arange(40))
+    assert np.array_equal(found.indices, np.arange(600)[:, None] % 250 + 250 * np.arange(40))
 
 
 def test_rows_with_like_peaks_share_a_tile(gpu, monkeypatch):

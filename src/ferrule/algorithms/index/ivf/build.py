@@ -12,9 +12,9 @@ from ferrule.algorithms.index.rows import (
     own_rows,
     own_rows_on_host,
 )
-from ferrule.algorithms.kmeans.fit import assign, train
+from ferrule.algorithms.kmeans.fit import train
 from ferrule.core.context import CallContext
-from ferrule.core.loader import ChunkLoader
+from ferrule.core.loader import NONE, ChunkLoader
 from ferrule.core.sizing import rows_that_fit
 from ferrule.ops import ivf
 from ferrule.ops.common import identical
@@ -87,20 +87,28 @@ def rebuild_lists(
 def assemble(
     stream: Stream, space: Space, centroids: HostArray, starts: RowIds, members: RowIds,
     first_of: RowIds | None, residuals: ListCodes, codebook: Codebook | None,
-    centroid_codes: ListCodes | None = None,
 ) -> InvertedLists:  # fmt: skip
     """`members` are the rows in the lists. Each stands for the rows that it is the `first_of`."""
-    sizes, centroids, spans = np.diff(starts).astype(np.int64), space.pad(centroids), None
-    typical_size = float(sizes @ sizes) / max(int(starts[-1]), 1)
+    centroids, spans = space.pad(centroids), None
     if first_of is not None and np.count_nonzero(first_of >= 0) > len(members):
         spans, members = spans_and_members(number_groups(first_of, members))
     groups = Groups(None if spans is None else stream.upload(spans), stream.upload(members))
     return InvertedLists(
-        space, stream.upload(centroids),
-        centroid_codes or ivf.encode_centroids(stream, space, centroids),
-        stream.upload(starts), groups, residuals, codebook,
-        np.cumsum(np.sort(-(-sizes // plan.GROUP))[::-1]).tolist(), typical_size,
+        space, stream.upload(centroids), ivf.encode_centroids(stream, space, centroids),
+        stream.upload(starts), groups, residuals, codebook, *size_statistics(starts),
     )  # fmt: skip
+
+
+def size_statistics(starts: RowIds) -> tuple[list[int], float]:
+    """The `most_groups` and `typical_size` of these lists."""
+    sizes = np.diff(starts).astype(np.int64)
+    most_groups = np.cumsum(np.sort(-(-sizes // plan.GROUP))[::-1]).tolist()
+    return most_groups, float(sizes @ sizes) / max(int(starts[-1]), 1)
+
+
+def _labels(starts: RowIds) -> RowIds:
+    """The list of each place."""
+    return np.arange(len(starts) - 1, dtype=np.int32).repeat(np.diff(starts))
 
 
 class Builder:
@@ -119,7 +127,7 @@ class Builder:
         space = Space.around(stream, rows.metric, padded, seen)
         centroids = self.train(space, np.sort(sample), lists, int(random.integers(2**31)))
 
-        labels = self.assign(space, members, centroids)
+        labels = self.assign(space, members, lloyd.upload_centroids(stream, centroids))
         sizes = np.bincount(labels, minlength=len(centroids))
         centroids = centroids[sizes > 0].astype(np.float32)
         starts = np.concatenate([[0], np.cumsum(sizes[sizes > 0])]).astype(np.int32)
@@ -128,14 +136,17 @@ class Builder:
         quantizer = None
         if parts:
             quantizer = self._train_quantizer(space, centroids, starts, members, parts, random)
-        residuals = self.encode(space, centroids, starts, members, quantizer)
+        residuals = self.encode(space, stream.upload(centroids), starts, members, quantizer)
         codebook = None if quantizer is None else quantizer.codebook
         return assemble(stream, space, centroids, starts, members, first_of, residuals, codebook)
 
-    def assign(self, space: Space, members: RowIds, centroids: HostArray) -> RowIds:
+    def assign(self, space: Space, members: RowIds, centroids: Array) -> RowIds:
+        """`centroids` are widened, as k-means holds them."""
         labels = np.empty(len(members), np.int32)
         for span, placed in self._batches(space, members, "Assigning"):
-            self.stream.copy(labels[span], assign(self.stream, placed, centroids))
+            points = lloyd.points_for(self.stream, placed, Metric.EUCLIDEAN, NONE)
+            self.stream.copy(labels[span], points.assign(centroids))
+            del points  # before the next batch allocates its own
             placed.close()
         return labels
 
@@ -185,30 +196,26 @@ class Builder:
             return ProductQuantizer.of(stream, space, np.zeros((space.width, plan.ENTRIES)), parts)
         places = np.sort(random.choice(len(members), size, replace=False))
         placed = self._place(space, members[places])
-        self._to_directions(placed, places, starts, stream.upload(centroids))
+        self._to_directions(placed, _labels(starts)[places], stream.upload(centroids))
         return product_quantizer.train_codebook(stream, space, placed, parts, random)
 
-    def _to_directions(
-        self, placed: Array, places: HostArray, starts: RowIds, centroids: Array
-    ) -> Array:
-        """For the rows at these `places` in the lists. Returns the distances to their centroids."""
-        labels = self.stream.upload(np.searchsorted(starts[1:], places, "right").astype(np.int32))
+    def _to_directions(self, placed: Array, labels: RowIds, centroids: Array) -> Array:
+        """Returns the distances to the centroids."""
         lengths = self.stream.empty((len(placed),), np.float32)
-        ivf.to_directions(self.stream, placed, labels, centroids, lengths)
+        ivf.to_directions(self.stream, placed, self.stream.upload(labels), centroids, lengths)
         return lengths
 
     def encode(
-        self, space: Space, centroids: HostArray, starts: RowIds, members: RowIds,
+        self, space: Space, centroids: Array, starts: RowIds, members: RowIds,
         quantizer: ProductQuantizer | None,
     ) -> ListCodes:  # fmt: skip
         stream, codebook = self.stream, None if quantizer is None else quantizer.codebook
         dtype = "uint8" if codebook else "int8"
         codes = stream.empty((len(members), codebook.parts if codebook else space.padded), dtype)
         terms = stream.empty((len(members), 2), np.float32)
-        on_device = stream.upload(space.pad(centroids))
+        labels = _labels(starts)
         for span, placed in self._batches(space, members, "Encoding"):
-            places = np.arange(span.start, span.stop)
-            lengths = self._to_directions(placed, places, starts, on_device)
+            lengths = self._to_directions(placed, labels[span], centroids)
             if quantizer is not None:
                 product_quantizer.nearest_entries(stream, placed, quantizer.entries, codes[span])
             ivf.encode(

@@ -1,11 +1,11 @@
 """Puts new rows into an inverted file's lists, and splits the lists that they crowd."""
 
-from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from ferrule.algorithms.index.ivf.build import Builder, assemble, rows_at_once
+from ferrule.algorithms.index.ivf.build import Builder, rows_at_once, size_statistics
 from ferrule.algorithms.index.rows import StoredRows
 from ferrule.core.context import CallContext
 from ferrule.ops import ivf
@@ -13,92 +13,137 @@ from ferrule.ops.common import identical
 from ferrule.ops.common.arrays import HostArray, Mask, RowIds
 from ferrule.ops.common.gather import concatenate, gather_rows, scatter_rows
 from ferrule.ops.common.identical.groups import Groups, spans_and_members
+from ferrule.ops.common.metrics import Metric
 from ferrule.ops.ivf import plan
 from ferrule.ops.ivf.lists import InvertedLists, ListCodes
 from ferrule.ops.ivf.product_quantizer import ProductQuantizer
+from ferrule.ops.ivf.space import Space
+from ferrule.ops.kmeans.assign import widen_centroids
 from ferrule.runtime import Array, Stream
 
 _CROWDED = 2  # times the typical size of a list
 _TRAINING_ROWS_PER_LIST = 32
 
 
+class _Lists(NamedTuple):
+    """Centroids, which stay on the device, and the run of old entries that each list keeps."""
+
+    centroids: Array
+    codes: ListCodes | None
+    starts: RowIds
+    sizes: RowIds
+
+    def only(self, stream: Stream, kept: Mask) -> "_Lists":
+        gather = partial(gather_rows, stream, rows=np.flatnonzero(kept).astype(np.int32))
+        codes = self.codes and ListCodes(*map(gather, self.codes))
+        return _Lists(gather(self.centroids), codes, self.starts[kept], self.sizes[kept])
+
+    def with_empty(self, stream: Stream, space: Space, centroids: HostArray) -> "_Lists":
+        join, new = partial(concatenate, stream), ivf.encode_centroids(stream, space, centroids)
+        codes = ListCodes(*map(join, self.codes, new)) if self.codes and new else None
+        starts, sizes = (np.pad(old, (0, len(centroids))) for old in (self.starts, self.sizes))
+        return _Lists(join(self.centroids, centroids), codes, starts, sizes)
+
+
+class _Arrivals(NamedTuple):
+    """Entries that go to the ends of lists, with the first row and the list of each."""
+
+    entries: RowIds
+    rows: RowIds
+    labels: RowIds
+
+    def by_list(self) -> "_Arrivals":
+        keys = np.sort(self.labels.astype(np.int64) << 32 | np.arange(len(self.labels)))
+        return _Arrivals(*(part.take(keys & 0xFFFFFFFF) for part in self))
+
+
 def extend_lists(
     call: CallContext, rows: StoredRows, old: InvertedLists, first: int
 ) -> InvertedLists:
     """`old` holds the rows before `first`. An entry is a group of identical rows in a list."""
-    stream, space = call.stream, old.space
+    stream, starts = call.stream, call.stream.download(old.starts)
     builder = Builder(call, rows, rows_at_once(rows.loader(call), old.count, old.parts))
-    groups = _with_new_groups(stream, rows, old, first)
-    starts, centroids = stream.download(old.starts), stream.download(old.centroids)
-    sizes, known = np.diff(starts), int(starts[-1])
-    staying = np.arange(known, dtype=np.int32)
-    placed = np.arange(known, len(groups.spans or groups.members), dtype=np.int32)
-    labels = builder.assign(space, _first_rows(stream, groups, placed), centroids)
+    lists = _Lists(old.centroids, old.centroid_codes, starts[:-1], np.diff(starts))
+    groups, firsts = _with_new_groups(stream, rows, old, first)
+    entries = starts[-1] + np.arange(len(firsts), dtype=np.int32)
+    new = _Arrivals(entries, firsts, _nearest_lists(builder, old.space, firsts, lists))
+    lists, new = _split_crowded(builder, old, groups, lists, new, seed=first)
+    return _filled(builder, old, groups, lists, new.by_list())
 
-    # Rows from another region all fall into a few lists, which make way for new ones.
-    gained = np.bincount(labels, minlength=old.count)
-    crowded = (gained > 0) & (sizes + gained > _CROWDED * old.typical_size)
-    wanted = -(-int((sizes + gained)[crowded].sum()) * old.count // known)
-    centroid_codes = old.centroid_codes
-    if crowded.any() and old.count + wanted <= plan.MOST_LISTS:
-        leaving = np.repeat(crowded, sizes)
-        homeless = np.concatenate([staying[leaving], placed[crowded[labels]]])
-        placed, labels = placed[~crowded[labels]], labels[~crowded[labels]]
-        own = _first_rows(stream, groups, homeless)
-        size = min(len(own), builder.at_once, _TRAINING_ROWS_PER_LIST * wanted)
-        sample = np.sort(np.random.default_rng(first).choice(own, size, replace=False))
-        more = builder.train(space, sample, wanted, 0).astype(np.float32)
-        centroids = np.concatenate([centroids[~crowded], more])
-        centroid_codes = _centroid_codes(stream, old, ~crowded, more)
-        labels = (np.cumsum(~crowded) - 1)[labels]
-        labels = np.concatenate([labels, builder.assign(space, own, centroids)])
-        placed, staying = np.concatenate([placed, homeless]), staying[~leaving]
-        sizes = np.concatenate([sizes[~crowded], np.zeros(len(more), sizes.dtype)])
 
-    keys = np.sort(labels.astype(np.int64) << 32 | placed)
-    placed, labels = keys.astype(np.int32), keys >> 32
-    gained, quantizer = np.bincount(labels, minlength=len(centroids)), None
+def _nearest_lists(builder: Builder, space: Space, rows: RowIds, lists: _Lists) -> RowIds:
+    centroids = widen_centroids(builder.stream, lists.centroids, Metric.EUCLIDEAN)
+    return builder.assign(space, rows, centroids)
+
+
+def _split_crowded(
+    builder: Builder, old: InvertedLists, groups: Groups, lists: _Lists, new: _Arrivals, seed: int
+) -> tuple[_Lists, _Arrivals]:
+    """Rows from another region all fall into a few lists, which make way for new ones."""
+    stream, gained = builder.stream, np.bincount(new.labels, minlength=old.count)
+    sizes = lists.sizes + gained
+    crowded = (gained > 0) & (sizes > _CROWDED * old.typical_size)
+    wanted = -(-int(sizes[crowded].sum()) * old.count // int(lists.sizes.sum()))
+    if not crowded.any() or old.count + wanted > plan.MOST_LISTS:
+        return lists, new
+
+    leaving = _runs(lists.starts[crowded], lists.sizes[crowded])
+    homeless = np.concatenate([np.ones(len(leaving), bool), crowded.take(new.labels)])
+    rows = np.concatenate([_first_rows(stream, groups, leaving), new.rows])
+    own = rows[homeless]
+    size = min(len(own), builder.at_once, _TRAINING_ROWS_PER_LIST * wanted)
+    sample = np.sort(np.random.default_rng(seed).choice(own, size, replace=False))
+    more = builder.train(old.space, sample, wanted, 0).astype(np.float32)
+    lists = lists.only(stream, ~crowded).with_empty(stream, old.space, more)
+
+    labels = np.empty(len(rows), np.int32)
+    labels[len(leaving) :] = (np.cumsum(~crowded) - 1).take(new.labels)
+    labels[homeless] = _nearest_lists(builder, old.space, own, lists)
+    return lists, _Arrivals(np.concatenate([leaving, new.entries]), rows, labels)
+
+
+def _filled(
+    builder: Builder, old: InvertedLists, groups: Groups, lists: _Lists, new: _Arrivals
+) -> InvertedLists:
+    """`new` is in the order of the lists."""
+    stream, space, quantizer = builder.stream, old.space, None
     if old.codebook is not None:
         quantizer = ProductQuantizer.resumed(stream, space, old.codebook)
-    own = _first_rows(stream, groups, placed)
-    fresh = builder.encode(space, centroids, _starts(gained), own, quantizer)
+    gained = np.bincount(new.labels, minlength=len(lists.sizes))
+    fresh = builder.encode(space, lists.centroids, _starts(gained), new.rows, quantizer)
 
-    places = (np.cumsum(sizes)[labels] + np.arange(len(placed))).astype(np.int32)  # at lists' ends
-    entries = np.zeros(len(staying) + len(placed), np.int32)
-    others = np.ones(len(entries), bool)
-    others[places] = False
-    entries[others] = staying
+    sizes = lists.sizes + gained
+    sources, places = _runs(lists.starts, sizes), _runs(_starts(sizes)[:-1] + lists.sizes, gained)
+    sources[places] = new.entries
+    if groups.spans is None:
+        groups = Groups(None, _taken(stream, groups.members, sources))
+    else:
+        groups = Groups(gather_rows(stream, groups.spans, sources), groups.members)
+    sources[places] = 0  # new entries have no old codes
 
-    def merged(codes: Array, new: Array) -> Array:
-        whole = gather_rows(stream, codes, entries)
-        scatter_rows(stream, new, places, whole)
+    def merged(codes: Array, arriving: Array) -> Array:
+        whole = gather_rows(stream, codes, sources)
+        scatter_rows(stream, arriving, places, whole)
         return whole
 
-    residuals, used = ListCodes(*map(merged, old.residuals, fresh)), sizes + gained > 0
-    starts = _starts((sizes + gained)[used])
-    lists = assemble(
-        stream, space, centroids[used], starts, own[:0], None, residuals, old.codebook,
-        centroid_codes if used.all() else None,
+    residuals, starts = ListCodes(*map(merged, old.residuals, fresh)), _starts(sizes[sizes > 0])
+    if not sizes.all():
+        lists = lists.only(stream, sizes > 0)
+    return InvertedLists(
+        space, lists.centroids, lists.codes, stream.upload(starts), groups, residuals,
+        old.codebook, *size_statistics(starts),
     )  # fmt: skip
-    ordered = entries.copy()
-    ordered[places] = placed
-    if groups.spans is None:
-        return replace(lists, groups=Groups(None, _taken(stream, groups.members, ordered)))
-    return replace(lists, groups=groups._replace(spans=gather_rows(stream, groups.spans, ordered)))
-
-
-def _centroid_codes(
-    stream: Stream, old: InvertedLists, kept: Mask, more: HostArray
-) -> ListCodes | None:
-    if (new := ivf.encode_centroids(stream, old.space, more)) is None or not old.centroid_codes:
-        return None
-    places = np.flatnonzero(kept).astype(np.int32)
-    staying = (gather_rows(stream, part, places) for part in old.centroid_codes)
-    return ListCodes(*map(partial(concatenate, stream), staying, new))
 
 
 def _starts(sizes: HostArray) -> RowIds:
     return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int32)
+
+
+def _runs(starts: HostArray, sizes: HostArray) -> RowIds:
+    """`sizes[i]` consecutive numbers from each `starts[i]`."""
+    numbers = (starts - _starts(sizes)[:-1]).astype(np.int32).repeat(sizes)
+    numbers += np.arange(len(numbers), dtype=np.int32)
+    return numbers
 
 
 def _taken(stream: Stream, values: Array, places: RowIds) -> Array:
@@ -111,16 +156,22 @@ def _first_rows(stream: Stream, groups: Groups, entries: RowIds) -> RowIds:
     return stream.download(_taken(stream, groups.members, entries))
 
 
-def _with_new_groups(stream: Stream, rows: StoredRows, old: InvertedLists, first: int) -> Groups:
-    """The old entries, and then those of the rows from `first` on."""
+def _with_new_groups(
+    stream: Stream, rows: StoredRows, old: InvertedLists, first: int
+) -> tuple[Groups, RowIds]:
+    """The old entries and then those of the rows from `first` on, and the latter's first rows."""
     (spans, members), new = old.groups, rows.valid_rows(first)
     first_of = new if old.parts else identical.find_identical(stream, rows.on_device, new)[0]
     if spans is None and (first_of == new).all():
-        return Groups(None, concatenate(stream, members, new))
+        return Groups(None, concatenate(stream, members, new)), new
     if spans is None:
-        spans = stream.upload(spans_and_members(np.arange(len(members), dtype=np.int32))[0])
+        singles = np.ones((len(members), 2), np.int32)
+        singles[:, 0] = np.arange(len(members), dtype=np.int32)
+        spans = stream.upload(singles)
+    firsts = new[first_of == new]
     numbers = np.zeros(rows.count - first, np.int32)
-    numbers[new - first] = np.cumsum(first_of == new) - 1
+    numbers[firsts - first] = np.arange(len(firsts), dtype=np.int32)
     more, order = spans_and_members(numbers[first_of - first])
     more[:, 0] += len(members)
-    return Groups(concatenate(stream, spans, more), concatenate(stream, members, new[order]))
+    groups = Groups(concatenate(stream, spans, more), concatenate(stream, members, new[order]))
+    return groups, firsts

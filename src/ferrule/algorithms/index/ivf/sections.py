@@ -76,8 +76,9 @@ def restore(call: CallContext, contents: Contents) -> tuple[StoredRows, Inverted
         space = Space.of(stream, rows.metric, padded, centre, exponent)
         held += rows.device_bytes if stream.budget is None else 0
         at_once = Allowance(call, held + each * _ROWS_AT_ONCE).rows(held, each, _ROWS_AT_ONCE)
-        builder = Builder(call, rows, at_once)
-        residuals = builder.encode(space, centroids, starts, members, None)
+        builder, on_device = Builder(call, rows, at_once), stream.upload(space.pad(centroids))
+        residuals = builder.encode(space, on_device, starts, members, None)
+        del on_device  # before `assemble` uploads its own
     return rows, assemble(stream, space, centroids, starts, members, first_of, residuals, codebook)
 
 

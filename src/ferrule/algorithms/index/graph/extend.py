@@ -1,6 +1,7 @@
 """Links new rows into a graph: each to its nearest nodes, and the nearest of those back to it."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -10,15 +11,17 @@ from ferrule.algorithms.index.tuner import loader_of
 from ferrule.core.context import CallContext
 from ferrule.core.results import Ids
 from ferrule.ops.common import identical
-from ferrule.ops.common.arrays import RowIds
+from ferrule.ops.common.arrays import HostArray, Mask, RowIds
 from ferrule.ops.common.best import combine
 from ferrule.ops.common.gather import concatenate, scatter_rows
 from ferrule.ops.common.identical.groups import Groups, number_groups, spans_and_members
+from ferrule.ops.common.kernels import ceil_div, row_blocks
 from ferrule.ops.graph import beam_search, plan, prune, quantize_nodes, sketch_entries
 from ferrule.ops.graph.structure import Graph, NodeCodes
 from ferrule.runtime import Array, Stream
 
 _ROWS_AT_ONCE = 1 << 16  # they find each other by exact search, and are numbered in 16 bits
+_CACHED_ELEMENTS = 1 << 18
 
 
 def extend_graph(call: CallContext, rows: StoredRows, graph: Graph) -> Graph:
@@ -98,24 +101,54 @@ def _link_back(
 
     Returns the new nodes, counted from 0, that an old one now leads to.
     """
-    degree = near.shape[1]
-    fixed = degree // 2
-    targets, sources = near[:, :fixed], np.arange(len(near), dtype=np.int32)[:, None]
-    wanted = targets >= 0
-    among = np.nonzero(targets >= known)
-    leading = targets[targets[among] - known] == sources[among[0]] + known
-    wanted[among] = ~leading.any(axis=1)
-    slots = targets * np.int64(degree) + random.integers(fixed, degree, targets.shape, np.uint8)
-    claims = np.sort((slots << 16 | sources)[wanted])  # a slot goes to the first who claims it
-    claims = claims[np.diff(claims >> 16, prepend=-1) > 0]
-    slots, sources = claims >> 16, (claims & 0xFFFF).astype(np.int32)
+    degree, claims = near.shape[1], _claims(near, known, random)
+    claims.sort()  # a slot goes to the first who claims it
+    slots, first_claim = claims >> 16, np.ones(len(claims), bool)
+    np.not_equal(slots[1:], slots[:-1], out=first_claim[1:])
+    granted = np.flatnonzero(first_claim)
+    slots, sources = slots.take(granted), claims.astype(np.uint16).take(granted).astype(np.int32)
     # Slots are numbered in 32 bits, so a very large graph is patched in parts.
     step = 2**30 // degree
     for first in range(0, len(edges), step):
         own = slice(*slots.searchsorted([first * degree, (first + step) * degree]))
         part, places = edges[first : first + step], (slots[own] - first * degree).astype(np.int32)
         scatter_rows(stream, stream.upload(sources[own] + known), places, part.reshape(part.size))
-    return np.flatnonzero(np.bincount(sources[slots < known * degree])).astype(np.int32)
+    linked = np.zeros(len(near), bool)
+    linked[sources[: slots.searchsorted(known * degree)]] = True
+    return np.flatnonzero(linked).astype(np.int32)
+
+
+def _claims(near: RowIds, known: int, random: np.random.Generator) -> HostArray:
+    """`slot << 16 | new node` for a random later slot of each neighbour that lacks the edge."""
+    count, degree = near.shape
+    fixed = degree // 2
+    targets, sources = np.ascontiguousarray(near[:, :fixed]), np.arange(count)[:, None]
+    columns = random.integers(fixed, degree, targets.shape, np.uint8)
+    wanted = (targets >= 0) & ~_mutual(targets, known)
+    claims, done = np.empty(np.count_nonzero(wanted), np.int64), 0
+    for block in row_blocks(count, 8 * fixed, _CACHED_ELEMENTS):
+        own = (targets[block] * np.int64(degree) + columns[block]) << 16 | sources[block]
+        own = own.compress(wanted[block].ravel())
+        claims[done : done + len(own)] = own
+        done += len(own)
+    return claims
+
+
+def _mutual(targets: RowIds, known: int) -> Mask:
+    """Which of each new node's `targets` are new nodes that have it among their own."""
+    (count, fixed), is_new = targets.shape, targets >= known
+    width = 8 * ceil_div(fixed, 8)
+    selves = np.arange(count, dtype=np.uint16).repeat(width).reshape(count, width)
+    # Old targets and padding name the node itself, which no other node takes for an edge back.
+    local = selves.copy()
+    local[:, :fixed] = (targets - known).astype(np.uint16) * is_new + selves[:, :fixed] * ~is_new
+    edges, mutual = np.flatnonzero(is_new), np.zeros(targets.shape, bool)
+    for block in row_blocks(len(edges), width, _CACHED_ELEMENTS):
+        own = edges[block]
+        back = local.take(targets.take(own) - known, axis=0) == selves.take(own // fixed, axis=0)
+        # `any` is slow along a short axis, so the flags are read eight at a time.
+        mutual.ravel()[own] = reduce(np.bitwise_or, back.view(np.uint64).T) != 0
+    return mutual
 
 
 def _choose_entries(
@@ -123,7 +156,8 @@ def _choose_entries(
 ) -> RowIds:
     """The usual share of the new nodes, and more of those that no old node leads to."""
     count, degree = near.shape
-    among = stream.upload(np.maximum(near - known, -1))
+    local = near - known
+    among = stream.upload(np.maximum(local, -1, out=local))
     waiting = np.arange(count, dtype=np.int32)
     size = -(-count * plan.sampled_entries(known + count) // (known + count))
     entries: RowIds = random.choice(waiting, size, replace=False)

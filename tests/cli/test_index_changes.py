@@ -108,6 +108,34 @@ def test_mistakes_exit_with_2_and_change_nothing(cli, tmp_path, line, message):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+@pytest.mark.parametrize(
+    ("line", "options"),
+    [
+        ("add docs.ferrule docs.parquet", "--raw"),
+        (
+            "remove docs.ferrule --where year<2021",
+            "--dims=1 --keep=year --column=embedding --decode=float32 --skip-invalid --raw",
+        ),
+        ("calibrate docs.ferrule --queries origin.npy", "--keep=year --raw"),
+    ],
+)
+def test_options_that_would_have_no_effect_are_refused(cli, line, options):
+    before = Path("docs.ferrule").read_bytes()
+    for option in options.split():
+        done = cli(f"index {line} {option}")
+        assert done.code == 2 and f"No such option: {option.partition('=')[0]}" in done.err
+    assert Path("docs.ferrule").read_bytes() == before
+
+
+def test_add_reads_rows_as_its_options_say(cli):
+    cells = [np.float32(row).tobytes() for row in ([20, 1, 99], [np.nan, 1, 99])]
+    columns = {"year": [2030] * 2, "title": ["t"] * 2, "key": ["f", "g"], "other": cells}
+    pq.write_table(pa.table(columns | {"embedding": [[0.0, 1.0]] * 2}), "new.parquet")
+    options = "--column other --id key --decode float32 --dims 2 --skip-invalid"
+    assert cli(f"index add docs.ferrule new.parquet {options}").code == 0
+    assert everything(cli) == list("abcdef") and float(everything(cli, "distance")[-1]) == 20
+
+
 def test_commands_that_change_one_file_take_turns(cli):
     Path("link").symlink_to("docs.ferrule")
     new_documents("f.parquet", ["f"], 20)

@@ -12,6 +12,8 @@ import ferrule
 from ferrule.cli.commands import dedup, doctor, index, index_changes, kmeans, knn, pca, within
 from ferrule.cli.options import with_job
 
+_FOR_VECTORS = ("column", "dims", "decode", "skip_invalid")
+
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
@@ -46,8 +48,8 @@ app.command()(doctor.doctor)
 indexes = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 indexes.command()(with_job(index.build))
 indexes.command()(with_job(index.search))
-indexes.command()(with_job(index_changes.add))
-indexes.command()(with_job(index_changes.remove))
-indexes.command()(with_job(index_changes.calibrate))
+indexes.command()(with_job(index_changes.add, without=["raw"]))
+indexes.command()(with_job(index_changes.remove, without=[*_FOR_VECTORS, "keep", "raw"]))
+indexes.command()(with_job(index_changes.calibrate, without=["keep", "raw"]))
 indexes.command()(index.info)
 app.add_typer(indexes, name="index", help="Build, search, change and inspect saved indexes.")

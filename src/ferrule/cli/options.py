@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -126,11 +126,16 @@ class Shared:
     ] = False
 
 
-def with_job(command: Callable[..., None], *, on_cluster: bool = False) -> Callable[..., None]:
-    """Give a command the shared options, and an open `Job` made of them as its first argument."""
+def with_job(
+    command: Callable[..., None], *, on_cluster: bool = False, without: Collection[str] = ()
+) -> Callable[..., None]:
+    """Give a command the shared options, and an open `Job` made of them as its first argument.
+
+    `without` names those that would have no effect, so that they are refused.
+    """
     offered = dict(inspect.signature(Shared).parameters)
-    if not on_cluster:
-        del offered["cluster"]
+    for name in without if on_cluster else (*without, "cluster"):
+        del offered[name]
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:

@@ -70,12 +70,12 @@ def test_guessed_limits(gpu, monkeypatch):
     assert_array_equal(found.indices, squared_distances(queries, rows).argsort()[:, :32])
 
 
-def test_rows_sorted_by_peak(gpu, monkeypatch):
+def test_rescoring(gpu, monkeypatch):
     monkeypatch.setenv("FERRULE_SCAN_PRECISION", "int8")
-    monkeypatch.setattr("ferrule.ops.exact.quantize.plan._FEWEST_RUNS", 2)
-    rows, queries = gaussian(1601, 5), gaussian(3, 5, seed=1)
-    found = ferrule.knn(rows, queries, k=2, memory="1GiB", device=gpu)
-    assert_array_equal(found.indices, squared_distances(queries, rows).argsort()[:, :2])
+    monkeypatch.setattr("ferrule.ops.exact.refine._LEAST_RESCORED_BYTES", 0)
+    rows, queries = gaussian(601, 131), gaussian(3, 131, seed=1)
+    found = ferrule.knn(rows, queries, k=20, memory="1GiB", device=gpu)
+    assert_array_equal(found.indices, squared_distances(queries, rows).argsort()[:, :20])
 
 
 def test_rows_are_scattered_and_padding_is_found(gpu):

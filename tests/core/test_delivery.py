@@ -37,7 +37,7 @@ def test_the_caller_fetches_while_other_calls_hold_every_thread(device):
         release.set()
 
 
-def test_nothing_is_fetched_after_the_call_has_failed(device):
+def test_no_helper_outlasts_a_failed_call(device):
     with pytest.raises(KeyboardInterrupt), CallContext(device=device) as call:
         results = delivery.HostResults(call, (1 << 22,), np.int64)
         results.fetch([call.stream.zeros((1 << 22,), np.int64)])

@@ -1,8 +1,9 @@
 """Brings a large result to the host while the device is still working on it."""
 
+import contextlib
 import functools
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import numpy as np
@@ -10,14 +11,18 @@ from numpy.typing import DTypeLike
 
 from ferrule.core.context import CallContext
 from ferrule.driver.host import usable_cores
+from ferrule.errors import FerruleError
 from ferrule.ops.common.arrays import HostArray
 from ferrule.ops.common.dispatch import for_device
 from ferrule.ops.common.kernels import ceil_div
 from ferrule.runtime import Array
+from ferrule.runtime.stream import state_of
+from ferrule.runtime.transfer import start_download
 
-# Below this a thread costs more than it saves. Above it the runtime's own threads do as well.
+# Below this a thread costs more than it saves. Above it the first copy would wait too long.
 _LEAST_BYTES, _MOST_BYTES = 1 << 20, 256 << 20
-_LEAST_PART_BYTES = 1 << 20
+_MOST_QUEUED_BYTES = 32 << 20  # the runtime's own threads fetch more as quickly
+_LEAST_PART_BYTES = 1 << 19
 _MOST_THREADS = 8
 
 Task = Callable[[], object]
@@ -33,8 +38,8 @@ def _threads() -> tuple[ThreadPoolExecutor, int]:
 class HostResults:
     """A fresh array takes a page fault for every 4 KiB, which costs more than the copy into it.
 
-    So a thread touches the pages while the caller waits for a GPU. Then several threads each queue
-    the download of a part behind the last kernel, and copy it out as soon as it arrives.
+    So a thread touches the pages while the caller waits for a GPU. Then the downloads are queued
+    in parts behind the last kernel, and several threads each copy one out as soon as it arrives.
     """
 
     def __init__(self, call: CallContext, shape: tuple[int, ...], *dtypes: DTypeLike) -> None:
@@ -46,7 +51,8 @@ class HostResults:
         self._helped = worthwhile and for_device(call.stream, cpu=False, gpu=True)
         if self._helped:
             call.on_close(self._stop)
-            self._start([self._touch])
+            self._tasks.append(self._touch)
+            self._call_helpers()
 
     def _touch(self) -> None:
         for array in self._arrays:
@@ -55,16 +61,15 @@ class HostResults:
     def fetch(self, sources: Sequence[Array], rows: slice = slice(None)) -> None:
         """Starts to download one source into these rows of each array. `ready` waits for that."""
         pairs = list(zip((array[rows] for array in self.ready()), sources, strict=True))
-        if not self._helped:
+        total = sum(source.nbytes for source in sources)
+        if not self._helped or total > _MOST_QUEUED_BYTES:
             for pair in pairs:
                 self._stream.copy(*pair)
             return
-        size = max(_LEAST_PART_BYTES, ceil_div(sum(one.nbytes for one in sources), _threads()[1]))
-        self._start(
-            functools.partial(self._stream.copy, target[part], source[part])
-            for target, source in pairs
-            for part in _parts(len(source), max(1, round(source.nbytes / size)))
-        )
+        size = max(_LEAST_PART_BYTES, ceil_div(total, _MOST_THREADS))
+        for pair in pairs:
+            self._tasks += start_download(state_of(self._stream), *pair, size)
+        self._call_helpers()
 
     def ready(self) -> list[HostArray]:
         """The caller works too, because other calls may keep every thread waiting."""
@@ -75,8 +80,7 @@ class HostResults:
             self._helpers.pop()
         return self._arrays
 
-    def _start(self, tasks: Iterable[Task]) -> None:
-        self._tasks.extend(tasks)
+    def _call_helpers(self) -> None:
         threads, count = _threads()
         try:
             for _ in range(min(count, len(self._tasks))):
@@ -85,13 +89,11 @@ class HostResults:
             pass
 
     def _stop(self) -> None:
-        self._tasks.clear()
+        """After a failure, the parts that were queued still have to give their buffers back."""
+        while self._tasks:
+            with contextlib.suppress(FerruleError):
+                _work(self._tasks)
         wait([helper for helper in self._helpers if not helper.cancel()])
-
-
-def _parts(rows: int, count: int) -> list[slice]:
-    step = max(1, ceil_div(rows, count))
-    return [slice(start, start + step) for start in range(0, rows, step)]
 
 
 def _work(tasks: deque[Task]) -> None:

@@ -96,20 +96,38 @@ class Staging:
         after: list[Event],
     ) -> Event:
         """Returns once `target` has been filled."""
-        scheduler = self._scheduler
 
         def move(start: int, part: NDArray[np.uint8]) -> Event:
-            buffer = self._take(timeline, part.size)
+            return self.start_download(timeline, part, source, address + start, after)()
+
+        return self._in_chunks(move, target)
+
+    def start_download(
+        self,
+        timeline: Timeline,
+        target: NDArray[np.uint8],
+        source: Allocation,
+        address: int,
+        after: list[Event],
+    ) -> Callable[[], Event]:
+        """Queues what one buffer holds. Call the result once, on any thread, to fill `target`."""
+        scheduler, buffer = self._scheduler, self._take(timeline, target.size)
+        try:
+            copy = scheduler.driver.copy, buffer.address, address, target.size
+            event = scheduler.submit(timeline, [source], [buffer.allocation], after, *copy)
+        except BaseException:
+            self._give_back(buffer)
+            raise
+
+        def finish() -> Event:
             try:
-                copy = scheduler.driver.copy, buffer.address, address + start, part.size
-                event = scheduler.submit(timeline, [source], [buffer.allocation], after, *copy)
                 scheduler.wait(event)
-                part[:] = buffer.bytes[: part.size]
+                target[:] = buffer.bytes[: target.size]
                 return event
             finally:
                 self._give_back(buffer)
 
-        return self._in_chunks(move, target)
+        return finish
 
     def close(self) -> None:
         with self._scheduler.lock:

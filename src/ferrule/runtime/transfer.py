@@ -1,5 +1,6 @@
 """Checked copies between arrays, and between arrays and NumPy."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -79,6 +80,20 @@ def download(stream: StreamState, target: NDArray[Any], source: Array, after: li
     values = np.ndarray(layout.shape, layout.dtype, raw, -low, layout.strides)
     target[...] = values.reshape(target.shape)
     return event
+
+
+def start_download(
+    stream: StreamState, target: NDArray[Any], source: Array, size: int
+) -> list[Callable[[], object]]:
+    """Queues contiguous values in parts of `size` bytes. Each result fills its part of `target`."""
+    allocation, raw = operand(stream.scheduler, source, "copy"), _bytes_of(target)
+    _check_match(target, source)
+    assert source.contiguous and target.flags.c_contiguous
+    start, address = stream.staging.start_download, address_of(source)
+    return [
+        start(stream.timeline, raw[at : at + size], allocation, address + at, [])
+        for at in range(0, raw.size, size)
+    ]
 
 
 def _copy_on_device(stream: StreamState, target: Array, source: Array, after: list[Event]) -> Event:

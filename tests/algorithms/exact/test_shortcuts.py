@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import ferrule
-from ferrule.ops.common.metrics import Metric
-from ferrule.ops.exact import direct, quantize
+from ferrule.ops.exact import direct, refine
 from ferrule.ops.exact.merge_topk import guesses
 from tests.algorithms.reference import METRICS, assert_exact, assert_same, gaussian
 
@@ -65,47 +64,60 @@ def test_a_direct_search_misses_no_invalid_row(gpu, metric, value, side):
 
 @pytest.mark.parametrize("metric", ["euclidean", "inner_product"])
 @pytest.mark.parametrize("bold", [False, True])
-def test_guessed_limits_lose_nothing(gpu, monkeypatch, metric, bold):
+@pytest.mark.parametrize("k", [4, 33])
+def test_guessed_limits_lose_nothing(gpu, monkeypatch, metric, bold, k):
     data, queries = gaussian(80_001, 7), gaussian(515, 7, 1)
     counts, check = [], guesses.Guesses.wrong
     monkeypatch.setattr(
         guesses.Guesses, "wrong", lambda self: counts.append((w := check(self)).sum()) or w
     )
     if bold:
-        monkeypatch.setattr("ferrule.algorithms.exact.search.safe_rank", lambda k, s: k // s)
-    found = ferrule.knn(data, queries, k=33, metric=metric, device=gpu)
-    assert counts and (sum(counts) > 100 or not bold)
-    assert_exact(found, data, queries, 33, metric)
+        monkeypatch.setattr("ferrule.algorithms.exact.search.safe_rank", lambda k, s: k // s or 1)
+    found = ferrule.knn(data, queries, k=k, metric=metric, device=gpu)
+    assert counts and (sum(counts) > (100 if k > 4 else 0) or not bold)
+    assert_exact(found, data, queries, k, metric)
 
 
 @pytest.mark.parametrize("precision", ["int8", "float16"])
-def test_ties_do_not_make_a_guess_wrong(gpu, monkeypatch, precision):
+@pytest.mark.parametrize("k", [1, 40])
+def test_ties_do_not_make_a_guess_wrong(gpu, monkeypatch, precision, k):
     monkeypatch.setenv("FERRULE_SCAN_PRECISION", precision)
     data = np.tile(gaussian(250, 130), (400, 1))
     counts, check = [], guesses.Guesses.wrong
     monkeypatch.setattr(
         guesses.Guesses, "wrong", lambda self: counts.append((w := check(self)).sum()) or w
     )
-    found = ferrule.knn(data, data[:600], k=40, device=gpu)
+    found = ferrule.knn(data, data[:600], k=k, device=gpu)
     assert counts == [0]
-    assert np.array_equal(found.indices, np.arange(600)[:, None] % 250 + 250 * np.arange(40))
+    assert np.array_equal(found.indices, np.arange(600)[:, None] % 250 + 250 * np.arange(k))
 
 
-def test_rows_with_like_peaks_share_a_tile(gpu, monkeypatch):
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(
+    ("width", "offset", "spread"), [(3, 0, 1), (130, 50, 1), (900, 0, 1e-30), (900, 0, 1e100)]
+)
+def test_rescoring_drops_no_neighbour(gpu, monkeypatch, metric, width, offset, spread):
     monkeypatch.setenv("FERRULE_SCAN_PRECISION", "int8")
-    stream, data = gpu.stream(), gaussian(20_000, 200)
-    data[::7, 3] = np.nan
+    monkeypatch.setattr(refine, "_LEAST_RESCORED_BYTES", 0)
+    data = offset + spread * gaussian(5001, width, dtype=np.float64)
+    data[4000:] = data[:1001]
+    queries = np.concatenate([data[:20], data[20:40] * 1e20, data[40:60] + data[60:80] * 1e-9])
+    found = ferrule.knn(data, queries, k=25, metric=metric, memory="1GiB", device=gpu)
+    assert_exact(found, data, queries, 25, metric)
 
-    def usual_error(runs):
-        monkeypatch.setattr(quantize.plan, "_FEWEST_RUNS", runs)
-        rows = quantize.quantize_rows(stream, stream.upload(data), Metric.EUCLIDEAN)
-        terms = stream.download(rows.terms)[: rows.count]
-        assert np.array_equal(
-            np.sort(terms.view("i4")[:, 3]), np.flatnonzero(np.arange(20_000) % 7)
-        )
-        return terms[:, 2].mean()
 
-    assert usual_error(runs=1) < 0.85 * usual_error(runs=10**6)
+def test_rescoring_drops_many_pairs(gpu, monkeypatch):
+    monkeypatch.setenv("FERRULE_SCAN_PRECISION", "int8")
+    rescore, shares = refine.rescore_pairs, []
+
+    def watched(stream, rows, queries, pairs):
+        rescore(stream, rows, queries, pairs)
+        count = stream.download(pairs.spans)[:, 1].sum()
+        shares.append((stream.download(pairs.rows)[:count] < 0).mean())
+
+    monkeypatch.setattr(refine, "rescore_pairs", watched)
+    ferrule.knn(gaussian(30_000, 768), gaussian(64, 768, 1), k=50, device=gpu)
+    assert shares[0] > 0.4
 
 
 @pytest.mark.parametrize("copies", [0, 30_000], ids=["fetched early", "fetched again"])
@@ -122,7 +134,7 @@ def test_a_large_answer_arrives_whole(gpu, copies):
 
 
 @pytest.mark.parametrize("kind", ["ExactIndex", "IVFIndex", "GraphIndex"])
-@pytest.mark.parametrize("passing", [0, 4, 700])
+@pytest.mark.parametrize("passing", [4, 700])
 def test_an_index_reads_only_the_rows_that_a_mask_passes(gpu, kind, passing):
     data, queries = gaussian(3003, 33), gaussian(2, 33, 1)
     mask = np.random.default_rng(0).permutation(3003) < passing

@@ -20,7 +20,6 @@ from ferrule.ops.exact import filtering, quantize, scan
 from ferrule.ops.exact.batch import OwnRows, QuantizedRows
 from ferrule.ops.exact.filtering import reuse
 from ferrule.ops.exact.filtering.plan import layout_for
-from ferrule.ops.exact.merge_topk.guesses import LEAST_K
 from ferrule.ops.exact.scan import plan
 
 _OVERFLOW_BYTES = 64 << 20  # beyond a batch's lists, for the rare queries that overflow them
@@ -173,7 +172,7 @@ class Join:
         search = for_device(self.call.stream, cpu=CpuSearch, gpu=Search)(
             self.call.stream, group.values, sink, self.division.work,
             self._after + first, self.own, group.first - first,
-            may_guess=self._after + first == 0 and self.k >= LEAST_K and even, filter=pairs,
+            may_guess=self._after + first == 0 and even, filter=pairs,
             tight=self._after >= _SEEN_ENOUGH * self.data.rows,
         )  # fmt: skip
         invalid = search.run(rows, slots, self._advance)

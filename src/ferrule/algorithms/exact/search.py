@@ -13,20 +13,21 @@ from ferrule.ops.common.arrays import RowIds
 from ferrule.ops.common.kernels import ceil_div
 from ferrule.ops.common.mainloop import TILE_ROWS
 from ferrule.ops.common.pair_filter import PairFilter
-from ferrule.ops.exact import filtering, quantize, scan
+from ferrule.ops.exact import filtering, quantize, refine, scan
 from ferrule.ops.exact.batch import Counters, OwnRows, Pairs, QuantizedQueries, QuantizedRows
 from ferrule.ops.exact.filtering.copies import needed_copies
 from ferrule.ops.exact.filtering.gpu import BatchFilter, exclusion_table
 from ferrule.ops.exact.filtering.plan import balanced, in_key_order
 from ferrule.ops.exact.merge_topk import TopKSink
 from ferrule.ops.exact.merge_topk.guesses import Guesses, caution_for, safe_rank
-from ferrule.ops.exact.refine import refine_pairs
 from ferrule.ops.exact.scan import plan
 from ferrule.ops.exact.scan.cpu import Nearest, Within
 from ferrule.ops.exact.scan.gpu import NO_CAP, Candidates
 from ferrule.runtime import Array, Stream
 
 TYPICAL_K = 16  # sizes the lists of a radius search
+_SPARE_SHARE = 5
+_MOST_WRONG_GUESSES = 64  # of a batch, for the next one to guess too
 _MOST_RESCANS = 2
 _FEWEST_RESCAN_QUERIES = 8
 _EXHAUSTIVE_QUERIES = 512  # enough to keep tensor cores busy, few enough for long lists
@@ -86,6 +87,7 @@ class Search:
             if len(deferred):
                 self._answer_deferred(rows, deferred, overflow)
             if len(unproved):
+                self.may_guess = len(unproved) < _MOST_WRONG_GUESSES
                 replace(self, may_guess=False).run(rows, unproved, lambda _: None)
             advance(len(self.queries if batch is None else batch))
         return np.sort(invalid) if len(invalid) else NONE
@@ -123,7 +125,8 @@ class Search:
                 batch.guess(stage, safe_rank(sink.k, stage.stride))
             stages, guesses = stages[-1:], Guesses(self.stream, sink.best, batch.queries)
         for stage in stages:
-            batch.scan(stage, sink.k)
+            # After guesses the sink is empty, so one misplaced row would leave the limit loose.
+            batch.scan(stage, sink.k + sink.k // _SPARE_SHARE if guesses else sink.k)
 
         def meanwhile() -> None:
             if guesses:
@@ -232,8 +235,12 @@ class _Batch:
 
     def _refine(self, best: int, most: int) -> None:
         search = self.search
-        self.candidates.select(self.pairs, best, most)
-        refine_pairs(search.stream, self.rows, self.queries, self.pairs)
+        # The most promising rows would pass a second test, and a radius search wants no gaps.
+        again = not best and search.sink.k > 0 and refine.rescoring_pays(self.rows)
+        self.candidates.select(self.pairs, best, most, by_position=again)
+        if again:
+            refine.rescore_pairs(search.stream, self.rows, self.queries, self.pairs)
+        refine.refine_pairs(search.stream, self.rows, self.queries, self.pairs)
         search.sink.merge(search.stream, self.queries, self.pairs, search.first_row)
 
     def scan(self, stage: plan.Stage, best: int) -> None:

@@ -1,4 +1,4 @@
-"""Tighter limits for a large k, guessed from a sample of the rows and proved afterwards. GPU only.
+"""Limits that are guessed from a sample of the rows and proved afterwards. GPU only.
 
 A sixteenth of the rows holds about a sixteenth of a query's best k. So its 25th best is nearly
 always worse than the 100th best of all rows, and a far tighter limit than its own 100th best. The
@@ -18,7 +18,7 @@ from ferrule.ops.common.kernels import ceil_div, gpu_kernel
 from ferrule.ops.exact.batch import QuantizedQueries
 from ferrule.runtime import Stream
 
-LEAST_K = 32  # below it, guesses are hardly tighter than proved limits
+_LEAST_BOLD_K = 32  # below it, a lower rank than k gains too little for its risk
 # Every sample has the first tile, whose rows are nearest to the centre and so to many queries.
 _FIRST_TILE_SHARE = 0.02
 _RISK = 1e-6  # of one wrong guess, if rows fall into the sample independently
@@ -28,6 +28,8 @@ _DEVIATIONS = 5
 @functools.lru_cache(256)
 def safe_rank(k: int, stride: int) -> int:
     """A sample of one row in `stride` will hold fewer of the best k, by the Chernoff bound."""
+    if k < _LEAST_BOLD_K:
+        return k
     share = min(1 / stride + _FIRST_TILE_SHARE, 1)
     for rank in range(int(k * share) + 1, k):
         own = rank / k

@@ -8,7 +8,6 @@ import numpy as np
 from ferrule.ops.common.arrays import RowIds
 from ferrule.ops.common.kernels import (
     ceil_div,
-    gpu_kernel,
     padded_width,
     subwarp_blocks,
     subwarp_kernel,
@@ -118,9 +117,6 @@ def quantize_rows(
         fill, params = "quantize_rows", finish_choosing()  # while the card sorts
         source |= {"scale": params.scale, "invalid": left_out}
     size, tiles = code_bytes(width, params.precision), ceil_div(count, TILE_ROWS)
-    if reorder is None and (run := plan.tiles_sorted_by_peak(tiles, params.precision)) > 1:
-        kernel = gpu_kernel("sort_by_peak", INT8=1)
-        stream.launch(kernel, tiles // run, 128 * run, peaks, count, left_out, run, order)
     codes = stream.empty((tiles * TILE_ROWS * size,), np.uint8)
     terms = stream.empty((count, 4), np.float32)
     tile_terms = stream.empty((tiles, 4), np.float32)

@@ -16,8 +16,6 @@ _FEWEST_INT8_ROWS = 32768
 # Refining one candidate takes about as long as int8 saves on this many rows. By their data
 # sheets, so it does on cards with slow float64: their tensor cores are slower in like measure.
 _ROWS_PER_CANDIDATE = 1100
-_MOST_RUN_TILES = 8  # as in sort_by_peak.cu
-_FEWEST_RUNS = 256  # longer runs would mix rows of unlike norms
 
 
 def sample_size(count: int, width: int) -> int:
@@ -29,11 +27,6 @@ def scale_for(squared_norms: Sequence[float]) -> float:
     positive = sorted(square for square in squared_norms if square > 0)
     exponent = math.frexp(positive[len(positive) // 2])[1] // 2 if positive else 0
     return math.ldexp(1.0, min(-exponent, 400))
-
-
-def tiles_sorted_by_peak(tiles: int, precision: Precision) -> int:
-    """The length of a run in sort_by_peak.cu. Only int8's error depends on the step."""
-    return min(tiles // _FEWEST_RUNS, _MOST_RUN_TILES) if precision == "int8" else 0
 
 
 def forced_precision() -> str | None:

@@ -4,6 +4,30 @@ from ferrule.ops.common import kernels
 from ferrule.ops.exact.batch import Pairs, QuantizedQueries, QuantizedRows, packing
 from ferrule.runtime import Stream
 
+_LEAST_RESCORED_BYTES = 2048  # of a stored row: a shorter one is refined as quickly
+_MOST_RESCORED_WIDTH = 16384  # the query is held in shared memory
+
+
+def rescoring_pays(rows: QuantizedRows) -> bool:
+    if rows.params.precision != "int8" or rows.width > _MOST_RESCORED_WIDTH:
+        return False
+    size = rows.values.dtype.itemsize
+    return size >= 4 and size * rows.width >= _LEAST_RESCORED_BYTES
+
+
+def rescore_pairs(
+    stream: Stream, rows: QuantizedRows, queries: QuantizedQueries, pairs: Pairs
+) -> None:
+    """Turns the pairs' positions into row numbers, or into -1 where a finer score rules one out."""
+    params = rows.params
+    kernels.gpu_kernel("rescore_pairs", INT8=1)(
+        stream, queries.count, 128, shared=2 * kernels.padded_width(rows.width),
+        metric=params.metric, exact=queries.exact, width=rows.width, centre=params.centre,
+        scale=params.scale, query_terms=queries.terms, cost_lines=queries.cost_lines,
+        limits=queries.limits, codes=rows.codes, blocks=rows.blocks, row_terms=rows.terms,
+        tile_terms=rows.tile_terms, spans=pairs.spans, pair_rows=pairs.rows,
+    )  # fmt: skip
+
 
 def refine_pairs(
     stream: Stream, rows: QuantizedRows, queries: QuantizedQueries, pairs: Pairs

@@ -14,7 +14,6 @@ from ferrule.ops.exact.scan.plan import BufferSizes, Stage
 from ferrule.runtime import Array, Stream
 
 NO_CAP = 2**31 - 1
-SELECT_THREADS = 128
 MOST_WORKING_BYTES = 1536 << 20  # more working memory makes no search faster
 RESCAN_ELEMENTS = 4_500_000_000  # refining this many elements takes as long as a rescan
 
@@ -86,16 +85,18 @@ class Candidates:
     def select(
         self, pairs: Pairs, best: int, most: int,
         marks: Array | None = None, marked: Array | None = None, caution: float = 0.0,
+        by_position: bool = False,
     ) -> None:  # fmt: skip
         """Moves rows that may still be within the limit from the lists to `pairs`.
 
         With `best`, about that many of the most promising, and at most `most`. Otherwise all that
         fit, except from a list that overflowed or has more than `most`: its query is deferred.
         With a `caution`, none: the `best`-th estimate becomes the limit, as guesses.py describes.
+        Rows that are given `by_position` must be rescored next.
         """
         rows, queries = self.rows, self.queries
         gpu_kernel("select_candidates", **rows.defines)(
-            self.stream, queries.count, 1024 if queries.count <= 256 else SELECT_THREADS,
+            self.stream, queries.count, 1024 if queries.count <= 256 else 64,
             all_entries=self.entries, all_keys=self.keys, all_counts=self.counts,
             segments=self.segments, capacity=self.sizes.capacity,
             query_terms=queries.terms, limits=queries.limits, slots=queries.slots,
@@ -103,7 +104,7 @@ class Candidates:
             own_rule=self.own, own_shift=self.own_shift, best=best, most=min(most, NO_CAP),
             pair_queries=pairs.queries, pair_rows=pairs.rows, pair_capacity=pairs.capacity,
             spans=pairs.spans, counters=queries.counters, deferred=self.deferred,
-            marks=marks, marked=marked, caution=caution,
+            marks=marks, marked=marked, caution=caution, by_position=by_position,
             **(NO_TESTS if self.filter is None else self.filter.tests),
             **(NO_EXCLUSIONS if self.filter is None else self.filter.exclusions),
         )  # fmt: skip

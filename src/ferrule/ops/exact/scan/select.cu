@@ -68,10 +68,11 @@ extern "C" __global__ void __launch_bounds__(1024, 1)
 select_candidates(void* all_entries, unsigned* all_keys, const int* all_counts, int segments,
                   int capacity, const void* query_terms, float* limits, const int* slots,
                   const void* all_row_terms, const void* tile_terms, int row_count, int own_rule,
-                  i64 own_shift, int best, int most, float caution, int* pair_queries,
-                  int* pair_rows, int pair_capacity, int* spans, u64* counters, int* deferred,
-                  u8* marks, u8* marked, const i64* row_keys, const void* intervals, int positions,
-                  int tests, int first_negated, const u64* excluded, i64 excluded_size) {
+                  i64 own_shift, int best, int most, float caution, int by_position,
+                  int* pair_queries, int* pair_rows, int pair_capacity, int* spans, u64* counters,
+                  int* deferred, u8* marks, u8* marked, const i64* row_keys, const void* intervals,
+                  int positions, int tests, int first_negated, const u64* excluded,
+                  i64 excluded_size) {
   __shared__ ListStats stats;
   __shared__ int chosen, granted, placed;
   __shared__ i64 start;
@@ -193,7 +194,8 @@ select_candidates(void* all_entries, unsigned* all_keys, const int* all_counts, 
     int place = atomicAdd(&placed, __popc(rows & KEPT_BITS));
     for (; rows & KEPT_BITS && place < granted; rows &= rows - 1, ++place) {
       pair_queries[start + place] = index;
-      pair_rows[start + place] = row_terms[position_of(rows, __ffs(rows) - 1)].row;
+      int position = position_of(rows, __ffs(rows) - 1);
+      pair_rows[start + place] = by_position ? position : row_terms[position].row;
     }
     entries[i].rows = rows;
   }

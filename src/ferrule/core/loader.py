@@ -16,16 +16,17 @@ from ferrule.core.notices import warn_of_skipped
 from ferrule.errors import InputError, OutOfMemoryError
 from ferrule.ops.common.arrays import HostArray, Mask, RowIds
 from ferrule.ops.common.columns import matrix_of
-from ferrule.ops.common.kernels import row_blocks
+from ferrule.ops.common.kernels import ceil_div, row_blocks
 from ferrule.ops.common.metrics import why_invalid
 from ferrule.runtime import Array, Stream
 from ferrule.runtime.interop import device_matrix, first_columns
 from ferrule.runtime.staging import Unread
 from ferrule.tables import Batch, Source
-from ferrule.tables.limits import check_width, used_width
+from ferrule.tables.limits import BATCH_BYTES, check_width, used_width
 from ferrule.tables.notices import warn
 from ferrule.tables.packed import require_bytes
 from ferrule.tables.parts import RawRows
+from ferrule.tables.source import evened
 from ferrule.tables.wording import reading
 
 NONE: RowIds = np.empty(0, np.int32)
@@ -57,12 +58,13 @@ class Chunk(NamedTuple):
         return flags
 
     def part(self, start: int, stop: int) -> "Chunk":
-        """Rows `start` to `stop` of the whole source, which this chunk holds."""
+        """Rows `start` to `stop` of this chunk."""
         if start == 0 and stop >= len(self.values):
             return self
         low, high = np.searchsorted(self.unreadable, [start, stop])
         unreadable = self.unreadable[low:high] - np.int32(start)
-        return Chunk(start, self.values[start:stop], unreadable, self.cause if low == 0 else None)
+        cause = self.cause if low == 0 else None
+        return Chunk(self.first + start, self.values[start:stop], unreadable, cause)
 
 
 class ChunkLoader:
@@ -206,12 +208,30 @@ class ChunkLoader:
             finally:
                 filler.cancelled.set()
 
-    def _batches(self, in_order: bool) -> Generator[Batch, None, None]:
+    def views(self, most: int) -> Generator[Chunk, None, None]:
+        """`chunks` of up to `most` rows that take no buffers: the CPU uses the source's batches."""
+        if self.whole is not None:
+            yield from self.chunks(most)
+            return
+        done = 0
+        with closing(self._batches(in_order=True, size=BATCH_BYTES)) as batches:
+            for batch in evened(batches, BATCH_BYTES // 2):
+                count, unreadable = len(batch.values), batch.unreadable.astype(np.int32)
+                with closing(self.call.stream.borrow(batch.values)) as lease:
+                    whole = Chunk(done, lease, unreadable, batch.cause)
+                    size = ceil_div(count, ceil_div(count, most))
+                    for start in range(0, count, size):
+                        yield whole.part(start, start + size)
+                done += count
+        if done < self.rows:
+            raise _ended_early(done)
+
+    def _batches(self, in_order: bool, size: int = _BATCH_BYTES) -> Generator[Batch, None, None]:
         source = self.source
         if (matrix := source.matrix) is not None:
             yield from (Batch(part.start, matrix[part]) for part in _views_of(matrix))
         else:
-            size, limit = _BATCH_BYTES, self.call.limit
+            limit = self.call.limit
             if source.remote and limit is not None:  # A source reads up to 64 batches ahead.
                 size = min(max(limit // 128, _LEAST_BATCH_BYTES), size)
             yield from (source.batches if in_order else source.unordered_batches)(size)

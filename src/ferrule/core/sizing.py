@@ -13,8 +13,10 @@ from numpy.typing import DTypeLike
 from ferrule.core.context import CallContext
 from ferrule.core.devices import default_device
 from ferrule.errors import InputError, OutOfMemoryError
+from ferrule.ops.common.kernels import ceil_div
 from ferrule.ops.common.mainloop import TILE_ROWS
 from ferrule.runtime import Device, parse_bytes
+from ferrule.tables.limits import BATCH_BYTES
 
 # An entry in a scan's candidate list has 24 bits to name a group of eight rows.
 MOST_ROWS_AT_ONCE = 1 << 27
@@ -24,6 +26,7 @@ _MOST_QUERIES_AT_ONCE = 1 << 17
 _SMALL_BYTES = 128 << 20
 _FRESH_SECONDS, _AMPLE = 0.1, 4
 _last_asked: WeakKeyDictionary[Device, tuple[float, int]] = WeakKeyDictionary()
+_FEW_BATCHES = 4 * BATCH_BYTES
 _SLACK = 8 << 10  # for the small arrays of a step
 _LENGTH_BYTES = 8  # the quantizer keeps every row's length, even where a filter drops the row
 
@@ -117,12 +120,20 @@ class Needs(NamedTuple):
     least_work: int
     most_work: int
     queries_are_rows: bool = False
+    in_place: bool = False  # whether chunks and groups take no buffers: see `reads_in_place`
 
 
 class Division(NamedTuple):
     rows: int  # at a time
     queries: int  # at a time
     work: int  # bytes
+    rows_stay: bool  # whether all rows and their codes are held throughout
+
+
+def reads_in_place(call: CallContext) -> bool:
+    """Whether the CPU searches a source's batches as they are, for lack of room for larger ones."""
+    limits = [call.limit, call.stream.budget and call.stream.budget.limit]
+    return call.device.kind == "cpu" and any(0 < (own or 0) <= _FEW_BATCHES for own in limits)
 
 
 def divide(call: CallContext, needs: Needs, action: str) -> Division:
@@ -130,8 +141,9 @@ def divide(call: CallContext, needs: Needs, action: str) -> Division:
     all_rows = needs.rows * needs.stored_row + needs.chosen * needs.quantized_row
     all_rows += _LENGTH_BYTES * (needs.rows - needs.chosen) if needs.quantized_row else 0
     # What is read in chunks counts twice: one buffer fills while the other is used.
-    per_row = 2 * needs.stored_row + needs.quantized_row
-    streaming_query = needs.answer + 2 * needs.stored_query
+    buffers = 0 if needs.in_place else 2
+    per_row = buffers * needs.stored_row + needs.quantized_row
+    streaming_query = needs.answer + buffers * needs.stored_query
     resident_query = needs.answer if needs.queries_are_rows else streaming_query
     base, may_stay = needs.fixed + needs.least_work, needs.rows <= MOST_ROWS_AT_ONCE
     least_streaming = base + min(needs.rows, TILE_ROWS) * per_row + streaming_query
@@ -145,17 +157,47 @@ def divide(call: CallContext, needs: Needs, action: str) -> Division:
     # Holding all rows is not worth it if that leaves next to nothing to search them with.
     roomy = spare >= min(needs.most_work, limit // 8) or limit < least_streaming
     if may_stay and (roomy or not needs.quantized_row):
-        per_query, most_queries, share = resident_query, _MOST_QUERIES_AT_ONCE, spare // 4
-    else:
-        spare, others = limit - least_streaming, needs.most_work + needs.queries * streaming_query
-        more = min(max(spare // 2, spare - others) // per_row, MOST_ROWS_AT_ONCE - TILE_ROWS)
-        rows, spare = min(rows, TILE_ROWS + more), spare - more * per_row
-        # The rows are read again for every group of queries, so large groups matter more.
-        per_query, most_queries, share = streaming_query, MOST_ROWS_AT_ONCE, spare // 2
+        most = min(needs.queries, _MOST_QUERIES_AT_ONCE)
+        queries, work = _queries_and_work(needs, spare, spare // 4, resident_query, most)
+        return Division(max(rows, 1), queries, work, rows > 0)
+    streaming = _stream_on_cpu if call.device.kind == "cpu" else _stream_on_gpu
+    more, queries, work = streaming(needs, limit - least_streaming, per_row, streaming_query)
+    rows = min(rows, TILE_ROWS + more, MOST_ROWS_AT_ONCE)
+    stay = 0 < rows == needs.rows and not (needs.in_place and needs.stored_row)
+    return Division(max(rows, 1), queries, work, stay)
+
+
+def _queries_and_work(
+    needs: Needs, spare: int, share: int, per_query: int, most: int
+) -> tuple[int, int]:
+    """Queries get `share` of the `spare` bytes, or all that the lists cannot use."""
     room = max(share, spare - needs.most_work)
-    queries = max(1, min(needs.queries, 1 + room // max(per_query, 1), most_queries))
+    queries = max(1, min(most, 1 + room // max(per_query, 1)))
     work = needs.least_work + spare - (queries - 1) * per_query
-    return Division(max(rows, 1), queries, min(work, max(needs.most_work, needs.least_work)))
+    return queries, min(work, max(needs.most_work, needs.least_work))
+
+
+def _stream_on_gpu(needs: Needs, spare: int, per_row: int, per_query: int) -> tuple[int, int, int]:
+    """The rows beyond the fewest, the queries and the working bytes that `spare` bytes allow."""
+    others = needs.most_work + needs.queries * per_query
+    more = min(max(spare // 2, spare - others) // per_row, MOST_ROWS_AT_ONCE - TILE_ROWS)
+    spare -= more * per_row
+    # The rows are read again for every group of queries, so large groups matter more.
+    most = min(needs.queries, MOST_ROWS_AT_ONCE)
+    return more, *_queries_and_work(needs, spare, spare // 2, per_query, most)
+
+
+def _stream_on_cpu(needs: Needs, spare: int, per_row: int, per_query: int) -> tuple[int, int, int]:
+    """The same. Small batches cost the CPU little, so the lists get less.
+
+    Rows are quantized again for each group, and queries for each chunk. So the groups are as few
+    as half of the memory allows, and no larger than their number requires. Rows get the rest.
+    """
+    most = min(1 + spare // 2 // max(per_query, 1), MOST_ROWS_AT_ONCE)
+    queries = max(1, ceil_div(needs.queries, max(1, ceil_div(needs.queries, most))))
+    work = min(needs.least_work + spare // 4, max(needs.most_work, needs.least_work))
+    spare -= (queries - 1) * per_query + work - needs.least_work
+    return spare // per_row, queries, work
 
 
 def free_host_memory() -> int:

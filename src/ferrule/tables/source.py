@@ -1,7 +1,7 @@
 """What the algorithms see of any input."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -32,6 +32,27 @@ class Batch:
     values: Values
     unreadable: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     cause: str | None = None
+
+
+def evened(batches: Iterable[Batch], least_bytes: int) -> Iterator[Batch]:
+    """The same rows, with each batch under `least_bytes` joined to those that follow it."""
+    run, size = [], 0
+    for batch in batches:
+        run.append(batch)
+        if (size := size + batch.values.nbytes) >= least_bytes:
+            batch, run, size = _joined(run), [], 0
+            yield batch
+    if size:
+        yield _joined(run)
+
+
+def _joined(run: Sequence[Batch]) -> Batch:
+    if len(run) == 1:
+        return run[0]
+    start, values = run[0].start, np.concatenate([batch.values for batch in run])
+    unreadable = np.concatenate([batch.unreadable + (batch.start - start) for batch in run])
+    cause = next((batch.cause for batch in run if len(batch.unreadable)), None)
+    return Batch(start, values, unreadable, cause)
 
 
 class Source(ABC):

@@ -76,7 +76,7 @@ def test_a_guess_that_is_too_bold_is_searched_again(monkeypatch, metric, caution
 
     def counting(self, *arguments):
         yield from scan_once(self, *arguments)
-        misjudged.append(self.struct.misjudged)
+        misjudged.extend(map(len, self.misjudged))
 
     monkeypatch.setattr(Scanner, "_pass", counting)
     monkeypatch.setattr(cpu, "CAUTION", caution)
@@ -101,8 +101,9 @@ def test_the_plan_allows_for_a_scans_memory(width, k):
         assert cpu_kernels().scan_bytes(width, 2, count, k) <= cpu_plan.bytes_for(shape, count)
 
 
-def test_little_memory_goes_to_fewer_threads_rather_than_to_tiny_batches():
+def test_little_memory_makes_small_batches_that_a_thread_takes_together():
     shape = cpu_plan.Shape(4000, 128, 128, 10)
     assert cpu_plan.divide(shape, 2000, 16, 64 << 20).threads == 16
-    work = cpu_plan.divide(shape, 2000, 16, 700_000)
-    assert work.size >= 96 and 1 < work.threads * cpu_plan.bytes_for(shape, work.size) <= 700_000
+    work = cpu_plan.divide(shape, 2000, 16, 200_000)
+    assert work.size >= 6 and work.block >= 8 * work.size and work.parts == 1
+    assert work.threads > 1 and work.threads * cpu_plan.bytes_for(shape, work.size) <= 200_000

@@ -23,8 +23,7 @@ def distinct_rows(
     """
     stream, nothing = loader.call.stream, np.empty(0, np.int64)
     distinct, copies = np.zeros(loader.rows, bool), [Copies(nothing, nothing)]
-    size = Join(loader, loader, Metric.COSINE, None).division.rows
-    with closing(loader.chunks(size)) as chunks:
+    with closing(Join(loader, loader, Metric.COSINE, None).chunks()) as chunks:
         for chunk in chunks:
             own = distinct[chunk.first :][: len(chunk.values)]
             own[:] = True if mask is None else mask[chunk.first :][: len(own)]

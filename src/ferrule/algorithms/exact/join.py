@@ -2,18 +2,25 @@
 
 from collections.abc import Generator
 from contextlib import closing
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
-from ferrule.algorithms.exact.cpu_search import CpuSearch
+from ferrule.algorithms.exact.cpu_search import CpuSearch, Sweep
 from ferrule.algorithms.exact.search import TYPICAL_K, Search, Sink, widest_shape
 from ferrule.core.context import CallContext
 from ferrule.core.loader import NONE, Chunk, ChunkLoader
-from ferrule.core.sizing import Needs, divide, fits, require_memory
+from ferrule.core.sizing import (
+    MOST_ROWS_AT_ONCE,
+    Needs,
+    divide,
+    fits,
+    reads_in_place,
+    require_memory,
+)
 from ferrule.ops.common.arrays import Mask, RowIds
 from ferrule.ops.common.dispatch import for_device
-from ferrule.ops.common.kernels import ceil_div
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.common.pair_filter import PairFilter
 from ferrule.ops.exact import filtering, quantize, scan
@@ -27,9 +34,12 @@ _OVERFLOW_BYTES = 64 << 20  # beyond a batch's lists, for the rare queries that 
 _SEEN_ENOUGH = 8  # times the rows to come
 _SMALL_ARRAYS = 4096  # bytes
 _EVEN_SHARE = 0.2  # where fewer rows pass, a stage may see far more of a class than its share
+_PIECES_PER_SWEEP = 16  # that share the cost of choosing a centre
 _SPARE_COPIES = 8  # an index keeps its readied rows only if there is room for this many
 # Scanning for this many queries takes as long as quantizing.
 _QUANTIZING_QUERIES = {"cpu": 500, "gpu": 3000}
+
+S = TypeVar("S", bound=Search)
 
 
 def search_call(data: Any, queries: Any, metric: Metric, **options: Any) -> CallContext:
@@ -78,8 +88,8 @@ class Join:
             quantized = self._with_keys(quantized, pairs)
         self._quantized, self._done, self.report = quantized, 0, self.call.report
         action = f"search {data.rows:,} rows of width {data.width}"
+        self._in_place = reads_in_place(self.call)
         self.division = divide(self.call, self._needs(answer), action)
-        self._chunks = ceil_div(data.rows, self.division.rows)
 
     def _with_keys(self, quantized: QuantizedRows, pairs: PairFilter) -> QuantizedRows:
         """The rows are quantized anew, in the order of the keys, if the scan then skips enough."""
@@ -108,7 +118,7 @@ class Join:
         fresh, shape = not self._quantized, widest_shape(stream, chosen, data.width, self.k)
         useful = 2 * plan.bytes_for(shape, queries.rows) + _OVERFLOW_BYTES
         keys = filtering.footprint(self.pairs)
-        codes = quantize.bytes_per_row(stream, data.width, self.metric.counts_bits)
+        codes = quantize.first_bytes_per_row(stream, data.width, self.metric)
         return Needs(
             rows=data.rows,
             chosen=chosen,
@@ -121,6 +131,7 @@ class Join:
             least_work=plan.bytes_for(shape, 1),
             most_work=min(useful, scan.most_working_bytes(stream)),
             queries_are_rows=queries is data,
+            in_place=self._in_place,
         )
 
     def _quantize(self, chunk: Chunk) -> QuantizedRows | None:
@@ -134,53 +145,96 @@ class Join:
         self.data.account_for(chunk, NONE if rows is None else rows.invalid, self.mask)
         return rows
 
+    def _chunks_of(self, loader: ChunkLoader, size: int) -> Generator[Chunk, None, None]:
+        return loader.views(size) if self._in_place else loader.chunks(size)
+
+    def chunks(self) -> Generator[Chunk, None, None]:
+        """The rows, as many at a time as there is room to quantize."""
+        if self.division.rows_stay:
+            self.data.load()
+        return self._chunks_of(self.data, self.division.rows)
+
     def groups(self) -> Generator[Chunk, None, None]:
         """The queries, in groups whose answers fit. Afterwards it reports the skipped rows."""
-        if self._chunks == 1 and self._quantized is None:
+        if self.division.rows_stay and self._quantized is None:
             self._quantized = self._quantize(self.data.load())
-        yield from self.queries.chunks(self.division.queries)
+        yield from self._chunks_of(self.queries, self.division.queries)
         self.data.warn_of_skipped()
         if self.queries is not self.data:
             self.queries.warn_of_skipped()
 
     def search(self, group: Chunk, slots: RowIds | None, sink: Sink) -> None:
         """Gives `sink` the pairs of a group's queries, or of those at `slots`, with all rows."""
-        invalid, done = NONE, self._done
+        done = self._done
         try:
-            if self._chunks == 1:
-                invalid = self._search_rows(group, slots, sink, 0, self._quantized)
+            if self.division.rows_stay:
+                everything = slice(0, self.data.rows)
+                invalid = self._search_rows(group, slots, sink, everything, self._quantized)
             else:
-                with closing(self.data.chunks(self.division.rows)) as chunks:
-                    for chunk in chunks:
-                        rows = self._quantize(chunk)
-                        found = self._search_rows(group, slots, sink, chunk.first, rows)
-                        del rows  # before the next chunk's are allocated
-                        invalid = found if len(found) else invalid
+                invalid = self._search_chunks(group, slots, sink)
         except BaseException:
             self._done = done  # the caller may try again with fewer queries
             raise
         self.queries.account_for(group, invalid)
 
+    def _search_chunks(self, group: Chunk, slots: RowIds | None, sink: Sink) -> RowIds:
+        search, size, invalid = self._search_chunk, self.division.rows, NONE
+        # A sweep takes the rows in their own order, but tests have them ordered by their keys.
+        if self.call.device.kind == "cpu" and not (self.pairs and self.pairs.tests):
+            search = self._sweep
+            if self._in_place or not self.data.bytes_per_row:
+                size = min(_PIECES_PER_SWEEP * size, MOST_ROWS_AT_ONCE)
+        with closing(self._chunks_of(self.data, size)) as chunks:
+            for chunk in chunks:
+                found = search(group, slots, sink, chunk)
+                invalid = found if len(found) else invalid
+        return invalid
+
+    def _search_chunk(self, group: Chunk, slots: RowIds | None, sink: Sink, chunk: Chunk) -> RowIds:
+        return self._search_rows(group, slots, sink, _span(chunk), self._quantize(chunk))
+
+    def _sweep(self, group: Chunk, slots: RowIds | None, sink: Sink, chunk: Chunk) -> RowIds:
+        chosen, invalid = chunk.chosen(self.mask), NONE
+        if chosen is not None and not len(chosen):
+            return self._search_chunk(group, slots, sink, chunk)
+        sweep = Sweep(self._prepare(CpuSearch, group, sink, _span(chunk)), slots)
+        for span, tiles in sweep.pieces(chunk.values, self.metric, chosen, self.division.rows):
+            if len(tiles.invalid) or len(chunk.unreadable):
+                part = chunk.part(span.start, span.stop)
+                self.data.account_for(part, tiles.invalid - np.int32(span.start), self.mask)
+            found = sweep.run(span, tiles, partial(self._advance, span.stop - span.start))
+            invalid = invalid if span.start else self._unless_refused(group, found)
+        return invalid
+
+    def _unless_refused(self, group: Chunk, invalid: RowIds) -> RowIds:
+        if len(invalid) and not self.queries.source.skip_invalid:
+            self.queries.account_for(group, invalid)
+        return invalid
+
     def _search_rows(
-        self, group: Chunk, slots: RowIds | None, sink: Sink, first: int, rows: QuantizedRows | None
-    ) -> RowIds:
+        self, group: Chunk, slots: RowIds | None, sink: Sink, span: slice,
+        rows: QuantizedRows | None,
+    ) -> RowIds:  # fmt: skip
+        advance = partial(self._advance, span.stop - span.start)
         if rows is None or not rows.count:
-            self._advance(len(group.values if slots is None else slots))
+            advance(len(group.values if slots is None else slots))
             return NONE
-        own_rows = slice(first, first + len(rows.values))
-        pairs = self.pairs and self.pairs.of_queries(_span(group)).of_rows(own_rows)
         even = rows.keys is None or rows.keys.lead is None or rows.keys.share >= _EVEN_SHARE
-        search = for_device(self.call.stream, cpu=CpuSearch, gpu=Search)(
+        kind = for_device(self.call.stream, cpu=CpuSearch, gpu=Search)
+        search = self._prepare(kind, group, sink, span, even)
+        return self._unless_refused(group, search.run(rows, slots, advance))
+
+    def _prepare(
+        self, kind: type[S], group: Chunk, sink: Sink, span: slice, even: bool = True
+    ) -> S:
+        first, pairs = span.start, self.pairs and self.pairs.of_queries(_span(group)).of_rows(span)
+        return kind(
             self.call.stream, group.values, sink, self.division.work,
             self._after + first, self.own, group.first - first,
             may_guess=self._after + first == 0 and self.k >= LEAST_K and even, filter=pairs,
             tight=self._after >= _SEEN_ENOUGH * self.data.rows,
         )  # fmt: skip
-        invalid = search.run(rows, slots, self._advance)
-        if len(invalid) and not self.queries.source.skip_invalid:
-            self.queries.account_for(group, invalid)
-        return invalid
 
-    def _advance(self, queries: int) -> None:
-        self._done += queries
-        self.report("Searching", self._done // max(self._chunks, 1), self.queries.rows)
+    def _advance(self, rows: int, queries: int) -> None:
+        self._done += rows * queries
+        self.report("Searching", self._done // self.data.rows, self.queries.rows)

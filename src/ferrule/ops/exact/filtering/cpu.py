@@ -38,7 +38,7 @@ def quantize_by_class(
     return replace(rows, invalid=np.sort(rows.invalid), keys=ordered)
 
 
-def filter_fields(pairs: PairFilter | None, rows: QuantizedRows) -> dict[str, Any]:
+def filter_fields(pairs: PairFilter | None, rows: QuantizedRows | None = None) -> dict[str, Any]:
     """What pair_filter.h needs to know of a filter."""
     fields: dict[str, Any] = {}
     if pairs is not None and pairs.tests:
@@ -48,7 +48,7 @@ def filter_fields(pairs: PairFilter | None, rows: QuantizedRows) -> dict[str, An
             "tests": len(pairs.tests),
             "first_negated": pairs.first_negated,
         }
-        if rows.keys is not None and rows.keys.lead is not None:
+        if rows is not None and rows.keys is not None and rows.keys.lead is not None:
             lead = pairs.tests[rows.keys.lead]
             ranges = plan.tile_ranges(lead.low, lead.high, rows.keys, 1, TILE_ROWS)[0]
             fields |= {"ordered": rows.on_host.terms, "ranges": ranges}

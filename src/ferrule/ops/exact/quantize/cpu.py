@@ -28,6 +28,7 @@ TILE_TERMS = np.dtype(
 
 _ELEMENTS_PER_BLOCK = 1 << 20
 _SAMPLES = 128
+_SAMPLE_BYTES = 24  # for each element: widened, transposed and sorted
 _PADDING = 1024  # bytes by which the arrays may be rounded up
 
 
@@ -40,17 +41,31 @@ def bytes_per_row(stream: Stream | None, width: int, bits: bool = False) -> int:
     return row_bytes(width, "bits" if bits else WIDEST) + TILE_TERMS.itemsize // TILE_ROWS
 
 
+def first_precision(metric: Metric) -> batch.Precision:
+    """int8, unless told otherwise: a search finds out by itself which queries need more."""
+    precision = WIDEST if plan.forced_precision() == "float16" else "int8"
+    return "bits" if metric.counts_bits else precision
+
+
+def first_bytes_per_row(width: int, metric: Metric) -> int:
+    """A row's first code, its terms, and its number in `chosen`."""
+    return Tiles.nbytes(TILE_ROWS, width, first_precision(metric)) // TILE_ROWS + 4
+
+
 def fixed_bytes(stream: Stream | None, width: int) -> int:
     """The centre and the last tile."""
     return 8 * padded_width(width) + TILE_ROWS * bytes_per_row(stream, width) + _PADDING
 
 
 def centre_and_scale(
-    values: HostArray, metric: Metric, chosen: RowIds | None, centre: Floats | None = None
-) -> tuple[Floats, float]:
-    """From a sample. Unlike a mean, the median is not moved by outliers."""
+    values: HostArray, metric: Metric, chosen: RowIds | None, centre: Floats | None = None,
+    memory: int | None = None,
+) -> tuple[Floats, float]:  # fmt: skip
+    """From a sample that fits in `memory`. Unlike a mean, the median is not moved by outliers."""
     count = len(values if chosen is None else chosen)
     samples = min(_SAMPLES, plan.sample_size(count, values.shape[1]))
+    if memory is not None:
+        samples = min(samples, max(1, memory // (_SAMPLE_BYTES * padded_width(values.shape[1]))))
     picks = np.arange(samples) * count // samples
     sample, _ = widened(values[picks if chosen is None else chosen[picks]], metric)
     if centre is None:
@@ -137,11 +152,7 @@ def widest_params(
 def quantize_rows(
     stream: Stream, values: Array, metric: Metric, chosen: RowIds | None = None, *, k: int = 10
 ) -> QuantizedRows:
-    """To int8, unless told otherwise: a search finds out by itself which queries need more."""
-    precision = WIDEST if plan.forced_precision() == "float16" else "int8"
-    return quantize_rows_to(
-        "bits" if metric.counts_bits else precision, stream, values, metric, chosen
-    )
+    return quantize_rows_to(first_precision(metric), stream, values, metric, chosen)
 
 
 def quantize_rows_to(

@@ -62,12 +62,13 @@ class Scanner:
     ) -> None:  # fmt: skip
         self.kernels, self.goal, self.size, self.lock = tiles.kernels, goal, size, lock
         nbytes = self.kernels.scan_bytes(tiles.width, tiles.struct.code_bytes, size, goal.k)
-        self.slots, self.unanswered = np.empty(size, np.int32), np.empty((size, 4), np.int64)
+        self._slots, self._lines = np.empty(size, np.int32), np.empty((size, 4), np.int64)
         self.memory = aligned_bytes(nbytes)
-        self.left: HostArray = self.unanswered[:0]
+        self.left: list[HostArray] = []
+        self.misjudged: list[RowIds] = []
         make = partial(
             self.kernels.Scan, rows=tiles.struct, filter=pair_filter, queries=queries,
-            slots=self.slots, memory=self.memory, patience=patience, marks=marks,
+            memory=self.memory, patience=patience, marks=marks,
         )  # fmt: skip
         if isinstance(goal, Nearest):
             self.struct = make(
@@ -87,31 +88,39 @@ class Scanner:
     ) -> Iterator[None]:
         """Scans the tiles `part` for the queries `slots`, and pauses every few milliseconds.
 
-        Afterwards, `left` holds the queries that were not answered.
+        Afterwards, `left` holds the queries that were not answered. Of several batches, only the
+        last is merged under the lock, so no other scanner may have the queries of the others.
         """
-        self.struct.caution = CAUTION
+        self.struct.caution, self.left, self.misjudged = CAUTION, [], []
         yield from self._pass(slots, part, lowest_rows)
-        if count := self.struct.misjudged:
-            left, self.struct.caution = self.left.copy(), math.inf
-            yield from self._pass(self.slots[:count], part, None)
-            self.left = np.concatenate([left, self.left])
+        if self.misjudged:
+            self.struct.caution, again, self.misjudged = math.inf, self.misjudged, []
+            yield from self._pass(np.concatenate(again), part, None)
 
     def _pass(self, slots: RowIds, part: slice, lowest_rows: HostArray | None) -> Iterator[None]:
-        scan, goal, tiles, step = self.struct, self.goal, part.stop - part.start, 0
-        self.slots[: len(slots)] = slots
-        scan.count, scan.scanned = len(slots), 0
-        self.kernels.start_scan(scan, lowest_rows)
-        while step < tiles:
-            step = self.kernels.scan_tiles(scan, part.start, tiles, step)
-            if isinstance(goal, Within) and scan.pairs:
-                (queries, rows, distances), count, scan.pairs = self.pairs, scan.pairs, 0
-                with self.lock:
-                    goal.collect(queries[:count], rows[:count], distances[:count])
+        slots, tiles = np.ascontiguousarray(slots, np.int32), part.stop - part.start
+        batches = self.kernels.Batches(slots, lowest_rows, len(slots), self.size, part.start, tiles)
+        while batches.done < len(slots):
+            scanned = self.kernels.scan_batches(self.struct, batches, self._lines, self._slots)
+            self._hand_on_pairs()
             yield
-        self.left = self.unanswered[: self.kernels.finish_scan(scan, self.unanswered, self.slots)]
-        if goal.k:
+            if scanned:
+                self._finish_batch()
+
+    def _hand_on_pairs(self) -> None:
+        if isinstance(self.goal, Within) and (count := self.struct.pairs):
+            (queries, rows, distances), self.struct.pairs = self.pairs, 0
             with self.lock:
-                self.kernels.merge_scan(scan)
+                self.goal.collect(queries[:count], rows[:count], distances[:count])
+
+    def _finish_batch(self) -> None:
+        if count := self.kernels.finish_scan(self.struct, self._lines, self._slots):
+            self.left.append(self._lines[:count].copy())
+        if count := self.struct.misjudged:
+            self.misjudged.append(self._slots[:count].copy())
+        if self.goal.k:
+            with self.lock:
+                self.kernels.merge_scan(self.struct)
 
 
 def scan(
@@ -152,17 +161,17 @@ def scan(
             scanners[thread] = Scanner(
                 tiles, queries, goal, pair_filter, work.size, lock, patience, marks
             )
-        scanner, batch, part = scanners[thread], slice(block[0], block[0] + work.size), block[1]
+        scanner, batch, part = scanners[thread], slice(block[0], block[0] + work.block), block[1]
         lowest = None if lowest_rows is None else lowest_rows[batch]
         yield from scanner.steps(slots[batch], part_at(part), lowest)
-        if len(scanner.left):
-            left.setdefault(part, []).append(scanner.left.copy())
+        if scanner.left:
+            left.setdefault(part, []).extend(scanner.left)
         if not part:
             done.append(len(slots[batch]))
         if not thread:
             report()
 
-    starts = range(0, len(slots), work.size)
+    starts = range(0, len(slots), work.block)
     share_out(scan_block, [(at, part) for at in starts for part in range(work.parts)], work.threads)
     report()
     return [(part_at(part), np.concatenate(left[part]).view(UNANSWERED)[:, 0]) for part in left]

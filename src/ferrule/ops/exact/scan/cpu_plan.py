@@ -1,7 +1,6 @@
 """Pure planning for the scan on the CPU: how queries and rows are shared out between threads."""
 
 import functools
-import math
 from typing import NamedTuple
 
 from ferrule.ops.common.kernels import ceil_div
@@ -20,6 +19,7 @@ _FEWEST_QUERIES_FROM_MEMORY = 96
 _CACHED_ROW_BYTES = 1 << 20
 # In byte products: what it costs to wake a thread, to fetch a byte, and to begin and end a query.
 _THREAD_COST, _FETCH_COST, _QUERY_COST = 1 << 26, 16, 1 << 20
+_BLOCK_COST = 1 << 29  # in the same unit: a millisecond or two
 _QUERY_STATE = 256  # bytes, with its slot and its line among the unanswered
 
 
@@ -31,11 +31,15 @@ class Shape(NamedTuple):
 
 
 class Work(NamedTuple):
-    """Each batch of `size` queries meets each of `parts` ranges of the rows."""
+    """Each batch of `size` queries meets each of `parts` ranges of the rows.
+
+    A thread takes `block` queries at a time: one batch, or with only one part, several.
+    """
 
     size: int
     parts: int
     threads: int
+    block: int
 
 
 def bytes_for(shape: Shape, queries: int) -> int:
@@ -58,18 +62,12 @@ def divide(shape: Shape, queries: int, threads: int, memory: int) -> Work:
     """Threads share out the queries. Only where those are few do they share out the rows too."""
     code_bytes = shape.rows * (shape.row_bytes + 32)
     cost = code_bytes * (queries + _FETCH_COST) + queries * _QUERY_COST
-    threads = max(1, min(threads, cost // _THREAD_COST, memory // bytes_for(shape, 1)))
-    fixed = bytes_for(shape, 0)
-    if (held := memory // (bytes_for(shape, 1) - fixed)) < queries:
-        # More threads make smaller batches, and between two batches a thread needs the GIL. Each
-        # batch must last for as long as all threads take to have their turn.
-        threads = max(
-            1, min(threads, math.isqrt(held * (code_bytes + _QUERY_COST) // _THREAD_COST))
-        )
+    fixed, least = bytes_for(shape, 0), bytes_for(shape, max(1, min(queries, _BLOCK // 2)))
+    threads = max(1, min(threads, cost // _THREAD_COST, memory // least))
     fitting = (memory // threads - fixed) // (bytes_for(shape, 1) - fixed)
     cached = max(4 * _BLOCK, _CACHE_BYTES // shape.row_bytes)
     most = max(1, min(_MOST_QUERIES, cached, fitting, _MOST_NEIGHBORS // max(shape.k, 1)))
-    most -= most % _BLOCK if most > _BLOCK else 0
+    most -= most % (_BLOCK if most >= _BLOCK else min(most, _BLOCK // 2))
     fewest = _BLOCK if code_bytes <= _CACHED_ROW_BYTES else _FEWEST_QUERIES_FROM_MEMORY
     least_batches = max(1, ceil_div(queries, most))
     options = range(least_batches, min(threads, queries // fewest) + 1)
@@ -78,4 +76,7 @@ def divide(shape: Shape, queries: int, threads: int, memory: int) -> Work:
     if parts == 1:
         batches += -batches % threads
     size = max(1, ceil_div(queries, max(batches, 1)))
-    return Work(min(most, queries or 1, size + -size % (_BLOCK // 2)), parts, threads)
+    size = min(most, queries or 1, size + -size % (_BLOCK // 2))
+    # Between two blocks a thread needs the GIL, so short batches go together.
+    together = min(_BLOCK_COST // (size * (code_bytes + _QUERY_COST)), batches // (2 * threads))
+    return Work(size, parts, threads, size * (max(together, 1) if parts == 1 else 1))

@@ -198,3 +198,32 @@ EXPORT void merge_scan(Scan* scan) {
                  (Ranked*)query->candidates.least_costs, scan->best_rows + query->slot * scan->k,
                  scan->best_distances + query->slot * scan->k);
 }
+
+// Queries that one scan takes in turn, `size` at a time, through the `tiles` tiles from `first`.
+typedef struct {
+  const i32* slots;
+  const i64* lowest_rows;  // as for start_scan
+  i64 count;
+  i64 size;
+  i64 first;
+  i64 tiles;
+  i64 done;  // queries
+  i64 step;  // of the batch after those
+} Batches;
+
+// Goes on through the batches, so that small ones need no Python between them. Returns false where
+// scan_tiles stops early. Returns true at a batch that the caller must finish and merge: the last,
+// or one that leaves queries unanswered or misjudged.
+EXPORT bool scan_batches(Scan* scan, Batches* at, i64* unanswered, i32* misjudged) {
+  for (;; merge_scan(scan)) {
+    if (!at->step) {
+      scan->slots = at->slots + at->done, scan->count = MIN(at->size, at->count - at->done);
+      scan->scanned = 0;
+      start_scan(scan, at->lowest_rows ? at->lowest_rows + at->done : nullptr);
+    }
+    if ((at->step = scan_tiles(scan, at->first, at->tiles, at->step)) < at->tiles) return false;
+    at->step = 0, at->done += scan->count;
+    if (at->done == at->count || finish_scan(scan, unanswered, misjudged) || scan->misjudged)
+      return true;
+  }
+}

@@ -53,11 +53,11 @@ class Sweep:
         stream, precision = self._search.stream, first_precision(metric)
         count, width = len(values if chosen is None else chosen), values.shape[1]
         step, first, around = _even_step(count, most), 0, None
-        size = Tiles.nbytes(step, width, precision)
         (stored,) = host_views(stream, reads=[values])
         if not metric.counts_bits:
-            around = centre_and_scale(stored, metric, chosen, memory=size + self._search.memory)
-        codes = stream.empty((size,), np.uint8)
+            around = centre_and_scale(stored, metric, chosen, memory=self._search.memory)
+        # Always of one size, so that the pool hands the same memory to the next sweep.
+        codes = stream.empty((Tiles.nbytes(most, width, precision),), np.uint8)
         (room,) = host_views(stream, writes=[codes])
         for start in range(0, count, step):
             stop = min(start + step, count)

@@ -163,8 +163,13 @@ class Join:
         if self.queries is not self.data:
             self.queries.warn_of_skipped()
 
-    def search(self, group: Chunk, slots: RowIds | None, sink: Sink) -> None:
-        """Gives `sink` the pairs of a group's queries, or of those at `slots`, with all rows."""
+    def search(
+        self, group: Chunk, slots: RowIds | None, sink: Sink, asked: Mask | None = None
+    ) -> None:
+        """Gives `sink` the pairs of a group's queries, or of those at `slots`, with all rows.
+
+        An unreadable query is no fault if `asked` leaves it out.
+        """
         done = self._done
         try:
             if self.division.rows_stay:
@@ -175,7 +180,7 @@ class Join:
         except BaseException:
             self._done = done  # the caller may try again with fewer queries
             raise
-        self.queries.account_for(group, invalid)
+        self.queries.account_for(group, invalid, asked)
 
     def _search_chunks(self, group: Chunk, slots: RowIds | None, sink: Sink) -> RowIds:
         search, size, invalid = self._search_chunk, self.division.rows, NONE

@@ -93,10 +93,12 @@ class _Collector:
             raise TooManyPairs
 
 
-def _try_queries(join: Join, group: Chunk, slots: RowIds, radius: float) -> Found | None:
+def _try_queries(
+    join: Join, group: Chunk, slots: RowIds, radius: float, asked: Mask | None
+) -> Found | None:
     collector = _Collector(join.metric, radius, group.first, limited=len(slots) > 1)
     try:
-        join.search(group, slots, collector)
+        join.search(group, slots, collector, asked)
     except TooManyPairs:
         return None
     return Found.joined(collector.pieces).in_order(join.metric)
@@ -115,9 +117,9 @@ def pairs_within(
             slots = group.chosen(asked)
             slots = np.arange(len(group.values), dtype=np.int32) if slots is None else slots
             if not len(slots):
-                join.queries.account_for(group, slots)
+                join.queries.account_for(group, slots, asked)
             while len(slots):
-                found = _try_queries(join, group, slots[:size], radius)
+                found = _try_queries(join, group, slots[:size], radius, asked)
                 if found is None:
                     size = max(1, min(size, len(slots)) // 8)
                     continue

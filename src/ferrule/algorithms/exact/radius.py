@@ -30,6 +30,7 @@ _PAIRS_PER_ROW = 2  # or this many for each row
 _STEP = 8  # by which the number of queries shrinks. It grows by up to the square
 _QUERY_SHARE = 8  # queries for the plain scan take one part in so many of the memory
 _MOST_PLAIN_QUERIES = 1 << 18
+_AMPLE_PLAIN_QUERIES = 1 << 14  # scanning for so many takes far longer than reading the rows
 
 
 class RadiusJoin:
@@ -82,11 +83,33 @@ class RadiusJoin:
         waiting = np.flatnonzero(usable)
         if self.ranks is not None:
             waiting = waiting[np.argsort(self.ranks[waiting])]
+        if self._suits_one_pass(waiting, rows) and (found := self._in_one_pass(waiting, rows)):
+            yield found
+            return
         yield from self._in_batches(waiting, rows, asked)
         if self.pruning is not None:  # later calls are for what the crowds have left
             self.pruning = self.pruning._replace(
                 estimate=self.pruning.estimate._replace(crowding=0)
             )
+
+    def _suits_one_pass(self, waiting: RowNumbers, rows: Mask) -> bool:
+        """Queries in the order of their ranks are copies, and each batch reads all rows again."""
+        if self.pruning is not None or self.call.device.kind != "cpu":
+            return False
+        most_rows_ask = 2 * len(waiting) > int(np.count_nonzero(rows))
+        return most_rows_ask and self._plain_batch_size() < min(len(waiting), _AMPLE_PLAIN_QUERIES)
+
+    def _in_one_pass(self, waiting: RowNumbers, rows: Mask) -> Found | None:
+        """The pairs of one source, found in its own order and then ranked, unless they are many."""
+        inside = np.zeros(self.queries.rows, bool)
+        inside[waiting] = True
+        join, pieces, count = Join(self.data, self.data, self.metric, rows | inside), [], 0
+        with closing(pairs_within(join, self.radius, join.mask)) as found:
+            for piece in found:
+                if (count := count + len(piece.query)) > plain.MOST_PAIRS:
+                    return None
+                pieces.append(self._wanted(piece, inside, rows))
+        return self._ranked(Found.joined(pieces)).in_order(self.metric)
 
     def _in_batches(self, waiting: RowNumbers, rows: Mask, asked: Mask | None) -> Iterator[Found]:
         most = max(_PIECES_HELD * plain.MOST_PAIRS, _PAIRS_PER_ROW * self.data.rows)
@@ -152,17 +175,16 @@ class RadiusJoin:
                 if (count := count + len(found.query)) > most:
                     raise TooManyPairs
                 found = found.swapped() if visitors is right else found
-                found = self._wanted(found.only(found.value <= self.radius), inside, rows)
-                pieces.append(found.only(self.pairs.passes(*found[:2])) if self.pairs else found)
+                pieces.append(self._wanted(found.only(found.value <= self.radius), inside, rows))
         return [self._ranked(Found.joined(pieces)).in_order(self.metric)]
 
     def _wanted(self, found: Found, inside: Mask, rows: Mask) -> Found:
-        """Within one source, makes the earlier row the query, and keeps the pairs of this batch."""
-        if not self.alone:
-            return found
-        first, second, _ = self._ranked(found)
-        found = found.swapped(first > second)
-        return found.only(inside[found.query] & rows[found.neighbor])
+        """The pairs of this batch that pass. Within one source, the earlier row is the query."""
+        if self.alone:
+            first, second, _ = self._ranked(found)
+            found = found.swapped(first > second)
+            found = found.only(inside[found.query] & rows[found.neighbor])
+        return found.only(self.pairs.passes(*found[:2])) if self.pairs else found
 
     def _ranked(self, found: Found) -> Found:
         return found if self.ranks is None else found.renumbered(self.ranks.take)

@@ -28,6 +28,7 @@ class Speeds(NamedTuple):
     sample: int = 24  # rows to train on for each list, if they fit
     iterations: int = 4  # more would shorten the search by less than they take
     own_share: float = 1  # of all pairs, that the plain scan of rows against themselves takes
+    reread: float = 0  # a row of a file, decoded again for each time that the rows fill the memory
 
     def at_width(self, width: int) -> "Speeds":
         """A pair of wider rows takes longer, which makes the host's share count for less."""

@@ -67,6 +67,11 @@ def load_if_roomy(loader: ChunkLoader) -> int:
     return size
 
 
+def is_decoded(loader: ChunkLoader) -> bool:
+    """Whether each pass over the rows decodes a file."""
+    return loader.whole is None and bool(loader.source.files) and loader.source.raw is None
+
+
 def labelled(loader: ChunkLoader, partition: Partition, mask: Mask | None) -> Labels:
     stream, (lists, width) = loader.call.stream, partition.centroids.shape
     per_row = 2 * loader.bytes_per_row + assign.bytes_per_row(stream, width)
@@ -108,10 +113,12 @@ def plan_pruning(
         return None
     memory = [load_if_roomy(loader) for loader in dict.fromkeys([data, queries])][-1]
     larger, chosen = (data, mask) if alone or rows >= others else (queries, asked)
+    needed = max(rows, others) * (larger.bytes_per_row + kind.bytes_per_row(data.width))
+    if is_decoded(larger) and speeds.reread * larger.rows * needed > sizes.plain * max(memory, 1):
+        return None
     if (trained := partition_for(larger, chosen, metric, radius, sizes, memory)) is None:
         return None
     partition, estimate = trained
-    needed = max(rows, others) * (larger.bytes_per_row + kind.bytes_per_row(data.width))
     if needed > memory * 3 // 4:
         order = near_together(partition.centroids, _REGIONS_PER_FILL * -(-needed // memory))
         partition = partition._replace(centroids=partition.centroids[order])

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from ferrule.ops.common.arrays import Floats, HostArray, RowIds
-from ferrule.ops.common.kernels import ceil_div, host_views, row_blocks
+from ferrule.ops.common.kernels import ceil_div, host_views
 from ferrule.ops.common.metrics import Metric, widened
-from ferrule.ops.common.threads import share_out, thread_count
+from ferrule.ops.common.threads import even_blocks, share_out, thread_count
 from ferrule.ops.exact import batch
 from ferrule.ops.exact.batch import QuantizedRows, QuantParams
 from ferrule.ops.exact.quantize import plan
@@ -130,7 +130,8 @@ class Tiles:
 
     def _fill(self, chosen: RowIds | None) -> int:
         """Returns the number of invalid rows."""
-        blocks = row_blocks(self.tiles, TILE_ROWS * (self.width + 64), _ELEMENTS_PER_BLOCK)
+        most = _ELEMENTS_PER_BLOCK // (TILE_ROWS * (self.width + 64))
+        blocks = even_blocks(self.tiles, most, most // 4)
         threads, invalid = max(1, min(thread_count(), len(blocks))), []
         scratch = aligned_bytes(threads * 16 * padded_width(self.width)).reshape(threads, -1)
 

@@ -285,3 +285,32 @@ def test_a_given_separator_is_never_guessed(tmp_path):
 def test_bad_options_are_named(option, value):
     with pytest.raises(InputError, match=f"--{option}"):
         vectors("a.csv", **{option: value})
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\t[0.5,-1.25]\nb\t[2.5,-1.25]\n",
+        "\t[0.5,-1.25]\ta\n\t[2.5,-1.25]\tb\n",
+        "a\t[0.5,-1.25]\n\t[2.5,-1.25]\n",
+        "[0.5,-1.25]\t\n[2.5,-1.25]\tb\n",
+        "[0.5,-1.25];a\n[2.5,-1.25];b\n",
+        "[0.5,-1.25]|a\n[2.5,-1.25]|b\n",
+        "{0.5,-1.25}\ta\n{2.5,-1.25}\t\n",
+    ],
+)
+def test_a_vector_beside_another_cell_makes_a_table(tmp_path, content):
+    assert load(saved(tmp_path, content, "a.tsv")).values.tolist() == numbered(2)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "[\n\t[0.5,-1.25],\n\t[2.5,-1.25]\n]\n",
+        "[[0.5,-1.25],\t[2.5,-1.25]]",
+        '[{\n\t"v":\t[0.5,-1.25]\n},\t{\n\t"v":\t[2.5,-1.25]\n}]',
+        '{"v":[0.5,-1.25]}\t{"v":[2.5,-1.25]}\n',
+    ],
+)
+def test_tabs_in_json_make_no_cells(tmp_path, content):
+    assert load(saved(tmp_path, content, "a.txt")).values.tolist() == numbered(2)

@@ -342,3 +342,17 @@ def test_a_worker_reads_paths_and_dims_as_the_client_does(tmp_path):
     assert np.concatenate([b.values for b in part.batches(99)]).tolist() == ROWS[2:, :2].tolist()
     assert part.ids().to_pylist() == ["d2", "d3", "d4", "d5", "d6"]
     assert mask_of(part, pc.field("meta.year") == 2023).nonzero()[0].tolist() == [1]
+
+
+@pytest.mark.parametrize("invalid", [{}, {"invalid": "skip"}])
+@pytest.mark.parametrize(
+    ("kind", "cause"),
+    [
+        (pa.list_(pa.float32()), "column 'v' is null in every row"),
+        (pa.null(), "Column 'v' holds only nulls"),
+    ],
+)
+def test_a_column_of_nulls_alone_is_named_as_the_cause(kind, cause, invalid):
+    table = pa.table({"name": ["a", "b"], "v": pa.nulls(2, kind)})
+    with pytest.raises(InputError, match=cause):
+        load(table, **invalid)

@@ -135,6 +135,8 @@ def choose(
     if len(numeric) < len(fields) and not decode:
         for name in _vector_columns(columns, "any", sample)[:1]:
             hint = f" If {quoted(name)} holds the vectors, {SAY_HOW_TO_DECODE}"
+    if not hint and (nulls := [f.name for f in fields if pa.types.is_null(f.type)]):
+        hint = f" Column {names(nulls)} holds only nulls."
     if not numeric:
         kinds = listing(f"{quoted(f.name)} ({printable(str(f.type))[:40]})" for f in schema)
         raise InputError(

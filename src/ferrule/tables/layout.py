@@ -217,13 +217,14 @@ def _usual_length(
 ) -> int:
     """The commonest length among the first rows, so that a short first row is the one blamed."""
     seen: Counter[int] = Counter()
-    example = ""
+    example, all_null = "", True
     for part, columns in spelling.items():
         first, selection = 0, Selection(part, columns, vectors=True)
         for batch in part.scan(selection.stored, SAMPLE_ROWS):
             ((cells, crowded, cause),) = selection.pick(batch, first)
             lengths = extents(as_lists(cells, part.name, first, decode))[1]
             seen.update(lengths[lengths > 0].tolist())
+            all_null &= cells.null_count == len(cells) and crowded is None
             if not seen and not example and len(cells):
                 cause = cause if crowded == 0 else why_unreadable(cells[:1], 0, 0, decode)
                 example = f"; the first {cause}" if cause != "holds a null" else ""
@@ -235,6 +236,11 @@ def _usual_length(
     if expected is not None:
         return expected
     column = quoted(next(iter(spelling.values()))[0])
+    if all_null and example:
+        raise InputError(
+            f"{name}: column {column} is null in every row, so it has no vectors to tell their "
+            "width. Fill it, or name another column with `column` (--column)."
+        )
     raise InputError(
         f"{name}: no row of column {column} holds a vector such as [1.5, -0.25]{example}. "
         "Name a column of lists of numbers with `column` (--column)."

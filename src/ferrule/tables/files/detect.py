@@ -60,9 +60,13 @@ _REFUSED = {
 }
 
 COMMENTS = r"(?:\s++|(?://|#|```)[^\r\n]*+)*+"
-_JSON_START = r'(?:\[\s*)?(?:\{\s*"|\[\s*(?:-?[0-9][0-9.eE+-]*|null|NaN)\s*[,\]](?![^\n]*\],\w))'
+_JSON_START = r'(?:\[\s*)?(?:\{\s*"|\[\s*(?:-?[0-9][0-9.eE+-]*|null|NaN)\s*[,\]])'
 _NAMED_JSON_START = r"(?:[\[{]|null\b)"
-_VECTOR_CELL = re.compile(r"(?m)^\[[^\[\]{\n]*+\](?:\t++|[;|]) *\S").search  # Then a next cell.
+_FLAT_VECTOR = r'(?:\[[^\[\]{\n]*+\]|\{[^\[\]{}"\n]*+\})'
+_CELL_AFTER = r"(?:\t++|[;|]) *+\S|,(?!null|NaN)\w"
+_CELL_BEFORE = r"[^\s:,\[\]}] *+\t[\t ]*+[\[{]"  # JSON has tabs only after its punctuation.
+# Whether a line holds a vector and another cell, and so is neither JSON nor one bare vector.
+vector_beside_cell = re.compile(rf"(?m)^\t*+{_FLAT_VECTOR}(?:{_CELL_AFTER})|{_CELL_BEFORE}").search
 _CONTROL = r"[\x00-\x08\x0e-\x19\x1c-\x1f]"
 
 
@@ -99,7 +103,7 @@ def detect(file: Location, encoding: str | None = None) -> Format:
     if (text := _peek(file, encoding)) is not None:
         named_json = EXTENSIONS.get(extension(file)) is Format.JSON
         start = _NAMED_JSON_START if named_json else _JSON_START
-        is_json = re.match(COMMENTS + start, text) and (named_json or not _VECTOR_CELL(text))
+        is_json = re.match(COMMENTS + start, text) and (named_json or not vector_beside_cell(text))
         return Format.JSON if is_json else Format.CSV
     if claimed is not None and claimed not in (Format.CSV, Format.JSON):
         return claimed  # Its reader says best what is wrong with it.

@@ -18,6 +18,7 @@ from ferrule.tables.cells import (
 )
 from ferrule.tables.columns import SAY_HOW_TO_DECODE, named_like_id
 from ferrule.tables.encoded import looks_encoded
+from ferrule.tables.files.detect import vector_beside_cell
 from ferrule.tables.files.quotes import Quoting, StrayQuotes
 from ferrule.tables.files.splitting import Splitter
 from ferrule.tables.limits import check_columns, check_width
@@ -28,7 +29,6 @@ from ferrule.tables.wording import quoted
 _RECORDS, _CELLS = 200, 30_000
 _MAYBE_THOUSANDS = re.compile(r"\s*[+-]?[1-9][0-9]{0,2},[0-9]{3}\s*").fullmatch
 _BARE_VECTOR = re.compile(r"[\[{][^\[\]{}]*[\]}]").fullmatch
-_BESIDE_VECTOR = re.compile(r"\t[\[{]|[\]}]\t").search
 _INTEGER = re.compile(r"\s*[+-]?[0-9]{1,18}\s*").fullmatch
 
 
@@ -184,7 +184,7 @@ def _best_reading(text: str, given: str | None, encoded: bool, complete: bool) -
         return read(given)
     readings = [read(separator) for separator in "\t;|," if separator in text or separator == ","]
     lines = [text[row.start : row.end].strip() for row in readings[-1].rows]
-    if lines and _BARE_VECTOR(lines[-1]) and not any(map(_BESIDE_VECTOR, lines)):
+    if lines and _BARE_VECTOR(lines[-1]) and not any(map(vector_beside_cell, lines)):
         return read("\x1f")  # One vector on each line, without quotes.
     # The first of equals wins, and the comma is last: it may be inside numbers and vectors.
     best = max(readings, key=lambda r: (bool(r.valued), r.fit >= 0.5 and r.count > 1, r.fit))

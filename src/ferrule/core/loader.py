@@ -217,7 +217,8 @@ class ChunkLoader:
         with closing(self._batches(in_order=True, size=BATCH_BYTES)) as batches:
             for batch in evened(batches, BATCH_BYTES // 2):
                 count, unreadable = len(batch.values), batch.unreadable.astype(np.int32)
-                with closing(self.call.stream.borrow(batch.values)) as lease:
+                values = np.require(batch.values, requirements="A")  # Dask's can be misaligned
+                with closing(self.call.stream.borrow(values)) as lease:
                     whole = Chunk(done, lease, unreadable, batch.cause)
                     size = ceil_div(count, ceil_div(count, most))
                     for start in range(0, count, size):

@@ -167,3 +167,12 @@ def test_no_lists_are_made_where_a_file_would_be_decoded_for_each_few(
     monkeypatch.setattr(planner, "partition_for", lambda *given: tried.append(given))
     ferrule.duplicates(written(table_of(gaussian(6000, 128)), tmp_path), memory=memory, **CPU)
     assert bool(tried) == trains
+
+
+@pytest.mark.parametrize("dtype", ["float16", ">f4", "float64", "int8"])
+def test_any_stored_type_is_searched_in_batches(dtype, tmp_path):
+    rows = (20 * gaussian(4000, 24)).astype(dtype)
+    np.save(path := tmp_path / "rows.npy", rows)
+    expected = ferrule.knn(rows, k=2, **CPU)
+    for source in (path, np.asfortranarray(rows)):
+        assert_same(ferrule.knn(source, k=2, memory="120KiB", **CPU), expected)

@@ -63,6 +63,8 @@ class Scanner:
         self.kernels, self.goal, self.size, self.lock = tiles.kernels, goal, size, lock
         nbytes = self.kernels.scan_bytes(tiles.width, tiles.struct.code_bytes, size, goal.k)
         self._slots, self._lines = np.empty(size, np.int32), np.empty((size, 4), np.int64)
+        # Checking an array at every call would show in the time for one query.
+        self._reports = self._lines.ctypes.data, self._slots.ctypes.data
         self.memory = aligned_bytes(nbytes)
         self.left: list[HostArray] = []
         self.misjudged: list[RowIds] = []
@@ -101,7 +103,7 @@ class Scanner:
         slots, tiles = np.ascontiguousarray(slots, np.int32), part.stop - part.start
         batches = self.kernels.Batches(slots, lowest_rows, len(slots), self.size, part.start, tiles)
         while batches.done < len(slots):
-            scanned = self.kernels.scan_batches(self.struct, batches, self._lines, self._slots)
+            scanned = self.kernels.scan_batches(self.struct, batches, *self._reports)
             self._hand_on_pairs()
             yield
             if scanned:
@@ -114,7 +116,7 @@ class Scanner:
                 self.goal.collect(queries[:count], rows[:count], distances[:count])
 
     def _finish_batch(self) -> None:
-        if count := self.kernels.finish_scan(self.struct, self._lines, self._slots):
+        if count := self.kernels.finish_scan(self.struct, *self._reports):
             self.left.append(self._lines[:count].copy())
         if count := self.struct.misjudged:
             self.misjudged.append(self._slots[:count].copy())

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.harness import Case, Skipped, environment, main, repeat
+from benchmarks.harness import Case, Skipped, WrongAnswer, environment, main, repeat
 from benchmarks.make_lines import lines_path
 from benchmarks.reference import Reference
 
@@ -187,6 +188,32 @@ def compare(case: Case, work: Work) -> None:
         )
 
 
+def little_memory(case: Case, work: Work, from_file: bool) -> None:
+    """Without queries, the rows are searched for their own neighbours."""
+    import ferrule
+
+    count = work.queries and case.size(work.queries)
+    queries, rows = np.split(gaussian(case, count + case.size(work.rows), work.width), [count])
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "rows.parquet") if from_file else rows
+        if from_file:
+            column = pa.FixedSizeListArray.from_arrays(rows.ravel(), work.width)
+            pq.write_table(pa.table({"vector": column}), source)
+        search = partial(ferrule.knn, source, queries if count else None, k=work.k, device="cpu")
+        expected = search().to_arrow()
+
+        def same(found) -> str:
+            if found.to_arrow() != expected:
+                raise WrongAnswer("the limit changed the answer")
+            return "the same bits"
+
+        free = case.time("no limit", search)
+        for memory in ("16MiB", "4MiB", "2MiB"):
+            seconds = case.time(memory, partial(search, memory=memory), same, role="variant")
+            if free and seconds:
+                case.note(f"{memory} takes {seconds / free:.2f} times as long")
+
+
 CASES = {
     f"cpu/{name}": partial(compare, work=work)
     for name, work in {
@@ -204,6 +231,15 @@ CASES = {
         "index-one-query": Work("lines", rows=50_000, queries=1, indexed=True),
         "100-rows": Work(rows=100, queries=1),
     }.items()
+} | {
+    f"cpu/memory-{name}{ending}": partial(little_memory, work=work, from_file=bool(ending))
+    for name, work in {
+        "self": Work(rows=20_000, width=64, queries=0),
+        "queries": Work(rows=100_000),
+        "few-rows": Work(rows=2000, queries=0, k=40),
+        "k-100": Work(rows=50_000, width=768, queries=500, k=100),
+    }.items()
+    for ending in ("", "-parquet")
 }
 
 if __name__ == "__main__":

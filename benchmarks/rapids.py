@@ -15,6 +15,7 @@ ROWS, WIDTH, QUERIES, K = 1_000_000, 384, 10_000, 10
 def compare(case: Case) -> None:
     if not importlib.util.find_spec("cudf"):
         raise Skipped("needs cuDF")
+    np.row_stack = np.vstack  # Older releases of numba-cuda, which cuDF imports, need the name.
     import cudf
     import cupy
     import pylibcudf

@@ -177,7 +177,7 @@ def _answer_on_host(
         on_host.fetch((best.rows, best.distances), span)
         meanwhile()
 
-    sink = TopKSink(best, fetch if join.division.rows >= join.data.rows else None)
+    sink = TopKSink(best, fetch if join.division.rows_stay else None)
     join.search(group, group.chosen(None), sink)
     if not sink.was_fetched:
         fetch()

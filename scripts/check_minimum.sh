@@ -17,3 +17,5 @@ unset PYTHONPATH
     tests/released/test_stored.py tests/tables/test_text.py tests/tables/test_files.py::test_hdf5 \
     tests/dask/test_search.py::test_no_duplicates tests/sklearn \
     tests/ops/test_variants_compile.py::test_the_hopper_scan_keeps_its_products_in_flight
+# The oldest NVRTC refuses some C++ that the newest takes.
+"$scratch/bin/python" -m pytest -q "$@" tests/ops/test_every_kernel_compiles.py -k sm_90a

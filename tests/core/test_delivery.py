@@ -17,7 +17,7 @@ def as_on_a_gpu(monkeypatch):
 def test_parts_land_in_their_rows(device):
     numbers = np.arange(300_003 * 3).reshape(-1, 3)
     with CallContext(device=device) as call:
-        results = delivery.HostResults(call, numbers.shape, np.int64, np.float64)
+        results = delivery.HostResults(call, np.empty_like(numbers), np.empty(numbers.shape))
         for rows in (slice(0, 7), slice(7, None)):
             results.fetch([*map(call.stream.upload, (numbers[rows], numbers[rows] / 2))], rows)
         first, second = results.ready()
@@ -30,7 +30,7 @@ def test_the_caller_fetches_while_other_calls_hold_every_thread(device):
         threads.submit(release.wait)
     try:
         with CallContext(device=device) as call:
-            results = delivery.HostResults(call, (1 << 19,), np.int64)
+            results = delivery.HostResults(call, np.empty(1 << 19, np.int64))
             results.fetch([call.stream.upload(np.arange(1 << 19))])
             assert np.array_equal(results.ready()[0], np.arange(1 << 19))
     finally:
@@ -39,7 +39,7 @@ def test_the_caller_fetches_while_other_calls_hold_every_thread(device):
 
 def test_no_helper_outlasts_a_failed_call(device):
     with pytest.raises(KeyboardInterrupt), CallContext(device=device) as call:
-        results = delivery.HostResults(call, (1 << 22,), np.int64)
-        results.fetch([call.stream.zeros((1 << 22,), np.int64)])
+        results = delivery.HostResults(call, np.empty(1 << 21, np.int64))
+        results.fetch([call.stream.zeros((1 << 21,), np.int64)])
         raise KeyboardInterrupt
     assert all(helper.done() for helper in results._helpers) and not results._tasks

@@ -6,9 +6,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-import numpy as np
-from numpy.typing import DTypeLike
-
 from ferrule.core.context import CallContext
 from ferrule.driver.host import usable_cores
 from ferrule.errors import FerruleError
@@ -42,9 +39,8 @@ class HostResults:
     in parts behind the last kernel, and several threads each copy one out as soon as it arrives.
     """
 
-    def __init__(self, call: CallContext, shape: tuple[int, ...], *dtypes: DTypeLike) -> None:
-        self._stream, self._arrays = call.stream, [np.empty(shape, dtype) for dtype in dtypes]
-        self.shape = shape
+    def __init__(self, call: CallContext, *arrays: HostArray) -> None:
+        self._stream, self._arrays = call.stream, list(arrays)
         self._tasks: deque[Task] = deque()
         self._helpers: list[Future[None]] = []
         worthwhile = _LEAST_BYTES <= sum(array.nbytes for array in self._arrays) <= _MOST_BYTES

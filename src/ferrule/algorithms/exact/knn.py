@@ -21,7 +21,7 @@ from ferrule.core.output import OutputPath, search_to_file
 from ferrule.core.progress import Progress
 from ferrule.core.results import Ids, Neighbors
 from ferrule.core.sizing import check_result_fits
-from ferrule.ops.common.arrays import Mask
+from ferrule.ops.common.arrays import HostArray, Mask
 from ferrule.ops.common.best import Best
 from ferrule.ops.common.metrics import Metric, parse_metric
 from ferrule.ops.common.pair_filter import PairFilter
@@ -137,7 +137,7 @@ def nearest(
         what = f"{k:,} neighbours for each of {count:,} queries"
         advice = "Lower k, or stream them to a file with `output` (-o)."
         check_result_fits(count * k * Best.BYTES, what, advice)
-        on_host = HostResults(call, (count, k), np.int64, np.float64)
+        on_host = HostResults(call, np.empty((count, k), np.int64), np.empty((count, k)))
     else:
         result = Best.cleared(stream, metric, count, k)
     answer = 0 if result else found * Best.BYTES
@@ -151,8 +151,10 @@ def nearest(
             if result:
                 sink = TopKSink(result if size == count else result[span])
                 join.search(group, group.chosen(None), sink)
-            elif on_host:
+            elif on_host and found == k:
                 _answer_on_host(join, group, span, on_host, labels)
+            elif on_host:
+                _answer_with_fewer(join, group, *(part[span, :found] for part in on_host.ready()))
     if result:
         return Neighbors(result.rows, result.distances, metric, labels())
     assert on_host is not None
@@ -164,14 +166,7 @@ def nearest(
 def _answer_on_host(
     join: Join, group: Chunk, span: slice, on_host: HostResults, meanwhile: Callable[[], object]
 ) -> None:
-    stream = join.call.stream
-    best = Best.cleared(stream, join.metric, len(group.values), join.k)
-    if join.k < on_host.shape[1]:
-        join.search(group, group.chosen(None), TopKSink(best))
-        indices, distances = on_host.ready()
-        indices[span, : join.k] = stream.download(best.rows)
-        distances[span, : join.k] = stream.download(best.distances)
-        return
+    best = Best.cleared(join.call.stream, join.metric, len(group.values), join.k)
 
     def fetch() -> None:
         on_host.fetch((best.rows, best.distances), span)
@@ -182,3 +177,11 @@ def _answer_on_host(
     if not sink.was_fetched:
         fetch()
     on_host.ready()
+
+
+def _answer_with_fewer(join: Join, group: Chunk, indices: HostArray, distances: HostArray) -> None:
+    """Where there are fewer than k rows, and only the first columns of the result are filled."""
+    stream = join.call.stream
+    best = Best.cleared(stream, join.metric, len(group.values), join.k)
+    join.search(group, group.chosen(None), TopKSink(best))
+    indices[:], distances[:] = stream.download(best.rows), stream.download(best.distances)

@@ -21,6 +21,7 @@ from ferrule.errors import EmptyClustersWarning
 from ferrule.ops.common.arrays import Floats
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.kmeans.assign import (
+    centroid_width,
     count_occupied,
     download_centroids,
     points_for,
@@ -84,11 +85,21 @@ def fit_rows(
     name, kept = source.name, row_columns(source)
     settings.check_rows(rows.count - len(rows.invalid), rows.count, name)
     stream, clusters = call.stream, settings.clusters
-    on_host = HostResults(call, (rows.count * call.blocking,), np.int32, np.float64)
+    on_host = None
+    if call.blocking and isinstance(rows, ResidentRows):
+        padded = np.empty((clusters, centroid_width(stream, rows.width)))
+        on_host = HostResults(call, np.empty(rows.count, np.int32), np.empty(rows.count), padded)
     centroids, iterations = iterate(rows, settings, call.report)
     labels, costs = rows.labels(), rows.costs()
-    if fetched := call.blocking and isinstance(labels, Array) and isinstance(costs, Array):
-        on_host.fetch((labels, costs))
+    delivered: list[Any] = [labels, costs, centroids]
+    if on_host is not None:
+        on_host.fetch(delivered)
+        delivered = on_host.ready()  # before anything else, which would hold up its threads
+        delivered[2] = np.ascontiguousarray(delivered[2][:, : rows.width])
+    elif call.blocking or centroids.shape[1] != rows.width:
+        delivered[2] = call.deliver(download_centroids(stream, centroids, rows.width))
+    if not call.blocking and not isinstance(labels, Array):
+        delivered[0] = stream.upload(labels)
     inertia = rows.inertia()
     if empty := clusters - count_occupied(stream, labels, clusters):
         cause = f"{name} has too few distinct rows. Ask for fewer clusters."
@@ -96,12 +107,7 @@ def fit_rows(
             cause = "the iterations ended before they were filled. Allow more iterations."
         count = f"{empty:,} of {clusters:,} clusters {'is' if empty == 1 else 'are'} empty"
         warn(f"{count}: {cause}", EmptyClustersWarning)
-    if call.blocking or centroids.shape[1] != rows.width:
-        centroids = call.deliver(download_centroids(stream, centroids, rows.width))
-    if fetched:
-        labels, costs = on_host.ready()
-    elif not call.blocking and not isinstance(labels, Array):
-        labels = stream.upload(labels)
+    labels, costs, centroids = delivered
     return KMeans(
         labels,
         centroids,

@@ -13,9 +13,7 @@ refine_pairs(int metric, const double* queries, const void* rows, const double* 
   int each = (count - 1) / subwarps + 1, rounds = (each - 1) / LANES + 1;
   int run = (each - 1) / rounds + 1, lane = subwarp_lane();
   const Element* stored = static_cast<const Element*>(rows);
-  auto of_lane = [](auto value, int from) {
-    return __shfl_sync(subwarp_mask(), value, from, LANES);
-  };
+  auto of_lane = [](int value, int at) { return __shfl_sync(subwarp_mask(), value, at, LANES); };
   for (i64 first = subwarp_index() * run; first < count; first += subwarps * run) {
     bool present = lane < run && first + lane < count;
     int own_row = present ? pair_rows[first + lane] : -1;

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.ops.common.arrays import HostArray, Mask, RowIds, to_host
+from ferrule.ops.common.arrays import HostArray, RowIds, to_host
 from ferrule.ops.common.kernels import ceil_div, host_views, row_blocks
 from ferrule.ops.common.metrics import Metric, widened
 from ferrule.ops.common.threads import even_blocks, for_each_block
@@ -45,8 +45,8 @@ def count_occupied(stream: Stream, labels: Array | HostArray, clusters: int) -> 
 
 
 class CpuPoints(Points):
-    def _quantize(self, read: Mask, typical: RowIds | None) -> None:
-        stream, padded = self.stream, padded_width(self.width)
+    def _quantize(self, typical: RowIds | None) -> None:
+        stream, padded, read = self.stream, padded_width(self.width), self._read()
         kernels = self._kernels = cpu_kernels()  # the codes suit this variant only
         params = quantize.widest_params(stream, self.values, self.metric, typical)
         codes = stream.empty((self.count, padded), np.int8)

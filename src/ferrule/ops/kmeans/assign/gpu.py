@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ferrule.ops.common.arrays import HostArray, Mask, RowIds
+from ferrule.ops.common.arrays import HostArray, RowIds
 from ferrule.ops.common.gather import gather_rows
 from ferrule.ops.common.kernels import (
     GpuKernel,
@@ -87,9 +87,11 @@ class GpuPoints(Points):
     def _kernel(self, name: str) -> GpuKernel:
         return subwarp_kernel(name, self.values.dtype, self.width, INT8=0)
 
-    def _quantize(self, read: Mask, typical: RowIds | None) -> None:
+    def _quantize(self, typical: RowIds | None) -> None:
         stream, count, size = self.stream, self.count, code_bytes(self.width, "float16")
-        self._unreadable = None if read.all() else stream.upload((~read).view(np.uint8))
+        self._unreadable = None
+        if len(self.unreadable):
+            self._unreadable = stream.upload((~self._read()).view(np.uint8))
         self._blocks, self._mainloop = size // LINE_BYTES, mainloop_for(stream.device)
         self._codes = stream.empty((ceil_div(count, TILE_QUERIES) * TILE_QUERIES, size), np.uint8)
         self._terms = stream.empty((count, 2), np.float32)
@@ -103,7 +105,7 @@ class GpuPoints(Points):
         invalid, largest, smallest = stream.download(findings).tolist()
         extent = Extent(_exponent(largest), _exponent((1 << 32) - smallest))
         self.extent = extent if largest else Extent()
-        marked = read & (stream.download(self._terms)[:, 1] < 0) if invalid else False
+        marked = self._read() & (stream.download(self._terms)[:, 1] < 0) if invalid else False
         self.invalid = np.flatnonzero(marked).astype(np.int32)
 
     def _encode(self, span: slice, typical: RowIds | None, findings: Array) -> _Partition:

@@ -40,13 +40,16 @@ class Points(ABC):
         self.stream, self.values = stream, values
         self.metric = Metric.COSINE if metric.normalises else Metric.SQEUCLIDEAN
         self.count, self.width = values.shape
+        self.unreadable, partly = unreadable, 0 < len(unreadable) < self.count
+        self._quantize(np.flatnonzero(self._read()).astype(np.int32) if partly else None)
+
+    def _read(self) -> Mask:
         read = np.ones(self.count, bool)
-        read[unreadable] = False
-        partly = 0 < len(unreadable) < self.count
-        self._quantize(read, np.flatnonzero(read).astype(np.int32) if partly else None)
+        read[self.unreadable] = False
+        return read
 
     @abstractmethod
-    def _quantize(self, read: Mask, typical: RowIds | None) -> None:
+    def _quantize(self, typical: RowIds | None) -> None:
         """The centre and the scale are chosen from the `typical` rows, or else from all."""
 
     def is_quick(self, clusters: int) -> bool:

@@ -45,11 +45,12 @@ def checked(truth: Truth, recall: float, answer) -> str:
 
 def adding(case: Case) -> None:
     """From the second half of `lines` to the first. A build's time is taken at the middle size."""
-    rows = lines(case).rows
-    sizes = [int(len(rows) / 1.01**step) for step in range(ADDITIONS, -1, -1)]
-    for name, build in KINDS.items():
+    on_card = lines(case).rows
+    sizes = [int(len(on_card) / 1.01**step) for step in range(ADDITIONS, -1, -1)]
+    for name, build in (KINDS | {"exact from NumPy": KINDS["exact"]}).items():
+        rows = on_card.cpu().numpy() if "NumPy" in name else on_card
 
-        def add_all(build=build):
+        def add_all(build=build, rows=rows):
             with build(rows[: sizes[0]]) as index:
                 parts = (rows[start:stop] for start, stop in itertools.pairwise(sizes))
                 times = [repeat(partial(index.add, part), 1)[0][0] for part in parts]

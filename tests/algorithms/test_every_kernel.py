@@ -84,7 +84,7 @@ def test_rows_are_scattered_and_padding_is_found(gpu):
         stream, stream.upload(rows), np.int32([4, 0, 2]), into := stream.zeros((5, 5), "f4")
     )
     assert_array_equal(stream.download(into)[[4, 0, 2]], rows)
-    assert Best.cleared(stream, Metric.EUCLIDEAN, 7001, 11).has_padding(stream)
+    assert Best.cleared(stream, Metric.EUCLIDEAN, 7001, 11).look_for_padding(stream)()
 
 
 def test_an_index_that_changed(gpu):

@@ -10,6 +10,7 @@ import pytest
 
 from ferrule import ClosedError, Device, InputError, OutOfMemoryError
 from ferrule.runtime import parse_bytes, staging
+from ferrule.runtime.stream import state_of
 from ferrule.testing import Latch, Simulator
 from tests.runtime.helpers import blocked_by
 from tests.runtime.kernels import add, fill, full, values
@@ -93,6 +94,28 @@ def test_the_pool_reports_without_waiting_and_trims(device, stream):
     assert pool.reserved == kept
     pool.trim()
     assert pool.reserved == 0
+
+
+def test_cached_blocks_stay_unless_they_would_raise_the_peak(device, stream):
+    heap = state_of(stream).heap
+    heap.cache_limit = 2**30
+
+    def cached():
+        stream.synchronize()
+        return sorted(size for (_, size), blocks in heap.cache.items() for _ in blocks)
+
+    arrays = [stream.empty(size, "uint8") for size in (1000, 20 * MIB, 40 * MIB)]
+    del arrays
+    with stream.empty(10 * MIB, "uint8"):
+        assert cached() == [1000, 20 * MIB, 40 * MIB]
+        with stream.empty(11 * MIB, "uint8"):
+            assert cached() == [1000, 20 * MIB]
+
+
+def test_the_cache_keeps_few_sizes(device, stream):
+    for size in range(1, 2000):
+        stream.empty(size, "uint8").close()
+    assert len(state_of(stream).heap.cache) < 300
 
 
 def test_memory_beyond_the_release_threshold_goes_back(device, stream):

@@ -19,7 +19,7 @@ from ferrule.runtime.transfer import start_download
 # Below this a thread costs more than it saves. Above it the first copy would wait too long.
 _LEAST_BYTES, _MOST_BYTES = 1 << 20, 256 << 20
 _MOST_QUEUED_BYTES = 32 << 20  # the runtime's own threads fetch more as quickly
-_LEAST_PART_BYTES = 1 << 19
+_LEAST_PART_BYTES = 2 << 20  # waking a thread for less takes longer than copying it
 _MOST_THREADS = 8
 
 Task = Callable[[], object]
@@ -65,7 +65,8 @@ class HostResults:
         size = max(_LEAST_PART_BYTES, ceil_div(total, _MOST_THREADS))
         for pair in pairs:
             self._tasks += start_download(state_of(self._stream), *pair, size)
-        self._call_helpers()
+        if total > _LEAST_PART_BYTES:
+            self._call_helpers()
 
     def ready(self) -> list[HostArray]:
         """The caller works too, because other calls may keep every thread waiting."""

@@ -15,8 +15,9 @@ from ferrule.runtime.sizes import format_bytes, parse_bytes
 # Freed blocks are handed out again, at the same size on the same stream, without asking the driver.
 # On the CPU they compete with NumPy's temporaries for the same memory, so fewer are kept.
 _CACHE_BYTES = {"cuda": 2**30, "cpu": 32 * 2**20}
-# Before the driver is asked for more, it gets the cached blocks back if they exceed this.
+# By how much the cached blocks may raise the most memory that has been in use at once.
 _SLACK_BYTES = 16 * 2**20
+_MOST_CACHED_SIZES = 256  # more are mostly left over from other work
 # Freeing an exported block needs a wait for the whole device. They are quarantined until they add
 # up to this, and then share one wait.
 _QUARANTINE_BYTES = 256 * 2**20
@@ -72,7 +73,7 @@ class DeviceHeap:
     def __init__(self, scheduler: Scheduler, idle_stream: Timeline) -> None:
         self.scheduler = scheduler
         self.idle_stream = idle_stream  # Takes the frees that belong to no stream.
-        self.used = 0
+        self.used = self.peak = 0
         self.cache: dict[tuple[Timeline, int], list[Block]] = {}
         self.cached = 0
         self.cache_limit = _CACHE_BYTES[scheduler.driver.kind]
@@ -119,10 +120,12 @@ class DeviceHeap:
         scheduler = self.scheduler
         if sum(block.nbytes for block in list(self.quarantine)) > _QUARANTINE_BYTES:
             self.clear_quarantine()
-        if self.cached > _SLACK_BYTES:
+        self.peak = max(self.peak, self.used + nbytes)
+        room = self.peak + _SLACK_BYTES - self.used - nbytes
+        if self.cached > room or len(self.cache) > _MOST_CACHED_SIZES:
             with scheduler.lock:
                 scheduler.check()
-                self.flush()
+                self._evict(room)
         block = Block(self, nbytes)
         allocation = Allocation(block)
         # Allocating counts as the first write: another stream must not touch the memory before.
@@ -158,6 +161,7 @@ class DeviceHeap:
         scheduler = self.scheduler
         if self.reserved() <= nbytes:
             return
+        self.peak = 0
         self.clear_quarantine()
         with scheduler.lock:
             scheduler.check()
@@ -204,6 +208,15 @@ class DeviceHeap:
                 self.cached -= block.nbytes
                 attempt(errors, self.free, block, key[0])
         raise_all(errors)
+
+    def _evict(self, room: int) -> None:
+        """Under the lock. The largest blocks go first, so that a repeated call finds the most."""
+        if len(self.cache) > _MOST_CACHED_SIZES:
+            self.flush()
+        for (timeline, _), blocks in sorted(self.cache.items(), key=lambda item: -item[0][1]):
+            while blocks and self.cached > room:
+                self.cached -= (block := blocks.pop()).nbytes
+                self.free(block, timeline)
 
     def free(self, block: Block, timeline: Timeline) -> None:
         stream = None if timeline.destroyed else timeline.handle

@@ -116,7 +116,8 @@ def _lay_out(parts: Sequence[Part], spec: Vectors, id: str | None, name: str) ->
     dtypes = {
         dtype
         for part, labels in spelling.items()
-        for label, kind in zip(labels, kinds[part], strict=True)
+        for label, kind, before in zip(labels, kinds[part], [None, *kinds[part]], strict=False)
+        if before is None or not kind.equals(before)
         if (dtype := _dtype(part, label, kind, wide, decode)) is not None
     }
     if wide and spec.column is None:

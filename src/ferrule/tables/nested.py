@@ -46,6 +46,8 @@ def paths(schema: pa.Schema) -> dict[str, Path]:
 
 def _holder(kind: pa.DataType) -> Sequence[pa.Field]:
     """The fields of a struct, or of the structs in a list."""
+    if pa.types.is_primitive(kind):  # a table may have thousands of such columns
+        return ()
     while is_list(kind := plain_type(kind)):
         kind = kind.value_type
     return list(kind) if pa.types.is_struct(kind) else ()

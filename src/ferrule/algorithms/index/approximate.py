@@ -240,11 +240,7 @@ class ApproximateIndex(Index[Structure]):
                 request = Request(group.values, due, effort, allowed, own, pinned)
                 best = self._find(call, rows, structure, request)
                 call.report("Searching", stop, count)
-                if may_stay and queued is not None:
-                    queued(best.distances)
-                if may_stay and segment.meanwhile is not None:
-                    segment.meanwhile(best)
-                if may_stay and not len(group.unreadable) and not best.has_padding(stream):
+                if may_stay and _is_whole(stream, best, queued, segment, group):
                     return best.rows, best.distances
                 fetch = Array.read if best.pinned else stream.download
                 answers.append((fetch(best.rows), fetch(best.distances)))
@@ -292,6 +288,19 @@ class ApproximateIndex(Index[Structure]):
             with self._call() as call:
                 self._tuner(call, main, min(k, main.passing), recall).watch()
         super().save(path)
+
+
+def _is_whole(
+    stream: Stream, best: Best, queued: Callable[[Array], object] | None, segment: Segment[Any],
+    group: Chunk,
+) -> bool:  # fmt: skip
+    """Whether every query has k rows. What builds on the answer is queued before the wait."""
+    has_padding = best.look_for_padding(stream)
+    if queued is not None:
+        queued(best.distances)
+    if segment.meanwhile is not None:
+        segment.meanwhile(best)
+    return not len(group.unreadable) and not has_padding()
 
 
 def _complete(

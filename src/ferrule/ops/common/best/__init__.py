@@ -1,5 +1,6 @@
 """The answer of a k-nearest-neighbour search while it is on the device."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,9 +41,14 @@ class Best:
     def __getitem__(self, queries: slice) -> "Best":
         return Best(self.metric, self.rows[queries], self.distances[queries], self.pinned)
 
-    def has_padding(self, stream: Stream) -> bool:
-        """Whether any query has fewer than k rows. Blocks."""
-        return for_device(stream, cpu=_find_padding_on_host, gpu=_find_padding)(stream, self.rows)
+    def look_for_padding(self, stream: Stream) -> Callable[[], bool]:
+        """Returns a function that waits, and tells whether any query has fewer than k rows."""
+        rows = self.rows
+        if for_device(stream, cpu=True, gpu=rows.size <= _CHEAP_DOWNLOAD):
+            return lambda: bool(stream.download(rows)[:, -1].min() < 0)
+        (count, k), found = rows.shape, stream.device.pinned((1,), np.int32)
+        stream.launch(gpu_kernel("find_padding"), ceil_div(count, 256), 256, rows, count, k, found)
+        return lambda: bool(found.read()[0])
 
 
 def _clear_on_cpu(stream: Stream, best: Best) -> None:
@@ -56,15 +62,3 @@ def _clear_on_gpu(stream: Stream, best: Best) -> None:
     size, worst = best.rows.size, best.metric.worst
     kernel = gpu_kernel("clear")
     stream.launch(kernel, ceil_div(size, 256), 256, best.rows, best.distances, size, worst)
-
-
-def _find_padding_on_host(stream: Stream, rows: Array) -> bool:
-    return bool(stream.download(rows)[:, -1].min() < 0)
-
-
-def _find_padding(stream: Stream, rows: Array) -> bool:
-    if rows.size <= _CHEAP_DOWNLOAD:
-        return _find_padding_on_host(stream, rows)
-    (count, k), found = rows.shape, stream.device.pinned((1,), np.int32)
-    stream.launch(gpu_kernel("find_padding"), ceil_div(count, 256), 256, rows, count, k, found)
-    return bool(found.read()[0])

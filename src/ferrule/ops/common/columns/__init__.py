@@ -12,7 +12,7 @@ from ferrule.runtime import Array, Stream
 
 TYPES = [np.dtype(code) for code in ("f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")]
 _FINDINGS = 3
-_TILE = 32
+_TILE_ROWS, _TILE_COLUMNS = 128, 32  # as in columns.cu
 
 
 def matrix_of(stream: Stream, vectors: DeviceColumns) -> tuple[Array, RowIds]:
@@ -72,7 +72,7 @@ def _of_columns(
     described = [(c.address, TYPES.index(c.dtype), c.bitmap, c.first_bit) for c in vectors.columns]
     matrix = stream.empty((rows, width), vectors.dtype)
     _kernel("pack_columns", vectors)(
-        stream, ceil_div(rows, _TILE) * ceil_div(width, _TILE), 256,
+        stream, ceil_div(rows, _TILE_ROWS) * ceil_div(width, _TILE_COLUMNS), 256,
         descriptions=stream.upload(np.array(described, np.uint64)), rows=rows, width=width,
         matrix=matrix, unreadable=flags, found=found,
     )  # fmt: skip

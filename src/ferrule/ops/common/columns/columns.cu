@@ -40,59 +40,77 @@ struct Column {
   u64 address, type, bitmap, first_bit;  // `type` counts as TYPES does in the launcher
 };
 
-// Only a 64-bit integer can fail to fit the columns' common type, which then is double.
+constexpr int TILE_COLUMNS = 32, AT_ONCE = 4, TILE_ROWS = 32 * AT_ONCE, WARPS = 8;
+
+// Every 32nd value from `row`. All are asked for before the first is used.
 template <class Stored>
-__device__ inline ELEMENT converted(u64 address, i64 row, i64* found) {
-  Stored value = reinterpret_cast<const Stored*>(address)[row];
-  if constexpr (sizeof(Stored) == 8 && Stored(0.5) == 0 && ELEMENT(0.5) != 0) {
-    u64 magnitude = value > 0 ? u64(value) : 0 - u64(value);
-    if (magnitude >> 53 && magnitude << (__clzll(magnitude) + 53)) found[ROUNDED_INTEGER] = value;
+__device__ inline void read_as(u64 address, i64 row, i64 rows, ELEMENT* values, i64* found,
+                               unsigned nulls) {
+  Stored stored[AT_ONCE] = {};
+#pragma unroll
+  for (int i = 0; i < AT_ONCE; ++i)
+    if (row + 32 * i < rows && !(nulls >> i & 1))
+      stored[i] = reinterpret_cast<const Stored*>(address)[row + 32 * i];
+#pragma unroll
+  for (int i = 0; i < AT_ONCE; ++i) {
+    Stored value = stored[i];
+    // Only a 64-bit integer can fail to fit the columns' common type, which then is double.
+    if constexpr (sizeof(Stored) == 8 && Stored(0.5) == 0 && ELEMENT(0.5) != 0) {
+      u64 size = value > 0 ? u64(value) : 0 - u64(value);
+      if (size >> 53 && size << (__clzll(size) + 53)) found[ROUNDED_INTEGER] = value;
+    }
+    values[i] = ELEMENT(value);
   }
-  return ELEMENT(value);
 }
 
-__device__ inline ELEMENT value_at(const Column& column, i64 row, i64* found) {
+__device__ inline void read(const Column& column, i64 row, i64 rows, ELEMENT* values, i64* found,
+                            unsigned nulls) {
   switch (column.type) {
-    case 0: return converted<float>(column.address, row, found);
-    case 1: return converted<double>(column.address, row, found);
-    case 2: return converted<int8>(column.address, row, found);
-    case 3: return converted<short>(column.address, row, found);
-    case 4: return converted<int>(column.address, row, found);
-    case 5: return converted<i64>(column.address, row, found);
-    case 6: return converted<u8>(column.address, row, found);
-    case 7: return converted<u16>(column.address, row, found);
-    case 8: return converted<unsigned>(column.address, row, found);
-    default: return converted<u64>(column.address, row, found);
+    case 0: return read_as<float>(column.address, row, rows, values, found, nulls);
+    case 1: return read_as<double>(column.address, row, rows, values, found, nulls);
+    case 2: return read_as<int8>(column.address, row, rows, values, found, nulls);
+    case 3: return read_as<short>(column.address, row, rows, values, found, nulls);
+    case 4: return read_as<int>(column.address, row, rows, values, found, nulls);
+    case 5: return read_as<i64>(column.address, row, rows, values, found, nulls);
+    case 6: return read_as<u8>(column.address, row, rows, values, found, nulls);
+    case 7: return read_as<u16>(column.address, row, rows, values, found, nulls);
+    case 8: return read_as<unsigned>(column.address, row, rows, values, found, nulls);
+    default: return read_as<u64>(column.address, row, rows, values, found, nulls);
   }
 }
-
-constexpr int TILE = 32, WARPS = 8;
 
 // A block turns a tile in shared memory, so that it reads along columns and writes along rows.
 // `unreadable` starts as zeros, and flags the rows that hold a null.
 extern "C" __global__ void __launch_bounds__(256)
 pack_columns(const u64* descriptions, i64 rows, int width, void* matrix, u8* unreadable,
              i64* found) {
-  __shared__ ELEMENT tile[TILE][TILE + 1];
+  __shared__ ELEMENT tile[TILE_ROWS][TILE_COLUMNS + 1];
   const Column* columns = reinterpret_cast<const Column*>(descriptions);
-  int across = (width + TILE - 1) / TILE, lane = threadIdx.x % TILE;
-  i64 top = i64(blockIdx.x / across) * TILE;
-  int left = blockIdx.x % across * TILE;
-  for (int line = threadIdx.x / TILE; line < TILE; line += WARPS) {
-    if (top + lane >= rows || left + line >= width) continue;
+  int across = (width + TILE_COLUMNS - 1) / TILE_COLUMNS, lane = threadIdx.x % 32;
+  i64 top = i64(blockIdx.x / across) * TILE_ROWS;
+  int left = blockIdx.x % across * TILE_COLUMNS;
+  for (int line = threadIdx.x / 32; line < min(TILE_COLUMNS, width - left); line += WARPS) {
     Column column = columns[left + line];
-    bool null = is_null(column.bitmap, column.first_bit + top + lane);
-    tile[lane][line] = null ? ELEMENT(0) : value_at(column, top + lane, found);
-    if (null) unreadable[top + lane] = 1, found[ANY_UNREADABLE] = 1;
+    unsigned nulls = 0;
+    for (int i = 0; column.bitmap && i < AT_ONCE; ++i) {
+      i64 row = top + lane + 32 * i;
+      if (row < rows && is_null(column.bitmap, column.first_bit + row))
+        nulls |= 1 << i, unreadable[row] = 1, found[ANY_UNREADABLE] = 1;
+    }
+    ELEMENT values[AT_ONCE];
+    read(column, top + lane, rows, values, found, nulls);
+#pragma unroll
+    for (int i = 0; i < AT_ONCE; ++i) tile[lane + 32 * i][line] = values[i];
   }
   __syncthreads();
-  for (int line = threadIdx.x / TILE; line < TILE; line += WARPS)
+  for (int line = threadIdx.x / 32; line < TILE_ROWS; line += WARPS)
     if (top + line < rows && left + lane < width)
       static_cast<ELEMENT*>(matrix)[(top + line) * width + left + lane] = tile[line][lane];
 }
 
 // One warp per row.
-extern "C" __global__ void zero_unreadable(const u8* unreadable, i64 rows, int width, void* matrix) {
+extern "C" __global__ void zero_unreadable(const u8* unreadable, i64 rows, int width,
+                                           void* matrix) {
   i64 row = (i64(blockIdx.x) * blockDim.x + threadIdx.x) / 32;
   if (row >= rows || !unreadable[row]) return;
   for (int i = threadIdx.x % 32; i < width; i += 32)

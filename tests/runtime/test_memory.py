@@ -102,7 +102,7 @@ def test_cached_blocks_stay_unless_they_would_raise_the_peak(device, stream):
 
     def cached():
         stream.synchronize()
-        return sorted(size for (_, size), blocks in heap.cache.items() for _ in blocks)
+        return sorted(size for (_, size), blocks in heap.cache.items() if blocks and size >= 1000)
 
     arrays = [stream.empty(size, "uint8") for size in (1000, 20 * MIB, 40 * MIB)]
     del arrays

@@ -37,6 +37,22 @@ def test_the_caller_fetches_while_other_calls_hold_every_thread(device):
         release.set()
 
 
+def test_work_that_was_queued_by_a_failed_submit_does_nothing(device, monkeypatch):
+    queued = []
+
+    class Exhausted:
+        def submit(self, *work):
+            queued.append(work)
+            raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(delivery, "_threads", lambda: (Exhausted(), 8))
+    with CallContext(device=device) as call:
+        results = delivery.HostResults(call, np.empty(1 << 19, np.int64))
+        results.fetch([call.stream.upload(np.arange(1 << 19))])
+        assert np.array_equal(results.ready()[0], np.arange(1 << 19))
+    assert queued and all(helper.cancelled() for _, helper, _ in queued)
+
+
 def test_no_helper_outlasts_a_failed_call(device):
     with pytest.raises(KeyboardInterrupt), CallContext(device=device) as call:
         results = delivery.HostResults(call, np.empty(1 << 21, np.int64))

@@ -104,6 +104,8 @@ def test_cached_blocks_stay_unless_they_would_raise_the_peak(device, stream):
         stream.synchronize()
         return sorted(size for (_, size), blocks in heap.cache.items() if blocks and size >= 1000)
 
+    with pytest.raises(OutOfMemoryError):
+        stream.empty(2**50, "uint8")  # what is refused sets no peak
     arrays = [stream.empty(size, "uint8") for size in (1000, 20 * MIB, 40 * MIB)]
     del arrays
     with stream.empty(10 * MIB, "uint8"):

@@ -46,7 +46,7 @@ class HostResults:
         worthwhile = _LEAST_BYTES <= sum(array.nbytes for array in self._arrays) <= _MOST_BYTES
         self._helped = worthwhile and for_device(call.stream, cpu=False, gpu=True)
         if self._helped:
-            call.on_close(self._stop)
+            call.on_close(functools.partial(_stop, self._tasks, self._helpers))
             self._tasks.append(self._touch)
             self._call_helpers()
 
@@ -79,18 +79,29 @@ class HostResults:
 
     def _call_helpers(self) -> None:
         threads, count = _threads()
-        try:
+        with contextlib.suppress(RuntimeError):  # No more threads, or the interpreter exits.
             for _ in range(min(count, len(self._tasks))):
-                self._helpers.append(threads.submit(_work, self._tasks))
-        except RuntimeError:  # No more threads, or the interpreter exits.
-            pass
+                # Noted first, because work may be queued although `submit` raises.
+                self._helpers.append(helper := Future[None]())
+                threads.submit(_help, helper, self._tasks)
 
-    def _stop(self) -> None:
-        """After a failure, the parts that were queued still have to give their buffers back."""
-        while self._tasks:
-            with contextlib.suppress(FerruleError):
-                _work(self._tasks)
-        wait([helper for helper in self._helpers if not helper.cancel()])
+
+def _stop(tasks: deque[Task], helpers: list[Future[None]]) -> None:
+    """After a failure, the parts that were queued still have to give their buffers back."""
+    while tasks:
+        with contextlib.suppress(FerruleError):
+            _work(tasks)
+    wait([helper for helper in helpers if not helper.cancel()])
+
+
+def _help(helper: Future[None], tasks: deque[Task]) -> None:
+    if helper.set_running_or_notify_cancel():
+        try:
+            _work(tasks)
+        except BaseException as error:
+            helper.set_exception(error)
+        else:
+            helper.set_result(None)
 
 
 def _work(tasks: deque[Task]) -> None:

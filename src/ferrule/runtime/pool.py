@@ -33,6 +33,7 @@ class Block(Memory):
     def obtain(self, stream: Handle) -> None:
         self.address = self.scheduler.driver.allocate(stream, self.nbytes)
         self.heap.used += self.nbytes
+        self.heap.peak = max(self.heap.peak, self.heap.used)
         self.scheduler.retirement.live.add(self)
 
     def retire(self, retirement: Retirement) -> None:
@@ -120,8 +121,7 @@ class DeviceHeap:
         scheduler = self.scheduler
         if sum(block.nbytes for block in list(self.quarantine)) > _QUARANTINE_BYTES:
             self.clear_quarantine()
-        self.peak = max(self.peak, self.used + nbytes)
-        room = self.peak + _SLACK_BYTES - self.used - nbytes
+        room = max(self.peak, self.used + nbytes) + _SLACK_BYTES - self.used - nbytes
         if self.cached > room or len(self.cache) > _MOST_CACHED_SIZES:
             with scheduler.lock:
                 scheduler.check()
@@ -158,10 +158,9 @@ class DeviceHeap:
             return scheduler.call(scheduler.driver.pool_reserved)
 
     def trim(self, nbytes: int) -> None:
-        scheduler = self.scheduler
+        scheduler, self.peak = self.scheduler, 0
         if self.reserved() <= nbytes:
             return
-        self.peak = 0
         self.clear_quarantine()
         with scheduler.lock:
             scheduler.check()

@@ -26,7 +26,7 @@ from ferrule.ops.exact.scan.gpu import NO_CAP, Candidates
 from ferrule.runtime import Array, Stream
 
 TYPICAL_K = 16  # sizes the lists of a radius search
-_SPARE_SHARE = 5
+_SPARE_SHARE = 5  # after guesses, a fifth more than k rows are refined first
 _MOST_WRONG_GUESSES = 64  # of a batch, for the next one to guess too
 _MOST_RESCANS = 2
 _FEWEST_RESCAN_QUERIES = 8

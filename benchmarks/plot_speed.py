@@ -18,6 +18,7 @@ HEADLINES = {
     "kmeans/128": "k-means, width 128",
     "pca/gaussian": "PCA, 4M x 768",
 }
+WHITE = {"facecolor": "white", "edgecolor": "none", "pad": 1}  # keeps the line out of a label
 
 
 def fastest(case: dict, role: str) -> dict:
@@ -32,7 +33,7 @@ def draw(results: dict, title: str) -> Figure:
         ours, peer = (fastest(results[name], role) for role in ("ours", "peer"))
         ratio = peer["seconds"] / ours["seconds"]
         bars = axes.barh(label, ratio, color="C0")
-        axes.bar_label(bars, [f"{ratio:.1f}x {peer['label']}"], padding=4)
+        axes.bar_label(bars, [f"{ratio:.1f}x {peer['label']}"], padding=4, bbox=WHITE)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.invert_yaxis()
     axes.margins(x=0.75)

@@ -19,6 +19,7 @@ demo: $(BASE)
 
 test: $(BASE) $(VENV)/.extra-test
 	$(BIN)/python src/ferrule/ops/native/build.py > /dev/null
+	$(BIN)/python -m compileall -q src # Hundreds of subprocesses import it, and may not write bytecode.
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 test-sklearn: $(BASE) $(VENV)/.extra-test

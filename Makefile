@@ -10,7 +10,9 @@ BIN := $(VENV)/bin
 # One stamp per installed extra, so that each target installs only what it uses.
 BASE := $(VENV)/.base $(if $(CUDA),$(VENV)/.extra-$(CUDA))
 
-.PHONY: demo test test-sklearn test-minimum gpu-test sanitize lint bench wheels
+MUTANTS := tests/runtime/test_mutants.py
+
+.PHONY: demo test test-mutants test-sklearn test-minimum gpu-test sanitize lint bench wheels
 
 demo: $(BASE)
 	$(BIN)/python examples/same_meaning.py os.remove
@@ -20,7 +22,10 @@ demo: $(BASE)
 test: $(BASE) $(VENV)/.extra-test
 	$(BIN)/python src/ferrule/ops/native/build.py > /dev/null
 	$(BIN)/python -m compileall -q src # Hundreds of subprocesses import it, and may not write bytecode.
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal --ignore $(MUTANTS) $(ARGS)
+
+test-mutants: $(BASE) $(VENV)/.extra-test
+	$(BIN)/python -m pytest $(MUTANTS) $(ARGS)
 
 test-sklearn: $(BASE) $(VENV)/.extra-test
 	$(BIN)/python scripts/sklearn_tests.py $(ARGS)

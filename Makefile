@@ -21,7 +21,7 @@ demo: $(BASE)
 
 test: $(BASE) $(VENV)/.extra-test
 	$(BIN)/python src/ferrule/ops/native/build.py > /dev/null
-	$(BIN)/python -m compileall -q src # Hundreds of subprocesses import it, and may not write bytecode.
+	$(BIN)/python -m compileall -q src # Subprocesses import it, and may not write bytecode.
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal --ignore $(MUTANTS) $(ARGS)
 
 test-mutants: $(BASE) $(VENV)/.extra-test

@@ -145,6 +145,13 @@ def test_an_index_reads_only_the_rows_that_a_mask_passes(gpu, kind, passing):
             index.search(queries, where=mask)
 
 
+@pytest.mark.parametrize("kind", ["ExactIndex", "IVFIndex", "GraphIndex"])
+def test_a_mask_that_passes_nothing_leaves_only_padding(device, kind):
+    data, queries, mask = gaussian(3003, 33), gaussian(2, 33, 1), np.zeros(3003, bool)
+    with getattr(ferrule, kind).build(data, device=device) as index:
+        assert_exact(index.search(queries, where=mask), data, queries, 10, "euclidean", mask)
+
+
 @pytest.mark.parametrize("count", [0, 1, 63, 64, 65, 1003])
 def test_the_ones_of_a_mask_are_counted(count):
     mask = np.random.default_rng(count).random(count) < 0.7

@@ -13,6 +13,7 @@ import numpy as np
 
 import ferrule
 from benchmarks import gpu
+from benchmarks.filters import table_of
 from benchmarks.harness import Case, WrongAnswer, main
 from ferrule.ops.duplicates import CpuLists, GpuLists
 
@@ -168,6 +169,26 @@ def one_group(case: Case) -> None:
         rows[group] = centre + noise * gpu.gaussian(len(group), rows.shape[1])
         call = partial(ferrule.duplicates, rows, device=gpu.device())
         case.time(label, call, one_stays, role="also", warm_up=False, runs=1)
+
+    def all_go(groups) -> str:
+        if groups.keep[members].any():
+            raise WrongAnswer("a row of the group has no match")
+        return "every row of the group has a match"
+
+    def one_site_stays(sites: np.ndarray, groups) -> str:
+        if not np.array_equal(groups.keep[members], sites[members] == sites[members.min()]):
+            raise WrongAnswer("other rows of the group stay than those of its first row's site")
+        return "the rows of one site stay"
+
+    members, on_host = group.cpu().numpy(), rows.cpu().numpy()
+    for count in (1000, 10, 2):
+        sites = np.random.default_rng(0).integers(count, size=len(rows))
+        table, label = table_of(on_host, {"site": sites}), f"near-copies, != among {count} sites"
+        call = partial(ferrule.duplicates, table, where="site != query.site", device=gpu.device())
+        case.time(label, call, partial(one_site_stays, sites), role="also", warm_up=False, runs=1)
+    other = centre + 0.002 * gpu.gaussian(len(group) // 10, rows.shape[1])
+    call = partial(ferrule.duplicates, rows, against=other, device=gpu.device())
+    case.time("against a tenth as many more", call, all_go, role="also", warm_up=False, runs=1)
 
 
 def on_the_cpu(case: Case) -> None:

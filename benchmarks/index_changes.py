@@ -44,22 +44,34 @@ def checked(truth: Truth, recall: float, answer) -> str:
 
 
 def adding(case: Case) -> None:
-    """From the second half of `lines` to the first. A build's time is taken at the middle size."""
-    on_card = lines(case).rows
-    sizes = [int(len(on_card) / 1.01**step) for step in range(ADDITIONS, -1, -1)]
-    for name, build in (KINDS | {"exact from NumPy": KINDS["exact"]}).items():
-        rows = on_card.cpu().numpy() if "NumPy" in name else on_card
+    """From the second half of `lines` to the first. A build's time is taken at the middle size.
 
-        def add_all(build=build, rows=rows):
+    The first search after an addition quantizes the tail. That is timed apart, against a second.
+    """
+    data = lines(case)
+    sizes = [int(len(data.rows) / 1.01**step) for step in range(ADDITIONS, -1, -1)]
+    for name, build in (KINDS | {"exact from NumPy": KINDS["exact"]}).items():
+        rows, delays = data.rows.cpu().numpy() if "NumPy" in name else data.rows, []
+        effort = {} if "exact" in name else {"beam" if name == "graph" else "probes": 16}
+
+        def add_all(build=build, rows=rows, effort=effort, delays=delays):
+            times = []
             with build(rows[: sizes[0]]) as index:
-                parts = (rows[start:stop] for start, stop in itertools.pairwise(sizes))
-                times = [repeat(partial(index.add, part), 1)[0][0] for part in parts]
+                search = partial(index.search, data.queries[:1], K, **effort)
+                for start, stop in itertools.pairwise(sizes):
+                    times += repeat(partial(index.add, rows[start:stop]), 1)[0]
+                    first, second = repeat(search, 2)[0]
+                    delays.append(first - second)
             return [statistics.mean(times)], None
 
         middle = rows[: int(statistics.mean(sizes))]
-        whole = case.time(f"{name}, build", partial(build, middle), role="also", runs=1)
+        whole = case.time(f"{name}, build", partial(build, middle), role="also", runs=3)
         if (one := case.record(f"{name}, add 1%", add_all, role="also")) and whole:
-            case.note(f"{name}: {one / whole:.1%} of a build")
+            delay = statistics.mean(delays[-ADDITIONS:])
+            case.note(
+                f"{name}: {one / whole:.1%} of a build, and {(one + delay) / whole:.1%} with the "
+                f"{delay * 1e3:.2f} ms that the next search takes longer"
+            )
 
 
 def grown(case: Case) -> None:

@@ -100,10 +100,17 @@ def test_a_worker_with_little_memory_takes_regions_and_visitors_in_turn(client, 
     assert stages["Searching"][1] > stages["Routing"][1] >= 5
 
 
-@pytest.mark.parametrize("routed", [False, True])
-def test_the_pairs_of_a_crowd_are_not_all_listed(client, tmp_path, monkeypatch, request, routed):
-    options = {"prefer": "min:rank"} if routed else {"where": "site = query.site"}
-    if routed:
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"where": "site = query.site"},
+        {"prefer": "min:rank"},
+        {"where": "site != query.site", "prefer": "min:rank"},
+    ],
+    ids=["equal", "prefer", "unequal"],
+)
+def test_the_pairs_of_a_crowd_are_not_all_listed(client, tmp_path, monkeypatch, request, options):
+    if routed := "prefer" in options:
         request.getfixturevalue("routing")
     rows, counts, add = clustered(14_000, 24, spread=0.8), [], Grouping.add
     crowd = np.random.default_rng(0).choice(len(rows), 12_000, replace=False)

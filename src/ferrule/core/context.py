@@ -85,6 +85,13 @@ class CallContext:
         return values if self.blocking else self.stream.upload(values)
 
 
+def quietly(call: CallContext) -> CallContext:
+    """The same stream and memory, for a step that blocks and reports no progress."""
+    inner = CallContext(memory=call.limit, stream=call.stream)
+    inner.blocking = True
+    return inner
+
+
 def on_host(values: Array | NDArray[Any]) -> NDArray[Any]:
     """A result's array in host memory."""
     if isinstance(values, np.ndarray):

@@ -11,6 +11,7 @@ from ferrule.core.results import Ids, SomeIds
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import HostArray, RowNumbers
 from ferrule.ops.common.pair_filter import Exclusions, PairFilter
+from ferrule.ops.native import cpu_kernels
 from ferrule.tables import Source
 from ferrule.tables.buffers import is_text, plain, plain_type, take, to_numpy
 from ferrule.tables.notices import warn
@@ -112,13 +113,9 @@ def _opened(exclude: Any) -> pa.Table | HostArray:
 
 
 def _from_array(listed: HostArray, queries: int, rows: int) -> Exclusions:
-    """The check reads whole lines, because NumPy is several times slower along a column."""
-    pairs = np.ascontiguousarray(listed, np.int32 if listed.dtype == np.int32 else np.int64)
-    greatest = pairs.view(f"u{pairs.itemsize}").max(initial=0)
-    narrow = pairs.astype(np.int32)
-    lines = narrow.view(np.uint64)  # the query is the low half
-    query, row = lines.astype(np.uint32).max(initial=0), lines.max(initial=0) >> np.uint64(32)
-    if greatest >= _MOST_NUMBERS or query >= queries or row >= rows:
+    """In one pass, because no search can begin before it."""
+    pairs, narrow = np.ascontiguousarray(listed, np.int64), np.empty(listed.shape, np.int32)
+    if not cpu_kernels().narrow_pairs(pairs, len(pairs), queries, rows, narrow):
         _checked(listed[:, 0], queries, "query")
         _checked(listed[:, 1], rows, "row")
     return Exclusions(narrow)

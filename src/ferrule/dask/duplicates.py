@@ -1,7 +1,7 @@
 """Duplicates: workers find the similar pairs, and the client groups the rows that have any."""
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -205,24 +205,11 @@ class _Grouper:
 
         known = map(in_order, buckets)
         crowds = CrowdSearch(
-            self.cluster, self.shards, self.radius, self.crowded, places, rules.pairs
+            self.cluster, self.shards, self.radius, self.crowded, places, rules.pairs, known
         )
         grouping = Grouping(len(keys), Copies(*map(keys.searchsorted, copies)), rules.copies_match)
-        grouping.add_all(lambda *masks: _merged(known, crowds(*masks)), np.isin(keys, crowded))
+        grouping.add_all(crowds, np.isin(keys, crowded), rules.mutual)
         return grouping.finish().numbered(keys if rules.order is None else rules.order[keys])
-
-
-def _merged(known: Iterator[Found], pieces: Iterator[Found]) -> Generator[Found, None, None]:
-    """Two streams of pairs in order as one. The next of `pieces` is asked for as late as can be."""
-    waiting = Found.joined([])
-    for piece in pieces:
-        last = piece.query[-1]
-        while not (waiting.query[-1:] > last).any() and (more := next(known, None)) is not None:
-            waiting = Found.joined([waiting, more])
-        yield Found.joined([piece, waiting.only(waiting.query <= last)]).in_order(Metric.COSINE)
-        waiting = waiting.only(waiting.query > last)
-    yield waiting
-    yield from known
 
 
 def _ids_of(cluster: Cluster, shards: list[Shard], rows: RowNumbers) -> SomeIds | None:

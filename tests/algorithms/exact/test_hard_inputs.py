@@ -1,5 +1,7 @@
 """Inputs on which inexact searches go wrong."""
 
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -179,3 +181,14 @@ def test_more_than_two_to_the_31_elements(device, tmp_path):
     result = ferrule.knn(data, np.full(width, 7), k=2, where=where, device=device)
     assert result.indices[0, 0] == count - 1
     assert result.distances.tolist() == [[0, 7 * 32]]
+
+
+@pytest.mark.parametrize("memory", [None, "2MiB"])
+@pytest.mark.parametrize("search", [ferrule.knn, partial(ferrule.within, radius=1)])
+def test_a_bad_query_is_refused_even_if_no_row_passes(device, search, memory):
+    data, queries = gaussian(20_000, 32), gaussian(3, 32)
+    queries[1, 0], options = np.nan, {"where": np.zeros(len(data), bool), "memory": memory}
+    with pytest.raises(ferrule.InputError, match=r"row 1 .*NaN"):
+        search(data, queries, device=device, **options)
+    with pytest.warns(ferrule.SkippedRowsWarning):
+        search(data, ferrule.vectors(queries, invalid="skip"), device=device, **options)

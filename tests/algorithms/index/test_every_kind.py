@@ -226,3 +226,11 @@ def test_a_large_answer_on_a_stream_is_completed_too(device, kind):
             found = index.search(queries, 100, where=where, stream=stream, **kind.knob)
             found.indices, found.distances = map(stream.download, (found.indices, found.distances))
             assert checked_recall(found, data, queries, mask=where) > 0.7
+
+
+@every_kind
+def test_a_bad_query_is_refused_even_if_no_row_passes(device, kind):
+    data, queries = embeddings(300, 3)
+    queries[1, 0], nothing = np.nan, np.zeros(300, bool)
+    with kind.build(data, device) as index, pytest.raises(ferrule.InputError, match=r"row 1 .*NaN"):
+        index.search(queries, where=nothing)

@@ -1,16 +1,21 @@
 """`against=`: each row's nearest match in another source."""
 
+from collections.abc import Sequence
 from contextlib import closing
 
 import numpy as np
 
+from ferrule.algorithms.duplicates.crowds import nearest_among, shrinking_pieces, touching
+from ferrule.algorithms.duplicates.grouping import dense_runs
 from ferrule.algorithms.duplicates.identical import distinct_rows
 from ferrule.algorithms.exact.pairs import Found
 from ferrule.algorithms.exact.radius import RadiusJoin
 from ferrule.core.loader import ChunkLoader
-from ferrule.ops.common.arrays import Mask
+from ferrule.ops.common.arrays import Mask, RowNumbers
 from ferrule.ops.common.metrics import Metric
-from ferrule.ops.common.pair_filter import PairFilter
+from ferrule.ops.common.pair_filter import KeyTest, PairFilter
+
+_CROWDED = 4  # a row that so many queries find among thousands of others looks for its own match
 
 
 def nearest_of(pairs: Found) -> Found:
@@ -32,14 +37,38 @@ def matches_in(
     keys = [bound for test in tests for bound in (test.low, test.high)]
     asked, _ = distinct_rows(other, None, lambda found: found.split_by(keys))
     matches, distances = np.zeros(data.rows, np.int64), np.full(data.rows, np.inf)
+    waiting, listed, sightings = asked.copy(), rows.copy(), np.zeros(data.rows, np.uint8)
     # The other source is usually the smaller, so as the queries it costs one pass over the data.
-    with closing(
-        RadiusJoin(data, other, Metric.COSINE, radius, rows, pairs).pieces(asked)
-    ) as pieces:
+    join = RadiusJoin(data, other, Metric.COSINE, radius, rows, pairs)
+    with closing(shrinking_pieces(join, waiting, listed)) as pieces:
         for piece in pieces:
             best = nearest_of(piece.swapped())
             row, match, distance = best.only(best.value < distances[best.query])
             matches[row], distances[row] = match, distance
+            for run in dense_runs(piece):
+                sightings[run.neighbor] = np.minimum(sightings[run.neighbor] + 1, _CROWDED)
+                listed[run.neighbor] = sightings[run.neighbor] < _CROWDED
+    del join
+    if not np.array_equal(waiting, asked):  # so some pairs of the crowded rows were left out
+        crowded = rows & ~listed
+        near = touching(RadiusJoin(other, data, Metric.COSINE, radius, asked), crowded, asked)
+        row, among = np.flatnonzero(crowded), np.flatnonzero(near & _may_pass(tests))
+        turned = pairs and PairFilter.of([_turned(test, row, among) for test in tests])
+        places, distances[row] = nearest_among(other, among, data, row, turned)
+        matches[row] = among[places]
     matches[copies.rows], distances[copies.rows] = matches[copies.firsts], distances[copies.firsts]
     matched = np.flatnonzero(distances < np.inf)
     return Found(matched, matches[matched], distances[matched])
+
+
+def _may_pass(tests: Sequence[KeyTest]) -> Mask | bool:
+    """Under = and != a query's interval has one key or none, or all if it is to pass no row."""
+    return not tests or np.logical_and.reduce([test.low >= test.high for test in tests])
+
+
+def _turned(test: KeyTest, rows: RowNumbers, queries: RowNumbers) -> KeyTest:
+    """The same test of = or != with these rows as its queries, and these queries as its rows."""
+    low, high = test.low[queries], test.high[queries]
+    _, ranks = np.unique(np.concatenate([test.keys[rows], low]), return_inverse=True)
+    own, theirs = ranks[: len(rows)], ranks[len(rows) :]
+    return KeyTest(np.where(low == high, theirs, -1), own, own, test.negated)

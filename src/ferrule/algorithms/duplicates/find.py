@@ -1,22 +1,20 @@
 """Groups of rows that are nearly the same."""
 
-from collections.abc import Generator
 from typing import Any
 
 from ferrule.algorithms.duplicates.against import matches_in
+from ferrule.algorithms.duplicates.crowds import LocalSearch
 from ferrule.algorithms.duplicates.grouping import Copies, Grouped, Grouping
 from ferrule.algorithms.duplicates.identical import distinct_rows
 from ferrule.algorithms.duplicates.result import Duplicates as Duplicates
 from ferrule.algorithms.duplicates.result import result_of_groups, result_of_matches
 from ferrule.algorithms.duplicates.rules import Rules, radius_for
 from ferrule.algorithms.exact.join import open_loaders, search_call
-from ferrule.algorithms.exact.pairs import Found
 from ferrule.algorithms.exact.radius import RadiusJoin
 from ferrule.core.context import DeviceSpec, Memory
 from ferrule.core.kept import row_columns
 from ferrule.core.loader import ChunkLoader
 from ferrule.core.progress import Progress
-from ferrule.ops.common.arrays import Mask
 from ferrule.ops.common.metrics import Metric
 from ferrule.runtime import Stream
 
@@ -24,15 +22,10 @@ from ferrule.runtime import Stream
 def group_rows(loader: ChunkLoader, radius: float, rules: Rules) -> Grouped:
     distinct, copies = distinct_rows(loader, rules.mask, rules.alike)
     join = RadiusJoin(loader, loader, Metric.COSINE, radius, distinct, rules.pairs, rules.ranks)
-
-    def search(asked: Mask, rows: Mask) -> Generator[Found, None, None]:
-        join.mask = rows
-        return join.pieces(asked)
-
     if rules.ranks is not None:
         copies = Copies(*(rules.ranks[rows] for rows in copies))
     grouping = Grouping(loader.rows, copies, rules.copies_match)
-    grouping.add_all(search, distinct, rules.order)
+    grouping.add_all(LocalSearch(join, rules.order), distinct, rules.mutual, rules.order)
     return grouping.finish() if rules.order is None else grouping.finish().numbered(rules.order)
 
 

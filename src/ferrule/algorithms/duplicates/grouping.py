@@ -1,8 +1,8 @@
 """Turns a stream of similar pairs into groups, and decides which rows to keep. Host only."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -51,8 +51,27 @@ class Grouped(NamedTuple):
         return Grouped._make(column[order] for column in renamed)
 
 
-# The pairs of the rows of one mask with later rows of another, as `RadiusJoin.pieces` gives them.
-Search = Callable[[Mask, Mask], Generator[Found, None, None]]
+def dense_runs(pairs: Found) -> list[Found]:
+    """Of pairs that are ordered by query, those of each query that has enough for a dense group."""
+    # A long enough run of one query cannot lie between two of these.
+    crowded = np.unique(pairs.query[DENSE_GROUP_ROWS - 1 :: DENSE_GROUP_ROWS])
+    spans = zip(*(pairs.query.searchsorted(crowded + i) for i in (0, 1)), strict=True)
+    return [pairs.at(slice(a, b)) for a, b in spans if b - a >= DENSE_GROUP_ROWS]
+
+
+class Search(Protocol):
+    """Finds the pairs that count."""
+
+    def pieces(self, asked: Mask, rows: Mask) -> Generator[Found, None, None]:
+        """The pairs of `asked` with later `rows`, in order. Both may shrink between pieces."""
+
+    def touching(self, group: Mask, others: Mask) -> Mask:
+        """Those of the `others` that are in a pair with any of the `group`."""
+
+    def nearest(
+        self, asked: RowNumbers, among: RowNumbers, counts: RowNumbers
+    ) -> tuple[RowNumbers, Floats]:
+        """For each of `asked`: the place and distance of its nearest in so many of `among`."""
 
 
 class Grouping:
@@ -69,44 +88,74 @@ class Grouping:
         np.maximum.at(self._last_copy, copies.firsts, copies.rows)
         # A dropped row's copy may come after a kept row that is nearer than the row's own match.
         self._for_copies: list[Found] = []
+        self._late_matches = Found.joined([])  # of rows in dense groups, and of their copies
 
     def add(self, pairs: Found) -> list[RowNumbers]:
         """Takes all pairs (query < neighbor) of the next queries, ordered by query.
 
         Returns the dense groups: large sets of rows that one kept row has just dropped, less those
         whose pairs came too. The pairs within such a group can change nothing, and its other pairs
-        may come at any later time.
+        decide no row's `keep`.
         """
         query, neighbor, _ = pairs
-        keep, state = self._keep, (self._parents, self._keep, self._matches, self._distances)
-        cpu_kernels().group_pairs(*pairs, len(query), *state)
+        keep = self._keep
+        self._join(pairs)
         if len(self._copies.rows):
             later = pairs.only(neighbor < self._last_copy[query])
             self._for_copies.append(later.only(~keep[later.query] & keep[later.neighbor]))
-        # A long enough run of one query cannot lie between two of these.
-        crowded = np.unique(query[DENSE_GROUP_ROWS - 1 :: DENSE_GROUP_ROWS])
-        spans = zip(*(query.searchsorted(crowded[keep[crowded]] + i) for i in (0, 1)), strict=True)
-        groups = [neighbor[a:b] for a, b in spans if b - a >= DENSE_GROUP_ROWS]
-        return [group[group > query[-1]] for group in groups]
+        dense = [run.neighbor for run in dense_runs(pairs) if keep[run.query[0]]]
+        return [group[group > query[-1]] for group in dense]
 
-    def add_all(self, search: Search, rows: Mask, numbers: RowNumbers | None = None) -> None:
-        """Takes the pairs among `rows`, except within dense groups.
+    def _join(self, pairs: Found) -> None:
+        state = self._parents, self._keep, self._matches, self._distances
+        cpu_kernels().group_pairs(*pairs, len(pairs.query), *state)
 
-        In the masks, but not in the pairs, row r is called numbers[r] if those are given.
+    def add_all(
+        self, search: Search, rows: Mask, mutual: bool, numbers: RowNumbers | None = None
+    ) -> None:
+        """Takes the pairs among `rows`, and of those of dense groups only what is needed.
+
+        `mutual` is as in `Rules`. In the search's arguments, but not in its pairs, row r is called
+        numbers[r] if those are given.
         """
-        asked, dense_groups = rows.copy(), []
-        with closing(search(asked, rows)) as pieces:
+        asked, reached, dense_groups = rows.copy(), rows.copy(), []
+
+        def called(some: Any) -> Any:
+            return some if numbers is None else numbers[some]
+
+        with closing(search.pieces(asked, reached)) as pieces:
             for piece in pieces:
                 for group in self.add(piece):
-                    own = group if numbers is None else numbers[group]
-                    dense_groups.append(own[asked[own]])
-                    asked[own] = False
-        for group in filter(len, dense_groups):
+                    if len(group := group[asked[called(group)]]):
+                        dense_groups.append((group, piece.query[-1] + 1))
+                        asked[called(group)], reached[called(group)] = False, not mutual
+        outside, near = rows.copy(), np.zeros(len(rows), bool)
+        for group, done in dense_groups:
             inside = np.zeros(len(rows), bool)
-            inside[group] = True
-            with closing(search(inside, rows & ~inside)) as pieces:
-                for piece in pieces:
-                    self.add(piece)
+            inside[called(group)] = True
+            if not mutual:
+                with closing(search.pieces(inside, rows & ~inside)) as pieces:
+                    for piece in pieces:
+                        self.add(piece)
+                continue
+            outside[called(group)] = outside[called(slice(done))] = False
+            found = np.flatnonzero(search.touching(inside, outside)[called(slice(None))])
+            self._join(Found(np.full_like(found, group[0]), found, np.zeros(len(found))))
+            near[found] = True
+        if dense_groups and len(kept := np.flatnonzero(near & self._keep)):
+            members = np.concatenate([group for group, _ in dense_groups])
+            own = np.isin(self._copies.firsts, members)
+            dropped, firsts = (np.concatenate([members, side[own]]) for side in self._copies)
+            places, distances = search.nearest(
+                called(firsts), called(kept), kept.searchsorted(dropped)
+            )
+            self._late_matches = Found(kept[places], dropped, distances)
+
+    def _take_late_matches(self) -> None:
+        match, row, distance = self._late_matches
+        known = self._distances[row]
+        better = (distance < known) | ((distance == known) & (match < self._matches[row]))
+        self._matches[row[better]], self._distances[row[better]] = match[better], distance[better]
 
     def _settle_copies(self) -> None:
         (rows, firsts), keep = self._copies, self._keep
@@ -135,6 +184,7 @@ class Grouping:
 
     def finish(self) -> Grouped:
         self._settle_copies()
+        self._take_late_matches()
         (copies, firsts), parents = self._copies, self._parents
         if not self._copies_match:
             linked = self._flatten()[parents[firsts]] > 1

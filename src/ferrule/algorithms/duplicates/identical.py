@@ -33,8 +33,8 @@ def distinct_rows(
             own[invalid] = False
             rows = np.arange(len(own), dtype=np.int32)
             rows = rows if own.all() else rows[own]
-            firsts, ranks = find_identical(stream, chunk.values, rows)
-            later, first = np.flatnonzero(ranks), np.int64(chunk.first)
+            firsts = find_identical(stream, chunk.values, rows)
+            later, first = np.flatnonzero(firsts != rows), np.int64(chunk.first)
             copies.append(Copies(rows[later] + first, firsts[later] + first))
             loader.call.report("Finding identical rows", chunk.first + len(own), loader.rows)
     loader.warn_of_skipped()

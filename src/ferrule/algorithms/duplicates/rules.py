@@ -68,15 +68,22 @@ class Rules(NamedTuple):
         """Whether rows that are equal in their vectors and their keys pass the filter together."""
         return self.pairs is None or not any(test.negated for test in self.pairs.tests)
 
+    @property
+    def mutual(self) -> bool:
+        """Whether a pair passes whichever row is the earlier, as it need not for two columns."""
+        return self._mutual_for(slice(None) if self.mask is None else self.mask)
+
+    def _mutual_for(self, rows: slice | Mask | RowNumbers) -> bool:
+        tests = () if self.pairs is None else self.pairs.tests
+        return all(
+            np.array_equal(end[rows], t.keys[rows]) for t in tests for end in (t.low, t.high)
+        )
+
     def alike(self, copies: Copies) -> Copies:
         """Of rows with equal vectors, those with equal keys too, each with the best of them."""
         tests = () if self.pairs is None else self.pairs.tests
-        rows = np.concatenate(copies)
-        # Between two different columns, it matters which row of a pair is the earlier.
-        if any(
-            ((t.low[rows] != t.keys[rows]) | (t.high[rows] != t.keys[rows])).any() for t in tests
-        ):
-            return Copies(rows[:0], rows[:0])
+        if tests and not self._mutual_for(np.concatenate(copies)):
+            return Copies(copies.rows[:0], copies.firsts[:0])
         return copies.split_by([test.keys for test in tests], self.ranks)
 
 

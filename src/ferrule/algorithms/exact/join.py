@@ -23,6 +23,7 @@ from ferrule.ops.common.arrays import Mask, RowIds
 from ferrule.ops.common.dispatch import for_device
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.common.pair_filter import PairFilter
+from ferrule.ops.common.validate import validate
 from ferrule.ops.exact import filtering, quantize, scan
 from ferrule.ops.exact.batch import OwnRows, QuantizedRows
 from ferrule.ops.exact.filtering import reuse
@@ -86,6 +87,7 @@ class Join:
         if quantized is not None and pairs is not None and pairs.tests:
             quantized = self._with_keys(quantized, pairs)
         self._quantized, self._done, self.report = quantized, 0, self.call.report
+        self._has_rows = False  # whether any has taken part: only scans check the queries
         action = f"search {data.rows:,} rows of width {data.width}"
         self._in_place = reads_in_place(self.call)
         self.division = divide(self.call, self._needs(answer), action)
@@ -179,6 +181,9 @@ class Join:
         except BaseException:
             self._done = done  # the caller may try again with fewer queries
             raise
+        if not self._has_rows:
+            invalid = validate(self.call.stream, group.values, self.metric)[1]
+            invalid = invalid if slots is None else np.intersect1d(invalid, slots)
         self.queries.account_for(group, invalid, asked)
 
     def _search_chunks(self, group: Chunk, slots: RowIds | None, sink: Sink) -> RowIds:
@@ -206,6 +211,7 @@ class Join:
             if len(tiles.invalid) or len(chunk.unreadable):
                 part = chunk.part(span.start, span.stop)
                 self.data.account_for(part, tiles.invalid - np.int32(span.start), self.mask)
+            self._has_rows |= tiles.count > 0
             found = sweep.run(span, tiles, partial(self._advance, span.stop - span.start))
             invalid = invalid if span.start else self._unless_refused(group, found)
         return invalid
@@ -223,6 +229,7 @@ class Join:
         if rows is None or not rows.count:
             advance(len(group.values if slots is None else slots))
             return NONE
+        self._has_rows = True
         even = rows.keys is None or rows.keys.lead is None or rows.keys.share >= _EVEN_SHARE
         kind = for_device(self.call.stream, cpu=CpuSearch, gpu=Search)
         search = self._prepare(kind, group, sink, span, even)

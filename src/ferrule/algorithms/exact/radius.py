@@ -4,6 +4,7 @@ Skipping finds the pairs of many queries at once, in no order. Where they are to
 fewer queries are taken, and the plain scan takes over for a few.
 """
 
+import copy
 import math
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -15,9 +16,8 @@ from ferrule.algorithms.exact.join import Join
 from ferrule.algorithms.exact.pairs import Found, pairs_within
 from ferrule.algorithms.exact.pruning.join import Side, share_memory, visit
 from ferrule.algorithms.exact.pruning.planner import Pruning, plan_pruning
-from ferrule.algorithms.exact.pruning.rows import NO_LIST, fetch
-from ferrule.core.loader import Chunk, ChunkLoader
-from ferrule.core.sizing import Allowance
+from ferrule.algorithms.exact.pruning.rows import NO_LIST, copied, most_copied
+from ferrule.core.loader import ChunkLoader
 from ferrule.ops.common.arrays import Mask, RowNumbers
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.common.pair_filter import PairFilter
@@ -28,8 +28,6 @@ from ferrule.ops.exact.filtering.plan import layout_for
 _PIECES_HELD = 8  # skipping may hold as many pairs as this many pieces of the plain scan
 _PAIRS_PER_ROW = 2  # or this many for each row
 _STEP = 8  # by which the number of queries shrinks. It grows by up to the square
-_QUERY_SHARE = 8  # queries for the plain scan take one part in so many of the memory
-_MOST_PLAIN_QUERIES = 1 << 18
 _AMPLE_PLAIN_QUERIES = 1 << 14  # scanning for so many takes far longer than reading the rows
 
 
@@ -56,6 +54,14 @@ class RadiusJoin:
         self.pruning: Pruning | None = None
         self._scanned = 1 if pairs is None else layout_for(pairs).share  # by the plain scan
         self._planned, self._done, self._total = False, 0.0, 0
+        self._swamped = False  # by pairs that fail the filter, which only the plain scan drops
+
+    def crossed(self) -> "RadiusJoin":
+        """For two separate sets of one source's rows: their pairs, whichever is the earlier."""
+        queries = copy.copy(self.queries)
+        join = RadiusJoin(self.data, queries, self.metric, self.radius, self.mask, self.pairs)
+        join.pruning, join._planned = self.pruning, self._planned
+        return join
 
     def pieces(self, asked: Mask | None = None) -> Generator[Found, None, None]:
         """The pairs of all queries, or of those that `asked` passes, in order, in bounded pieces.
@@ -97,7 +103,7 @@ class RadiusJoin:
         if self.pruning is not None or self.call.device.kind != "cpu":
             return False
         most_rows_ask = 2 * len(waiting) > int(np.count_nonzero(rows))
-        return most_rows_ask and self._plain_batch_size() < min(len(waiting), _AMPLE_PLAIN_QUERIES)
+        return most_rows_ask and most_copied(self.queries) < min(len(waiting), _AMPLE_PLAIN_QUERIES)
 
     def _in_one_pass(self, waiting: RowNumbers, rows: Mask) -> Found | None:
         """The pairs of one source, found in its own order and then ranked, unless they are many."""
@@ -116,6 +122,7 @@ class RadiusJoin:
         self._total = size = len(waiting)
         if self.pruning is not None and (crowding := self.pruning.estimate.crowding):
             size = math.ceil(plain.MOST_PAIRS / max(crowding * np.count_nonzero(rows), 1))
+        overflowed, pause, resume = False, 0, 0
         while len(waiting):
             batch, self._done, count = waiting[:size], self._total - len(waiting), 0
             if self.alone and self.ranks is None:
@@ -123,14 +130,18 @@ class RadiusJoin:
             elif self.ranks is not None:
                 rows &= self.ranks >= self.ranks[batch[0]]
             try:
-                pieces = self._pruned(batch, rows, most)
+                pieces = self._pruned(batch, rows, most) if self._done >= resume else None
             except TooManyPairs:
                 size = max(1, len(batch) // _STEP) if len(batch) > 1 else 0
-                pieces = None
+                pieces, overflowed = None, True
                 if size:
                     continue
+            if pieces is None and overflowed:  # again and again, unless the pauses grow
+                pause = max(2 * pause, len(batch))
+                resume = self._total - len(waiting) + pause
+            overflowed = False
             if pieces is None:
-                batch = batch[: self._plain_batch_size()]
+                batch = batch[: most_copied(self.queries)]
             for found in self._plain(batch, rows, asked) if pieces is None else pieces:
                 count += len(found.query)
                 yield found
@@ -146,7 +157,7 @@ class RadiusJoin:
 
     def _pruned(self, batch: RowNumbers, rows: Mask, most: int) -> list[Found] | None:
         """The pairs of `batch` as one piece, or None if the plain scan suits it better."""
-        if self.pruning is None:
+        if self.pruning is None or self._swamped:
             return None
         partition, estimate, row_labels, query_labels = self.pruning
         inside = np.zeros(self.queries.rows, bool)
@@ -162,9 +173,10 @@ class RadiusJoin:
         costs += [plan.cost(speeds, estimate, plan.Sizes(len(batch), len(right.numbers))) / 2] * 2
         rooms = [share_memory(partition, *sides) for sides in visits]
         total = sum(costs[: len(visits)])
-        if None in rooms or total >= len(batch) * np.count_nonzero(rows) * self._scanned:
+        plain_cost = len(batch) * np.count_nonzero(rows) * self._scanned
+        if None in rooms or total >= plain_cost:
             return None
-        pieces, count = [], 0
+        pieces, count, vain = [], 0, 0
         for (visitors, members), room, cost in zip(visits, rooms, costs, strict=False):
             assert room is not None
 
@@ -172,10 +184,15 @@ class RadiusJoin:
                 self._advance(share * queries)
 
             for found in visit(partition, visitors, members, room, advance):
-                if (count := count + len(found.query)) > most:
-                    raise TooManyPairs
                 found = found.swapped() if visitors is right else found
                 pieces.append(self._wanted(found.only(found.value <= self.radius), inside, rows))
+                vain += len(found.query) - len(pieces[-1].query)
+                # Listing a pair costs about as much as sorting a row into its list.
+                if self.pairs and vain > max(plain.MOST_PAIRS // 4, plain_cost / speeds.row):
+                    self._swamped = True
+                    return None
+                if (count := count + len(found.query)) > most:
+                    raise TooManyPairs
         return [self._ranked(Found.joined(pieces)).in_order(self.metric)]
 
     def _wanted(self, found: Found, inside: Mask, rows: Mask) -> Found:
@@ -189,15 +206,10 @@ class RadiusJoin:
     def _ranked(self, found: Found) -> Found:
         return found if self.ranks is None else found.renumbered(self.ranks.take)
 
-    def _plain_batch_size(self) -> int:
-        per_row = 2 * self.queries.width * self.queries.dtype.itemsize * _QUERY_SHARE
-        allowance = Allowance(self.call, per_row * _MOST_PLAIN_QUERIES)
-        return allowance.rows(0, per_row, _MOST_PLAIN_QUERIES)
-
     def _plain(self, batch: RowNumbers, rows: Mask, asked: Mask | None) -> Iterator[Found]:
-        copied = ChunkLoader(self.call, self.queries.source, Chunk(0, fetch(self.queries, batch)))
+        queries = copied(self.call, self.queries, batch)
         pairs = self.pairs and self.pairs.of_queries(batch)
-        join = Join(self.data, copied, self.metric, rows, pairs=pairs)
+        join = Join(self.data, queries, self.metric, rows, pairs=pairs)
         before, live = self._done, np.ones(len(batch), bool)
         join.report = lambda _, done, __: self._advance(before + done - self._done)
         with closing(pairs_within(join, self.radius, live)) as pieces:

@@ -202,8 +202,8 @@ class Search:
         chosen = np.flatnonzero(self.stream.download(marks).view(bool)).astype(np.int32)
         del marks
         if self.sink.k:
-            copies = identical.find_identical(self.stream, rows.values, chosen)
-            chosen = needed_copies(chosen, *copies, self.sink.k, self.filter, slots)
+            firsts = identical.find_identical(self.stream, rows.values, chosen)
+            chosen = needed_copies(chosen, firsts, self.sink.k, self.filter, slots)
         inner = replace(self, memory=self.memory // 2, rescans=self.rescans + 1, may_guess=False)
         step = self._rescan_rows(rows)
         for start in range(0, len(chosen), step):

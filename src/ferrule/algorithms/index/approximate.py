@@ -4,6 +4,7 @@ import os
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -16,19 +17,17 @@ from ferrule.algorithms.index.post_filter import answer_filtered
 from ferrule.algorithms.index.recall_tuning import Answer, checked_recall
 from ferrule.algorithms.index.rows import StoredRows
 from ferrule.algorithms.index.segment import Pending, Segment, Structure
-from ferrule.algorithms.index.tuner import Tuner, exactly, loader_of, quietly
-from ferrule.algorithms.index.tunings import (
-    BATCH,
-    EXACT,
-)
+from ferrule.algorithms.index.tuner import Tuner, exactly, loader_of
+from ferrule.algorithms.index.tunings import BATCH, EXACT
 from ferrule.core.arguments import whole_number
-from ferrule.core.context import CallContext
+from ferrule.core.context import CallContext, quietly
 from ferrule.core.loader import Chunk, ChunkLoader
 from ferrule.core.results import Ids, Neighbors, Tuning
-from ferrule.core.sizing import check_result_fits, rows_that_fit
+from ferrule.core.sizing import check_result_fits, fits, rows_that_fit
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import HostArray, Mask
 from ferrule.ops.common.best import Best
+from ferrule.ops.common.dispatch import for_device
 from ferrule.ops.common.refine import PreparedSearch
 from ferrule.ops.common.validate import validate
 from ferrule.runtime import Array, Stream
@@ -165,7 +164,7 @@ class ApproximateIndex(Index[Structure]):
         if tuned.value is None or not small_batch or len((chunk := asked.load()).unreadable):
             return self._answer_all(asked, segment, k, ids, tuned)
         request = Request(chunk.values, k, tuned.value, segment.allowed, pinned=call.blocking)
-        best = self._find(call, rows, segment.structure, request)
+        best = self._find(call, rows, segment.masked or segment.structure, request)
 
         def collect() -> Neighbors | None:
             fetch = Array.read if best.pinned else call.stream.download
@@ -210,18 +209,9 @@ class ApproximateIndex(Index[Structure]):
 
         `queued` is called with distances that may stay on the device, while it still works on them.
         """
-        rows, structure, mask, allowed = (
-            segment.rows,
-            segment.structure,
-            segment.mask,
-            segment.allowed,
-        )
-        call, stream, count, due = (
-            asked.call,
-            asked.call.stream,
-            asked.rows,
-            min(k, segment.passing),
-        )
+        rows, mask, allowed = segment.rows, segment.mask, segment.allowed
+        call, stream, count = asked.call, asked.call.stream, asked.rows
+        structure, due = segment.masked or segment.structure, min(k, segment.passing)
         fixed = self._fixed_bytes(structure, segment.filtered or segment.stale) + _SLACK
         each = self._bytes_per_query(structure, due, effort) + 2 * asked.bytes_per_row
         most = min(count, call.device.limits.total_memory // _WORKING_SHARE // each)
@@ -278,6 +268,11 @@ class ApproximateIndex(Index[Structure]):
         left = main.without(removed)
         assert left.mask is not None
         left.allowed = call.stream.upload(left.mask.view(np.uint8))
+        structure: Any = main.structure
+        size = structure.groups.filter_bytes
+        if size and for_device(call.stream, cpu=False, gpu=True) and fits(call, 2 * size):
+            groups = structure.groups.passing(call.stream, left.allowed)  # or every search would
+            left.masked, left.masked_bytes = replace(structure, groups=groups), size
         left.tunings = main.tunings.after((main.passing - left.passing) / max(main.passing, 1))
         return left
 

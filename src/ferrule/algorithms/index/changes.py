@@ -21,12 +21,12 @@ from ferrule.algorithms.index.rows import (
     joined,
     own_rows,
     own_rows_on_host,
+    with_lengths,
 )
 from ferrule.algorithms.index.segment import (
     ExactSegment,
     Segment,
     Structure,
-    exact_segment,
     exact_without,
     quantized_bytes,
 )
@@ -37,6 +37,7 @@ from ferrule.core.sizing import fits, rows_that_fit
 from ferrule.errors import InputError, OutOfMemoryError
 from ferrule.ops.common.arrays import Mask
 from ferrule.ops.common.dispatch import for_device
+from ferrule.ops.exact import quantize
 from ferrule.runtime import Array, Stream
 from ferrule.tables.notices import warn
 from ferrule.tables.wording import names
@@ -91,8 +92,9 @@ class Upkeep(Generic[Structure]):
                 "Split them over several indexes."
             )
         catalog = columns.appended(held.catalog, source, loader.rows)
-        if isinstance(known.values, Array):
-            extra = quantized_bytes(call.stream, *_shape(loader), known.metric)
+        extra = quantized_bytes(call.stream, *_shape(loader), known.metric)
+        size = loader.rows * loader.width * loader.dtype.itemsize
+        if isinstance(known.values, Array) or fits(call, 2 * (extra + size)):
             rows = own_rows(loader, known.metric, extra)
         else:
             each = 2 * loader.width * loader.dtype.itemsize + 16
@@ -100,7 +102,6 @@ class Upkeep(Generic[Structure]):
             values = host_matrix(None, _shape(loader), loader.dtype)
             rows = own_rows_on_host(loader, known.metric, values, step)
         rows = in_type_of(call, replace(rows, columns=known.columns), known)
-        # It is quantized once it is known to stay a tail.
         return replace(held, catalog=catalog, tails=(*held.tails, Segment.over(rows, None, 0)))
 
     def _removed(
@@ -147,7 +148,8 @@ class Upkeep(Generic[Structure]):
         if main.passing < _FEWEST_EXTENDED or waiting > _MOST_EXTENSION * main.rows.count:
             return self._built_again(call, held)
         parts = [segment.rows for segment in held.segments]
-        extended = self._extended(call, joined(call, parts, spare=True), held)
+        rows = with_lengths(call.stream, joined(call, parts, spare=True))
+        extended = self._extended(call, rows, held)
         if held.removed:
             extended = self._without(call, extended, held.removed_places())
         extended.tunings = main.tunings.after(waiting / count)
@@ -158,7 +160,7 @@ class Upkeep(Generic[Structure]):
         left = ~held.removed_places() if held.removed else None
         if left is not None:
             catalog = catalog.only(np.flatnonzero(left))
-        main = self._rebuilt(call, joined(call, parts, left), held)
+        main = self._rebuilt(call, with_lengths(call.stream, joined(call, parts, left)), held)
         main.tunings = held.main.tunings.after(1)
         return Snapshot(main, catalog, held.settings, catalog.count, numbers=numbers(call, catalog))
 
@@ -188,7 +190,7 @@ def _check_dimensions(loader: ChunkLoader, known: StoredRows) -> None:
 
 
 def _with_joined_tails(call: CallContext, held: Snapshot[Structure]) -> Snapshot[Structure]:
-    """Joins the latest tails once they outweigh the one before, and quantizes what is new."""
+    """Joins the latest tails once they outweigh the one before."""
     if not (tails := held.tails):
         return held
     start, rows = len(tails) - 1, 0
@@ -201,7 +203,7 @@ def _with_joined_tails(call: CallContext, held: Snapshot[Structure]) -> Snapshot
     latest = tails[start:]
     if len(latest) == 1 and latest[0].structure_bytes:
         return held
-    tail = tail_over(call, joined(call, [part.rows for part in latest]))
+    tail = tail_over(call, joined(call, [part.rows for part in latest], spare=True))
     if any(part.removed is not None for part in latest):
         removed = [
             np.zeros(part.rows.count, bool) if part.removed is None else part.removed
@@ -212,8 +214,14 @@ def _with_joined_tails(call: CallContext, held: Snapshot[Structure]) -> Snapshot
 
 
 def tail_over(call: CallContext, rows: StoredRows) -> ExactSegment:
-    """Rows from the host are brought to the device if they fit, and else streamed by searches."""
+    """Rows from the host are brought to the device if they fit, and else streamed by searches.
+
+    The next search quantizes them, so that many additions cost one pass.
+    """
     size = quantized_bytes(call.stream, rows.count, rows.width, rows.metric)
     if not isinstance(rows.values, Array) and fits(call, 2 * (size + rows.values.nbytes)):
         rows = replace(rows, values=call.stream.upload(rows.values), room=None)
-    return exact_segment(call, rows) if fits(call, size) else Segment.over(rows, None, 0)
+    if not isinstance(rows.values, Array) or not fits(call, size):
+        return Segment.over(rows, None, 0)
+    each = quantize.first_bytes_per_row(call.stream, rows.width, rows.metric)
+    return replace(ExactSegment.over(rows, None, rows.count * each), stale=True)

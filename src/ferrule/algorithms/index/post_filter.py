@@ -13,8 +13,9 @@ import numpy as np
 from ferrule.algorithms.exact.knn import nearest
 from ferrule.algorithms.index.masked import MOST_ELEMENTS
 from ferrule.algorithms.index.segment import Pending, Segment
-from ferrule.algorithms.index.tuner import loader_of, quietly
+from ferrule.algorithms.index.tuner import loader_of
 from ferrule.algorithms.index.tunings import EXACT, measured
+from ferrule.core.context import quietly
 from ferrule.core.loader import ChunkLoader
 from ferrule.core.results import Ids, Neighbors
 from ferrule.core.sizing import check_result_fits

@@ -20,6 +20,7 @@ from ferrule.ops.common.gather import gather_rows
 from ferrule.ops.common.gather.pinned_rows import pinned_rows
 from ferrule.ops.common.kernels import row_blocks
 from ferrule.ops.common.metrics import Metric
+from ferrule.ops.common.threads import for_each_block
 from ferrule.ops.common.validate import validate
 from ferrule.runtime import Array, Stream
 from ferrule.tables.matrices import MatrixSource, ResidentSource
@@ -30,6 +31,7 @@ MOST_APPROXIMATE_ROWS = 2**31 - 2**20  # kernels number rows in 32 bits, and pad
 
 _SHARE_OF_HOST_MEMORY, _PINNED_SHARE = 0.5, 0.25
 _ELEMENTS_AT_ONCE = 1 << 22
+_MOST_BYTES_WITH_ROOM = 512 << 20  # on a GPU, whose memory is dear and whose copies are quick
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +83,7 @@ class StoredRows:
     def distinct(self, stream: Stream) -> tuple[RowIds, RowIds]:
         """The first row of each group of identical rows, and each row's first (-1 if skipped)."""
         rows, first_of = self.valid_rows(), np.full(self.count, -1, np.int32)
-        first_of[rows] = identical.find_identical(stream, self.on_device, rows)[0]
+        first_of[rows] = identical.find_identical(stream, self.on_device, rows)
         return rows[first_of[rows] == rows], first_of
 
 
@@ -195,45 +197,54 @@ def _common_type(dtypes: Sequence[np.dtype[Any]]) -> np.dtype[Any]:
 def joined(
     call: CallContext, parts: Sequence[StoredRows], chosen: Mask | None = None, spare: bool = False
 ) -> StoredRows:
-    """The rows of all parts, or the `chosen` ones, where the first part is.
+    """The rows of all parts, or the `chosen` ones, where the first part is. They have no `lengths`.
 
-    With `spare`, they go into the room behind the first part, which no search reads. Where that is
-    lacking and copying is slow, they get a matrix with room for more.
+    If they fit, they go into the room behind the first part, which no search reads. Otherwise they
+    get a new matrix: with `spare`, one that may have room for more.
     """
     stream, first = call.stream, parts[0]
     if len(parts) == 1 and chosen is None:
-        return first
+        return replace(first, lengths=None)
     count = sum(part.count for part in parts) if chosen is None else int(np.count_nonzero(chosen))
     dtype = _common_type(
         [part.values.dtype for part in parts if part.count] or [first.values.dtype]
     )
-    in_place = spare and first.room is not None and len(first.room) >= count
-    room = first.room if in_place else _room(call, first, count, dtype, spare)
+    room = first.room if chosen is None and first.values.dtype == dtype else None
+    if not (in_place := room is not None and len(room) >= count):
+        room = _room(call, first, count, dtype, spare)
     assert room is not None
     start = done = first.count * in_place
     for part in parts[in_place:]:
         own = None if chosen is None else chosen[start : start + part.count]
         done += _copy(stream, part.values, own, room[done:count])
         start += part.count
-    valid, lengths, values = None, None, room[:count]
+    valid = None
     if any(part.valid is not None for part in parts):
         flags = [np.ones(part.count, bool) if part.valid is None else part.valid for part in parts]
         valid = np.concatenate(flags)[slice(None) if chosen is None else chosen]
-    needs_lengths = first.metric.normalises and for_device(stream, cpu=False, gpu=True)
-    if needs_lengths and isinstance(values, Array) and 0 < count <= MOST_APPROXIMATE_ROWS:
-        lengths = validate(stream, values, first.metric)[0]
-    return StoredRows(values, first.metric, valid, first.columns, lengths, room)
+    return StoredRows(room[:count], first.metric, valid, first.columns, None, room)
+
+
+def with_lengths(stream: Stream, rows: StoredRows) -> StoredRows:
+    needed = rows.metric.normalises and for_device(stream, cpu=False, gpu=True)
+    if needed and isinstance(rows.values, Array) and 0 < rows.count <= MOST_APPROXIMATE_ROWS:
+        return replace(rows, lengths=validate(stream, rows.values, rows.metric)[0])
+    return rows
 
 
 def _room(
     call: CallContext, like: StoredRows, count: int, dtype: np.dtype[Any], spare: bool
 ) -> Array | HostArray:
-    if not isinstance(like.values, Array):
-        return host_matrix(call.stream, (count + count // 2 * spare, like.width), dtype)
     each, more = like.width * dtype.itemsize + 8, count + count // 4 * spare
-    if for_device(call.stream, cpu=True, gpu=False) and fits(call, 3 * more * each):
+    if not isinstance(like.values, Array):
+        # Pinning takes far longer than copying, so it is done once between two builds.
+        doubles = spare and 2 * count * each <= free_host_memory() * _PINNED_SHARE
+        return host_matrix(call.stream, (2 * count if doubles else more, like.width), dtype)
+    small = for_device(call.stream, cpu=True, gpu=count * each <= _MOST_BYTES_WITH_ROOM)
+    if more > count and small and fits(call, 3 * more * each):
         count = more
-    require_memory(call, count * each, f"copy {count:,} rows")
+    else:
+        require_memory(call, count * each, f"copy {count:,} rows")
     return call.stream.empty((count, like.width), dtype)
 
 
@@ -246,7 +257,8 @@ def _copy(
         stream.copy(target[: len(values)], values)
         return len(values)
     rows = np.arange(len(values)) if chosen is None else np.flatnonzero(chosen)
-    for block in row_blocks(len(rows), values.shape[1], _ELEMENTS_AT_ONCE):
+
+    def copy(block: slice) -> None:
         piece: Array | HostArray
         if isinstance(values, Array):
             piece = gather_rows(stream, values, rows[block].astype(np.int32))
@@ -259,4 +271,11 @@ def _copy(
             stream.copy(target[block], piece)
         else:
             target[block] = piece
+
+    blocks = row_blocks(len(rows), values.shape[1], _ELEMENTS_AT_ONCE)
+    if Array in (type(values), type(target)):
+        for block in blocks:
+            copy(block)
+    else:
+        for_each_block(copy, blocks)
     return len(rows)

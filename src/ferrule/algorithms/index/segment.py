@@ -1,7 +1,7 @@
 """A run of an index's rows with a structure over them, and the exact search of one."""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from typing import Generic, Self, TypeVar
 
@@ -16,6 +16,7 @@ from ferrule.core.context import CallContext
 from ferrule.core.loader import ChunkLoader
 from ferrule.core.results import Ids, Neighbors
 from ferrule.core.sizing import MOST_ROWS_AT_ONCE
+from ferrule.errors import OutOfMemoryError
 from ferrule.ops.common.arrays import Mask
 from ferrule.ops.common.best import Best
 from ferrule.ops.common.best.combine import Found
@@ -46,9 +47,11 @@ class Segment(Generic[Structure]):
     mask: Mask | None  # the rows that may be returned; None is all
     passing: int
     removed: Mask | None = None
-    stale: bool = False  # whether the structure holds removed rows
+    stale: bool = False  # whether the structure holds removed rows, or is yet to be made
     filtered: bool = False
     allowed: Array | None = None  # `mask` on the device, where a search takes it from there
+    masked: Structure | None = None  # a view of the structure whose groups hold only those rows
+    masked_bytes: int = 0
     tunings: Tunings = field(default_factory=Tunings)
     pairs: PairFilter | None = None  # which of its rows each query may get
     original: "Segment[Structure] | None" = None  # the same before any filter
@@ -61,7 +64,7 @@ class Segment(Generic[Structure]):
 
     @property
     def device_bytes(self) -> int:
-        mask = 0 if self.allowed is None else self.allowed.nbytes
+        mask = 0 if self.allowed is None else self.allowed.nbytes + self.masked_bytes
         readied = held_bytes(self.structure) if isinstance(self.structure, QuantizedRows) else 0
         return self.rows.device_bytes + self.structure_bytes + mask + readied
 
@@ -76,6 +79,8 @@ class Segment(Generic[Structure]):
             passing=passing,
             filtered=True,
             allowed=None,
+            masked=None,
+            masked_bytes=0,
             pairs=pairs,
             original=self,
         )
@@ -99,11 +104,14 @@ def quantized_bytes(stream: Stream, rows: int, width: int, metric: Metric) -> in
 
 def exact_segment(call: CallContext, rows: StoredRows) -> ExactSegment:
     quantized = _quantized(call.stream, rows, rows.valid)
+    return Segment.over(rows, quantized, _size_of(quantized))
+
+
+def _size_of(quantized: QuantizedRows | None) -> int:
     if quantized is None:
-        return Segment.over(rows, None, 0)
+        return 0
     parts = quantized.codes, quantized.terms, quantized.tile_terms, quantized.lengths
-    size = quantized.params.centre.nbytes + sum(p.nbytes for p in parts if p is not None)
-    return Segment.over(rows, quantized, size)
+    return quantized.params.centre.nbytes + sum(part.nbytes for part in parts if part is not None)
 
 
 def _quantized(stream: Stream, rows: StoredRows, mask: Mask | None) -> QuantizedRows | None:
@@ -125,9 +133,10 @@ def _scanned(call: CallContext, segment: ExactSegment) -> QuantizedRows | None:
         return None
     kept = segment.original or segment
     if kept.stale:
-        # Not on the call's stream: this takes the room that the index gave up, not the search's.
-        kept.structure = _quantized(call.device.streams[0], kept.rows, kept.mask)
-        kept.stale = False
+        # Not on the call's stream: this takes the room that the index set aside, not the search's.
+        with suppress(OutOfMemoryError):  # which others may have taken since
+            kept.structure = _quantized(call.device.streams[0], kept.rows, kept.mask)
+            kept.structure_bytes, kept.stale = _size_of(kept.structure), False
     return kept.structure
 
 

@@ -23,7 +23,7 @@ from ferrule.algorithms.index.tunings import (
     effort_of,
     measured,
 )
-from ferrule.core.context import CallContext
+from ferrule.core.context import CallContext, quietly
 from ferrule.core.loader import Chunk, ChunkLoader
 from ferrule.core.results import Ids, Neighbors, Tuning
 from ferrule.ops.common.arrays import HostArray, Mask, RowIds, to_host
@@ -39,13 +39,6 @@ _MOST_SHORTFALL = 0.02  # that two standard errors of a full sample may leave op
 _DOUBT = 1.5  # standard errors by which a few single queries must fall short to count
 
 RecallAt = Callable[[int], tuple[float, float]]
-
-
-def quietly(call: CallContext) -> CallContext:
-    """The same stream and memory, for a step that blocks and reports no progress."""
-    inner = CallContext(memory=call.limit, stream=call.stream)
-    inner.blocking = True
-    return inner
 
 
 def loader_of(call: CallContext, matrix: Array | HostArray, rows: RowIds) -> ChunkLoader:

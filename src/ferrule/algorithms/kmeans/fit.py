@@ -18,7 +18,7 @@ from ferrule.core.kept import row_columns
 from ferrule.core.loader import NONE, Chunk, ChunkLoader
 from ferrule.core.progress import Progress, silent
 from ferrule.errors import EmptyClustersWarning
-from ferrule.ops.common.arrays import Floats
+from ferrule.ops.common.arrays import Floats, HostArray, on_device
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.kmeans.assign import (
     centroid_width,
@@ -91,15 +91,19 @@ def fit_rows(
         on_host = HostResults(call, np.empty(rows.count, np.int32), np.empty(rows.count), padded)
     centroids, iterations = iterate(rows, settings, call.report)
     labels, costs = rows.labels(), rows.costs()
-    delivered: list[Any] = [labels, costs, centroids]
+    given_labels: Array | HostArray
+    given_centroids: Array | HostArray
     if on_host is not None:
-        on_host.fetch(delivered)
-        delivered = on_host.ready()  # before anything else, which would hold up its threads
-        delivered[2] = np.ascontiguousarray(delivered[2][:, : rows.width])
-    elif call.blocking or centroids.shape[1] != rows.width:
-        delivered[2] = call.deliver(download_centroids(stream, centroids, rows.width))
-    if not call.blocking and not isinstance(labels, Array):
-        delivered[0] = stream.upload(labels)
+        assert isinstance(labels, Array) and isinstance(costs, Array)
+        on_host.fetch([labels, costs, centroids])
+        # Before anything else, which would hold up its threads.
+        given_labels, costs, padded = on_host.ready()
+        given_centroids = np.ascontiguousarray(padded[:, : rows.width])
+    else:
+        given_labels = labels if call.blocking else on_device(stream, labels)
+        given_centroids = centroids
+        if call.blocking or centroids.shape[1] != rows.width:
+            given_centroids = call.deliver(download_centroids(stream, centroids, rows.width))
     inertia = rows.inertia()
     if empty := clusters - count_occupied(stream, labels, clusters):
         cause = f"{name} has too few distinct rows. Ask for fewer clusters."
@@ -107,10 +111,9 @@ def fit_rows(
             cause = "the iterations ended before they were filled. Allow more iterations."
         count = f"{empty:,} of {clusters:,} clusters {'is' if empty == 1 else 'are'} empty"
         warn(f"{count}: {cause}", EmptyClustersWarning)
-    labels, costs, centroids = delivered
     return KMeans(
-        labels,
-        centroids,
+        given_labels,
+        given_centroids,
         inertia,
         iterations,
         costs,
@@ -141,10 +144,14 @@ def train(
 
 
 def assign(
-    stream: Stream, values: Array, centroids: Floats, metric: Metric = Metric.EUCLIDEAN
+    stream: Stream, values: Array, centroids: Array | Floats, metric: Metric = Metric.EUCLIDEAN
 ) -> Array:
-    """Each row's nearest centroid as int32, or -1 for an invalid row."""
+    """Each row's nearest centroid as int32, or -1 for an invalid row.
+
+    `centroids` on the device must be widened, as k-means holds them.
+    """
     if not len(values):
         return stream.empty((0,), np.int32)
-    given = upload_centroids(stream, np.asarray(centroids, np.float64))
-    return points_for(stream, values, metric, NONE).assign(given)
+    if not isinstance(centroids, Array):
+        centroids = upload_centroids(stream, np.asarray(centroids, np.float64))
+    return points_for(stream, values, metric, NONE).assign(centroids)

@@ -16,3 +16,7 @@ RowNumbers = NDArray[np.int64]  # rows within a whole source
 
 def to_host(stream: Stream, values: Array | HostArray) -> HostArray:
     return stream.download(values) if isinstance(values, Array) else values
+
+
+def on_device(stream: Stream, values: Array | HostArray) -> Array:
+    return values if isinstance(values, Array) else stream.upload(values)

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ferrule.core.loader import ChunkLoader
+from ferrule.core.context import CallContext
+from ferrule.core.loader import Chunk, ChunkLoader
+from ferrule.core.sizing import Allowance
 from ferrule.ops.common.arrays import Mask, RowIds, RowNumbers
 from ferrule.ops.common.gather import gather_rows
 from ferrule.ops.duplicates.lists import Labels, Partition
@@ -16,6 +18,8 @@ from ferrule.runtime import Array
 NO_LIST = 65535  # the label of a row that is invalid or filtered out
 
 _BATCH_BYTES = 128 << 20
+_COPY_SHARE = 8  # copied rows take one part in so many of the memory
+_MOST_COPIED = 1 << 18
 
 
 class Piece(NamedTuple):
@@ -64,6 +68,17 @@ def fetch(loader: ChunkLoader, numbers: RowNumbers) -> Array:
     if np.array_equal(rising, numbers):
         return piece.values
     return gather_rows(stream, piece.values, rising.searchsorted(numbers).astype(np.int32))
+
+
+def copied(call: CallContext, loader: ChunkLoader, numbers: RowNumbers) -> ChunkLoader:
+    """Some valid rows, numbered from 0."""
+    return ChunkLoader(call, loader.source, Chunk(0, fetch(loader, numbers)))
+
+
+def most_copied(loader: ChunkLoader) -> int:
+    """How many rows may be copied at a time, and leave most of the memory for a search."""
+    per_row = 2 * loader.width * loader.dtype.itemsize * _COPY_SHARE
+    return Allowance(loader.call, per_row * _MOST_COPIED).rows(0, per_row, _MOST_COPIED)
 
 
 def label_rows(loader: ChunkLoader, partition: Partition, mask: Mask | None, size: int) -> Labels:

@@ -37,7 +37,7 @@ def extend_graph(call: CallContext, rows: StoredRows, graph: Graph) -> Graph:
 def _extended(call: CallContext, rows: StoredRows, graph: Graph, start: int, stop: int) -> Graph:
     stream, known, random = call.stream, len(graph.edges), np.random.default_rng(start)
     new, first_of = rows.valid_rows(start, stop), np.full(stop - start, -1, np.int32)
-    first_of[new - start] = identical.find_identical(stream, rows.on_device, new)[0] - start
+    first_of[new - start] = identical.find_identical(stream, rows.on_device, new) - start
     firsts = new[first_of[new - start] == new - start]
     own_node = number_groups(first_of, firsts - start)
     node_of = concatenate(stream, graph.node_of, np.where(own_node < 0, -1, own_node + known))

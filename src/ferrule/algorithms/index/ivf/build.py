@@ -12,9 +12,9 @@ from ferrule.algorithms.index.rows import (
     own_rows,
     own_rows_on_host,
 )
-from ferrule.algorithms.kmeans.fit import train
+from ferrule.algorithms.kmeans.fit import assign, train
 from ferrule.core.context import CallContext
-from ferrule.core.loader import NONE, ChunkLoader
+from ferrule.core.loader import ChunkLoader
 from ferrule.core.sizing import rows_that_fit
 from ferrule.ops import ivf
 from ferrule.ops.common import identical
@@ -106,6 +106,11 @@ def size_statistics(starts: RowIds) -> tuple[list[int], float]:
     return most_groups, float(sizes @ sizes) / max(int(starts[-1]), 1)
 
 
+def starts_of(sizes: HostArray) -> RowIds:
+    """Where lists of these sizes begin, and where the last one ends."""
+    return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int32)
+
+
 def _labels(starts: RowIds) -> RowIds:
     """The list of each place."""
     return np.arange(len(starts) - 1, dtype=np.int32).repeat(np.diff(starts))
@@ -130,7 +135,7 @@ class Builder:
         labels = self.assign(space, members, lloyd.upload_centroids(stream, centroids))
         sizes = np.bincount(labels, minlength=len(centroids))
         centroids = centroids[sizes > 0].astype(np.float32)
-        starts = np.concatenate([[0], np.cumsum(sizes[sizes > 0])]).astype(np.int32)
+        starts = starts_of(sizes[sizes > 0])
         members = np.sort(labels.astype(np.int64) << 32 | members).astype(np.int32)
 
         quantizer = None
@@ -144,9 +149,7 @@ class Builder:
         """`centroids` are widened, as k-means holds them."""
         labels = np.empty(len(members), np.int32)
         for span, placed in self._batches(space, members, "Assigning"):
-            points = lloyd.points_for(self.stream, placed, Metric.EUCLIDEAN, NONE)
-            self.stream.copy(labels[span], points.assign(centroids))
-            del points  # before the next batch allocates its own
+            self.stream.copy(labels[span], assign(self.stream, placed, centroids))
             placed.close()
         return labels
 
@@ -179,7 +182,7 @@ class Builder:
         if not isinstance(self.rows.values, Array):
             # Copies of one row would draw many centroids, which could never share them out.
             numbers = np.arange(len(sample), dtype=np.int32)
-            distinct = identical.find_identical(self.stream, placed, numbers)[1] == 0
+            distinct = identical.find_identical(self.stream, placed, numbers) == numbers
             if not distinct.all():
                 placed = gather_rows(self.stream, placed, numbers[distinct])
         lists = min(lists, len(placed))

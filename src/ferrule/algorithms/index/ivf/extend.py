@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ferrule.algorithms.index.ivf.build import Builder, rows_at_once, size_statistics
+from ferrule.algorithms.index.ivf.build import Builder, rows_at_once, size_statistics, starts_of
 from ferrule.algorithms.index.rows import StoredRows
 from ferrule.core.context import CallContext
 from ferrule.ops import ivf
@@ -110,23 +110,24 @@ def _filled(
     if old.codebook is not None:
         quantizer = ProductQuantizer.resumed(stream, space, old.codebook)
     gained = np.bincount(new.labels, minlength=len(lists.sizes))
-    fresh = builder.encode(space, lists.centroids, _starts(gained), new.rows, quantizer)
+    fresh = builder.encode(space, lists.centroids, starts_of(gained), new.rows, quantizer)
 
     sizes = lists.sizes + gained
-    sources, places = _runs(lists.starts, sizes), _runs(_starts(sizes)[:-1] + lists.sizes, gained)
+    sources, places = _runs(lists.starts, sizes), _runs(starts_of(sizes)[:-1] + lists.sizes, gained)
     sources[places] = new.entries
+    origins, ends = stream.upload(sources), stream.upload(places)
     if groups.spans is None:
-        groups = Groups(None, _taken(stream, groups.members, sources))
+        groups = Groups(None, _taken(stream, groups.members, origins))
     else:
-        groups = Groups(gather_rows(stream, groups.spans, sources), groups.members)
-    sources[places] = 0  # new entries have no old codes
+        groups = Groups(gather_rows(stream, groups.spans, origins), groups.members)
+    scatter_rows(stream, stream.zeros((len(places),), np.int32), ends, origins)  # no old codes
 
     def merged(codes: Array, arriving: Array) -> Array:
-        whole = gather_rows(stream, codes, sources)
-        scatter_rows(stream, arriving, places, whole)
+        whole = gather_rows(stream, codes, origins)
+        scatter_rows(stream, arriving, ends, whole)
         return whole
 
-    residuals, starts = ListCodes(*map(merged, old.residuals, fresh)), _starts(sizes[sizes > 0])
+    residuals, starts = ListCodes(*map(merged, old.residuals, fresh)), starts_of(sizes[sizes > 0])
     if not sizes.all():
         lists = lists.only(stream, sizes > 0)
     return InvertedLists(
@@ -135,18 +136,14 @@ def _filled(
     )  # fmt: skip
 
 
-def _starts(sizes: HostArray) -> RowIds:
-    return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int32)
-
-
 def _runs(starts: HostArray, sizes: HostArray) -> RowIds:
     """`sizes[i]` consecutive numbers from each `starts[i]`."""
-    numbers = (starts - _starts(sizes)[:-1]).astype(np.int32).repeat(sizes)
+    numbers = (starts - starts_of(sizes)[:-1]).astype(np.int32).repeat(sizes)
     numbers += np.arange(len(numbers), dtype=np.int32)
     return numbers
 
 
-def _taken(stream: Stream, values: Array, places: RowIds) -> Array:
+def _taken(stream: Stream, values: Array, places: Array | RowIds) -> Array:
     return gather_rows(stream, values.reshape(len(values), 1), places).reshape(len(places))
 
 
@@ -161,7 +158,7 @@ def _with_new_groups(
 ) -> tuple[Groups, RowIds]:
     """The old entries and then those of the rows from `first` on, and the latter's first rows."""
     (spans, members), new = old.groups, rows.valid_rows(first)
-    first_of = new if old.parts else identical.find_identical(stream, rows.on_device, new)[0]
+    first_of = new if old.parts else identical.find_identical(stream, rows.on_device, new)
     if spans is None and (first_of == new).all():
         return Groups(None, concatenate(stream, members, new)), new
     if spans is None:

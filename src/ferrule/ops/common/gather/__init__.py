@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from ferrule.driver.host import usable_cores
-from ferrule.ops.common.arrays import HostArray, RowIds
+from ferrule.ops.common.arrays import HostArray, RowIds, on_device, to_host
 from ferrule.ops.common.dispatch import for_device
 from ferrule.ops.common.gather.pinned_rows import pinned_array_of
 from ferrule.ops.common.kernels import ceil_div, gpu_kernel, run_on_cpu
@@ -43,14 +43,14 @@ def _gather_on_gpu(stream: Stream, values: Array, rows: Array, chosen: Array) ->
         stream.launch(kernel, ceil_div(count, 8), 256, values, row_bytes, rows, count, chosen)
 
 
-def gather_rows(stream: Stream, values: Array | HostArray, rows: HostArray) -> Array:
+def gather_rows(stream: Stream, values: Array | HostArray, rows: Array | HostArray) -> Array:
     """`values[rows]`, from a matrix on the host, or with `RowIds` on the device."""
     chosen = stream.empty((len(rows), values.shape[1]), values.dtype)
     if isinstance(values, Array):
         gather = for_device(stream, cpu=_gather_on_cpu, gpu=_gather_on_gpu)
-        gather(stream, values, stream.upload(rows), chosen)
+        gather(stream, values, on_device(stream, rows), chosen)
     else:
-        _fetch(stream, values, rows, chosen)
+        _fetch(stream, values, to_host(stream, rows), chosen)
     return chosen
 
 
@@ -85,10 +85,10 @@ def _scatter_on_gpu(stream: Stream, values: Array, rows: Array, target: Array) -
         stream.launch(kernel, ceil_div(count, 8), 256, values, row_bytes, rows, count, target)
 
 
-def scatter_rows(stream: Stream, values: Array, rows: RowIds, target: Array) -> None:
+def scatter_rows(stream: Stream, values: Array, rows: Array | RowIds, target: Array) -> None:
     """`target[rows] = values`, for `rows` that all differ."""
     scatter = for_device(stream, cpu=_scatter_on_cpu, gpu=_scatter_on_gpu)
-    scatter(stream, values, stream.upload(rows), target)
+    scatter(stream, values, on_device(stream, rows), target)
 
 
 def concatenate(stream: Stream, *parts: Array | HostArray) -> Array:

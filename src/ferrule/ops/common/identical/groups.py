@@ -28,7 +28,14 @@ class Groups(NamedTuple):
         kept = stream.empty(self.spans.shape, np.int32), stream.empty(self.members.shape, np.int32)
         keep = for_device(stream, cpu=_filter_on_cpu, gpu=_filter_on_gpu)
         keep(stream, self.spans, self.members, allowed, kept)
-        return Groups(*kept)
+        return _Passing(*kept)
+
+
+class _Passing(Groups):
+    """Whoever keeps these searches them only under the mask that they were made for."""
+
+    def passing(self, stream: Stream, allowed: Array | None) -> Groups:
+        return self
 
 
 def number_groups(first_of: RowIds, firsts: RowIds) -> RowIds:

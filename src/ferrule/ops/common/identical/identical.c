@@ -22,40 +22,36 @@ EXPORT void fingerprint(const Matrix* values, const i32* rows, i64 count, u32* p
   }
 }
 
-EXPORT void compare(const Matrix* values, const i32* rows, const i32* others, i64 count,
-                    u8* equal) {
-  i64 width = values->width;
-  for (i64 index = 0; index < count; ++index) {
-    const void* other = row_at(values, others[index]);
-    auto differences = (Doubles)0 != 0;
-    FOR_EACH_STEP(row_at(values, rows[index]), values->element, width,
-                  differences |= step != load_doubles(other, values->element, at, width - at));
-    equal[index] = !__builtin_reduce_or(differences);
-  }
-}
-
-// Lists the places whose fingerprint came before, and where it first did. Returns how many there are.
-// `table` holds zeros, and its `size` is a power of two above `count`.
-EXPORT i64 match_fingerprints(const u32* prints, i64 count, i32* table, i64 size, i32* later,
-                              i32* leaders) {
+// Gives each row whose fingerprint came before the first row that had it. `table` holds zeros, and
+// its `size` is a power of two above `count`.
+EXPORT void match_fingerprints(const u32* prints, const i32* rows, i64 count, i32* table, i64 size,
+                               i32* firsts) {
   enum { AHEAD = 16 };
-  i64 found = 0;
   for (i64 place = 0; place < count; ++place) {
     if (place + AHEAD < count) __builtin_prefetch(table + ((u64)prints[place + AHEAD] * size >> 32));
     if (place + AHEAD / 2 < count)
       __builtin_prefetch(prints + table[(u64)prints[place + AHEAD / 2] * size >> 32]);
     i64 slot = (u64)prints[place] * size >> 32;
     while (table[slot] && prints[table[slot] - 1] != prints[place]) slot = (slot + 1) & (size - 1);
-    if (table[slot]) later[found] = (i32)place, leaders[found++] = table[slot] - 1;
+    if (table[slot]) firsts[place] = rows[table[slot] - 1];
     else table[slot] = (i32)place + 1;
   }
-  return found;
 }
 
-// Gives each `equal` one of those places its leader's first, and its rank among that leader's.
-EXPORT void rank_copies(const i32* later, const i32* leaders, const u8* equal, i64 count, i32* firsts,
-                        i32* ranks) {
-  for (i64 at = 0; at < count; ++at)
-    if (equal[at]) firsts[later[at]] = firsts[leaders[at]], ranks[later[at]] = ++ranks[leaders[at]];
-  for (i64 at = 0; at < count; ++at) ranks[leaders[at]] = 0;
+// A row that differs from its first becomes its own.
+EXPORT void confirm_firsts(const Matrix* values, const i32* rows, i64 count, i32* firsts) {
+  i64 width = values->width;
+  for (i64 index = 0; index < count; ++index) {
+    if (firsts[index] == rows[index]) continue;
+    const void* first = row_at(values, firsts[index]);
+    auto differences = (Doubles)0 != 0;
+    FOR_EACH_STEP(row_at(values, rows[index]), values->element, width,
+                  differences |= step != load_doubles(first, values->element, at, width - at));
+    if (__builtin_reduce_or(differences)) firsts[index] = rows[index];
+  }
+}
+
+// `seen` has a zero for each first.
+EXPORT void count_earlier(const i32* firsts, i64 count, i32* seen, i32* earlier) {
+  for (i64 index = 0; index < count; ++index) earlier[index] = seen[firsts[index]]++;
 }

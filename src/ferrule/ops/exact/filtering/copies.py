@@ -3,6 +3,7 @@
 import numpy as np
 
 from ferrule.ops.common.arrays import Mask, RowIds
+from ferrule.ops.common.identical import count_earlier
 from ferrule.ops.common.kernels import row_blocks
 from ferrule.ops.common.pair_filter import PairFilter
 
@@ -10,12 +11,13 @@ _FEW = 8  # times k: a smaller group is searched whole
 
 
 def needed_copies(
-    rows: RowIds, firsts: RowIds, earlier: RowIds, k: int, pairs: PairFilter | None, slots: RowIds
+    rows: RowIds, firsts: RowIds, k: int, pairs: PairFilter | None, slots: RowIds
 ) -> RowIds:
     """Of each group of identical `rows`, the lowest k + 1 that a query at `slots` passes.
 
-    One of them may be the query itself. `firsts` and `earlier` are as `find_identical` gives them.
+    One of them may be the query itself. `firsts` are as `find_identical` gives them.
     """
+    earlier = count_earlier(firsts)
     if pairs is None:
         return rows[earlier <= k]
     crowded = np.flatnonzero(np.isin(firsts, firsts[earlier == _FEW * (k + 1)]))

@@ -1,7 +1,6 @@
 """Step one of a search: quantized copies of rows and queries, with bounds on their errors."""
 
 from ferrule.ops.common.dispatch import dispatch, for_device
-from ferrule.ops.common.metrics import Metric
 from ferrule.ops.exact.batch import Precision
 from ferrule.ops.exact.quantize import cpu, gpu
 from ferrule.runtime import Stream
@@ -16,13 +15,8 @@ widest_params = dispatch(cpu=cpu.widest_params, gpu=gpu.widest_params)
 # The most that quantizing allocates, temporaries included: for each row, and once.
 bytes_per_row = dispatch(cpu=cpu.bytes_per_row, gpu=gpu.bytes_per_row)
 fixed_bytes = dispatch(cpu=cpu.fixed_bytes, gpu=gpu.fixed_bytes)
-
-
-def first_bytes_per_row(stream: Stream, width: int, metric: Metric) -> int:
-    """The most that `quantize_rows` takes. The CPU widens codes only in its working memory."""
-    if stream.device.kind == "cpu":
-        return cpu.first_bytes_per_row(width, metric)
-    return bytes_per_row(stream, width, metric.counts_bits)
+# The most that `quantize_rows` takes for a row. The CPU widens codes only in its working memory.
+first_bytes_per_row = dispatch(cpu=cpu.first_bytes_per_row, gpu=gpu.first_bytes_per_row)
 
 
 def widest_precision(stream: Stream) -> Precision:

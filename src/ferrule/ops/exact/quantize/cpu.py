@@ -47,7 +47,7 @@ def first_precision(metric: Metric) -> batch.Precision:
     return "bits" if metric.counts_bits else precision
 
 
-def first_bytes_per_row(width: int, metric: Metric) -> int:
+def first_bytes_per_row(stream: Stream | None, width: int, metric: Metric) -> int:
     """A row's first code, its terms, and its number in `chosen`."""
     return Tiles.nbytes(TILE_ROWS, width, first_precision(metric)) // TILE_ROWS + 4
 

@@ -6,12 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ferrule.ops.common.arrays import RowIds
-from ferrule.ops.common.kernels import (
-    ceil_div,
-    padded_width,
-    subwarp_blocks,
-    subwarp_kernel,
-)
+from ferrule.ops.common.kernels import ceil_div, padded_width, subwarp_blocks, subwarp_kernel
 from ferrule.ops.common.mainloop import TILE_QUERIES, TILE_ROWS
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.exact import batch
@@ -35,6 +30,10 @@ _SMALL_ARRAYS = 16384  # the pilots' reports, and every array's padding
 
 def bytes_per_row(stream: Stream, width: int, bits: bool = False) -> int:
     return code_bytes(width, "bits" if bits else WIDEST) + _ROW_EXTRAS
+
+
+def first_bytes_per_row(stream: Stream, width: int, metric: Metric) -> int:
+    return bytes_per_row(stream, width, metric.counts_bits)
 
 
 def fixed_bytes(stream: Stream, width: int) -> int:

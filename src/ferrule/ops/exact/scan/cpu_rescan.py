@@ -100,8 +100,8 @@ class HostSearch:
         if not self.goal.k or self.rescans:
             return rows
         rows = rows if tiles.ascending else np.sort(rows)
-        copies = identical.find_identical_on_host(tiles.values, rows)
-        return needed_copies(rows, *copies, self.goal.k, self.pairs, slots)
+        firsts = identical.find_identical_on_host(tiles.values, rows)
+        return needed_copies(rows, firsts, self.goal.k, self.pairs, slots)
 
     def _rescan_rows(self, tiles: Tiles) -> int:
         """How many rows a rescan may quantize at a time, in half of the working memory."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ferrule.ops.common.arrays import HostArray, RowIds
+from ferrule.ops.common.arrays import HostArray, RowIds, on_device
 from ferrule.ops.common.gather import gather_rows
 from ferrule.ops.common.kernels import (
     GpuKernel,
@@ -48,7 +48,7 @@ def centroid_width(stream: Stream, width: int) -> int:
 
 
 def widen_centroids(stream: Stream, rows: Array | HostArray, metric: Metric) -> Array:
-    values, (count, width) = rows if isinstance(rows, Array) else stream.upload(rows), rows.shape
+    values, (count, width) = on_device(stream, rows), rows.shape
     centroids = stream.empty((count, padded_width(width)), np.float64)
     grid = subwarp_blocks(count, width)
     kernel = subwarp_kernel("widen_centroids", values.dtype, width)

@@ -100,9 +100,7 @@ class Device:
 
     def pinned(self, shape: ShapeLike, dtype: DTypeLike) -> Array:
         """Zeroed page-locked host memory, for copies that overlap with other work."""
-        layout = dense(shape, dtype)
-        allocation = self._state.pinned.allocate(layout.nbytes)
-        return Array(self, allocation, allocation.memory.address, layout)
+        return _pinned(self, shape, dtype, zeroed=True)
 
     def free_memory(self) -> int:
         """Bytes that can still be allocated, the pool's idle reserve included."""
@@ -139,6 +137,17 @@ class Device:
 def device_state_of(device: Device) -> DeviceState:
     """The way into a `Device` for `interop`."""
     return device._state  # noqa: SLF001
+
+
+def unwritten_pinned(device: Device, shape: ShapeLike, dtype: DTypeLike) -> Array:
+    """As `Device.pinned`, with arbitrary contents."""
+    return _pinned(device, shape, dtype, zeroed=False)
+
+
+def _pinned(device: Device, shape: ShapeLike, dtype: DTypeLike, zeroed: bool) -> Array:
+    layout = dense(shape, dtype)
+    allocation = device_state_of(device).pinned.allocate(layout.nbytes, zeroed)
+    return Array(device, allocation, allocation.memory.address, layout)
 
 
 def ordinal_of(device: Device) -> int:

@@ -9,7 +9,10 @@ from tests.algorithms.index.kinds import embeddings
 
 
 @pytest.mark.parametrize("degree", [4, 17, 32, 50])
-def test_a_slot_goes_to_the_first_new_node_that_its_owner_does_not_lead_to(device, degree):
+def test_a_slot_goes_to_the_first_new_node_that_its_owner_does_not_lead_to(
+    device, degree, monkeypatch
+):
+    monkeypatch.setattr("ferrule.algorithms.index.graph.extend._MOST_SLOTS", 3000)
     known, count, fixed, random = 60, 90, degree // 2, np.random.default_rng(0)
     others = [np.delete(np.arange(-1, known + count), known + node + 1) for node in range(count)]
     near = np.int32([random.choice(own, degree, replace=False) for own in others])
@@ -37,5 +40,5 @@ def test_extended_lists_hold_every_row_once(device, shift, copies):
     with ferrule.IVFIndex.build(data[:2000], device=device) as index:
         index.add(data[2000:])
         assert not index._open("search").tails
-        found = index.search(data, 50, probes=index.lists)
+        found = index.search(data, 2, probes=index.lists)
     assert ((found.indices == np.arange(len(data))[:, None]).sum(axis=1) == 1).all()

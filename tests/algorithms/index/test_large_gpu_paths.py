@@ -42,7 +42,7 @@ def test_the_card_fetches_pinned_rows_itself(gpu, monkeypatch, tmp_path, dtype):
     index.save(tmp_path / "index")
     loaded = ferrule.load(tmp_path / "index", device=gpu)
     with monkeypatch.context() as patch:
-        patch.setattr(gather, "pinned_array_of", lambda values: None)
+        patch.setattr(gather, "pinned_array_of", lambda values, device: None)
         expected = index.search(queries, 3, probes=3)
     monkeypatch.setattr(gather, "gather_rows", None)
     assert_same(index.search(queries, 3, probes=3), expected)

@@ -160,10 +160,8 @@ class Grouping:
     def _settle_copies(self) -> None:
         (rows, firsts), keep = self._copies, self._keep
         matches, distances = self._matches, self._distances
-        kept = keep[firsts]
-        keep[rows] = kept & (not self._copies_match)
-        matches[rows] = np.where(kept, firsts, matches[firsts])
-        distances[rows] = np.where(kept, 0, distances[firsts])
+        state = keep, matches, distances
+        cpu_kernels().settle_copies(rows, firsts, len(rows), self._copies_match, *state)
         pairs = Found.joined(self._for_copies)
         pairs = pairs.only(keep[pairs.neighbor] & (pairs.value < distances[pairs.query]))
         concerned = np.flatnonzero(np.isin(firsts, pairs.query))
@@ -176,23 +174,18 @@ class Grouping:
             own = own[(own > match) & (distance < distances[own])]
             matches[own], distances[own] = match, distance
 
-    def _flatten(self) -> RowNumbers:
-        """Points every row at the first of its group, and returns the sizes, at those rows."""
-        sizes = np.zeros(len(self._parents), np.int64)
-        cpu_kernels().flatten_groups(self._parents, len(sizes), sizes)
-        return sizes
-
     def finish(self) -> Grouped:
         self._settle_copies()
         self._take_late_matches()
-        (copies, firsts), parents = self._copies, self._parents
+        (copies, firsts), parents, kernels = self._copies, self._parents, cpu_kernels()
+        sizes = self._last_copy  # fresh memory would cost more than the work on it
         if not self._copies_match:
-            linked = self._flatten()[parents[firsts]] > 1
+            kernels.flatten_groups(parents, len(sizes), sizes)
+            linked = sizes[parents[firsts]] > 1
             copies, firsts = copies[linked], firsts[linked]
         parents[copies] = firsts
-        sizes = self._flatten()
-        rows = np.flatnonzero((sizes > 1)[parents])
-        groups, keep = parents[rows], self._keep[rows]
-        return Grouped(
-            rows, groups, sizes[groups], keep, self._matches[rows], self._distances[rows]
-        )
+        count = kernels.flatten_groups(parents, len(sizes), sizes)
+        rows, groups, group_sizes = (np.empty(count, np.int64) for _ in range(3))
+        kernels.list_grouped(parents, sizes, count, rows, groups, group_sizes)
+        own = self._keep.take(rows), self._matches.take(rows), self._distances.take(rows)
+        return Grouped(rows, groups, group_sizes, *own)

@@ -35,7 +35,7 @@ def distinct_rows(
             rows = rows if own.all() else rows[own]
             firsts = find_identical(stream, chunk.values, rows)
             later, first = np.flatnonzero(firsts != rows), np.int64(chunk.first)
-            copies.append(Copies(rows[later] + first, firsts[later] + first))
+            copies.append(Copies(rows.take(later) + first, firsts.take(later) + first))
             loader.call.report("Finding identical rows", chunk.first + len(own), loader.rows)
     loader.warn_of_skipped()
     found = alike(Copies(*map(np.concatenate, zip(*copies, strict=True))))

@@ -51,7 +51,8 @@ class Index(ABC, changes.Upkeep[Structure]):
     @classmethod
     def _loaded(cls, call: CallContext, contents: Contents) -> Self:
         main, catalog = cls._restore(call, contents), contents.catalog
-        tails = () if contents.added is None else (changes.tail_over(call, contents.tail(call)),)
+        added = [] if contents.added is None else [contents.tail(call)]
+        tails = tuple(changes.tail_over(call, rows, catalog.count) for rows in added)
         held = Snapshot(main, catalog, contents.build_settings, contents.built, tails)
         held = replaced(held, numbers=changes.numbers(call, catalog))
         index = cls(call, held)

@@ -50,6 +50,7 @@ _SHORTEST_TAIL = 64  # that is worth a pass over the structure
 # Up to so many elements, copying a tail costs less than searching one more.
 _SMALL_TAIL = {"cpu": 1 << 19, "gpu": 1 << 27}
 _FAN_IN = 4  # so many tails of one size are joined
+_LEAST_SHARE = 0.02  # that a tail is taken to have: a few queries search it by itself
 _READ_BYTES = 256 << 20
 
 
@@ -203,7 +204,8 @@ def _with_joined_tails(call: CallContext, held: Snapshot[Structure]) -> Snapshot
     latest = tails[start:]
     if len(latest) == 1 and latest[0].structure_bytes:
         return held
-    tail = tail_over(call, joined(call, [part.rows for part in latest], spare=True))
+    whole = joined(call, [part.rows for part in latest], spare=True)
+    tail = tail_over(call, whole, held.catalog.count)
     if any(part.removed is not None for part in latest):
         removed = [
             np.zeros(part.rows.count, bool) if part.removed is None else part.removed
@@ -213,10 +215,10 @@ def _with_joined_tails(call: CallContext, held: Snapshot[Structure]) -> Snapshot
     return replace(held, tails=(*tails[:start], tail))
 
 
-def tail_over(call: CallContext, rows: StoredRows) -> ExactSegment:
+def tail_over(call: CallContext, rows: StoredRows, total: int) -> ExactSegment:
     """Rows from the host are brought to the device if they fit, and else streamed by searches.
 
-    The next search quantizes them, so that many additions cost one pass.
+    The next search quantizes them, so that many additions cost one pass. The index holds `total`.
     """
     size = quantized_bytes(call.stream, rows.count, rows.width, rows.metric)
     if not isinstance(rows.values, Array) and fits(call, 2 * (size + rows.values.nbytes)):
@@ -224,4 +226,5 @@ def tail_over(call: CallContext, rows: StoredRows) -> ExactSegment:
     if not isinstance(rows.values, Array) or not fits(call, size):
         return Segment.over(rows, None, 0)
     each = quantize.first_bytes_per_row(call.stream, rows.width, rows.metric)
-    return replace(ExactSegment.over(rows, None, rows.count * each), stale=True)
+    tail = ExactSegment.over(rows, None, rows.count * each)
+    return replace(tail, stale=True, share=max(rows.count / total, _LEAST_SHARE))

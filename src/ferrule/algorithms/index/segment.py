@@ -1,5 +1,6 @@
 """A run of an index's rows with a structure over them, and the exact search of one."""
 
+import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
@@ -34,6 +35,7 @@ Structure = TypeVar("Structure")
 Pending = Callable[[], Neighbors | None]
 
 _QUERY_ITEM_BYTES = 8  # a query may be float64, and is loaded through two buffers
+_USUAL_K = 10
 _SLACK = 16 << 10  # for a search's small arrays
 
 
@@ -48,11 +50,13 @@ class Segment(Generic[Structure]):
     passing: int
     removed: Mask | None = None
     stale: bool = False  # whether the structure holds removed rows, or is yet to be made
+    share: float = 1  # that a tail has of the index's rows, and so of a query's neighbours
     filtered: bool = False
     allowed: Array | None = None  # `mask` on the device, where a search takes it from there
     masked: Structure | None = None  # a view of the structure whose groups hold only those rows
     masked_bytes: int = 0
     tunings: Tunings = field(default_factory=Tunings)
+    quantizing: threading.Lock = field(default_factory=threading.Lock)
     pairs: PairFilter | None = None  # which of its rows each query may get
     original: "Segment[Structure] | None" = None  # the same before any filter
     meanwhile: Callable[[Best], object] | None = None  # gets a batch's answer once it is queued
@@ -114,12 +118,14 @@ def _size_of(quantized: QuantizedRows | None) -> int:
     return quantized.params.centre.nbytes + sum(part.nbytes for part in parts if part is not None)
 
 
-def _quantized(stream: Stream, rows: StoredRows, mask: Mask | None) -> QuantizedRows | None:
+def _quantized(
+    stream: Stream, rows: StoredRows, mask: Mask | None, share: float = 1
+) -> QuantizedRows | None:
     resident = isinstance(rows.values, Array) and 0 < rows.count <= MOST_ROWS_AT_ONCE
     if not resident or not (mask is None or mask.any()):
         return None
     chosen = None if mask is None else np.flatnonzero(mask).astype(np.int32)
-    return quantize.quantize_rows(stream, rows.on_device, rows.metric, chosen)
+    return quantize.quantize_rows(stream, rows.on_device, rows.metric, chosen, k=_USUAL_K * share)
 
 
 def exact_without(segment: ExactSegment, removed: Mask) -> ExactSegment:
@@ -132,10 +138,10 @@ def _scanned(call: CallContext, segment: ExactSegment) -> QuantizedRows | None:
     if segment.filtered:
         return None
     kept = segment.original or segment
-    if kept.stale:
-        # Not on the call's stream: this takes the room that the index set aside, not the search's.
-        with suppress(OutOfMemoryError):  # which others may have taken since
-            kept.structure = _quantized(call.device.streams[0], kept.rows, kept.mask)
+    # Not on the call's stream: this takes the room that the index set aside, not the search's.
+    with kept.quantizing, suppress(OutOfMemoryError):  # which others may have taken since
+        if kept.stale:
+            kept.structure = _quantized(call.device.streams[0], kept.rows, kept.mask, kept.share)
             kept.structure_bytes, kept.stale = _size_of(kept.structure), False
     return kept.structure
 

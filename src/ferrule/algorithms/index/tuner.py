@@ -137,13 +137,15 @@ class Tuner:
         chosen = stand_ins.spread_over(asked.rows, _PROFILED_QUERIES)
 
         def gather(distances: Array) -> None:
-            gathered[distances] = gather_rows(stream, distances, chosen)
+            some = gather_rows(stream, distances, chosen)
+            gathered[distances] = on_host = stream.device.pinned(some.shape, some.dtype)
+            stream.copy(on_host, some)
 
         result = answer(tuning, gather)
         if isinstance(distances := result.distances, Array):
             if distances not in gathered:
                 gather(distances)
-            return result, Profile.of(stream.download(gathered[distances]), self.k)
+            return result, Profile.of(gathered[distances].read(), self.k)
         return result, Profile.of(distances[chosen], self.k)
 
     def _key(self) -> Key:

@@ -75,9 +75,36 @@ EXPORT void group_pairs(const i64* queries, const i64* neighbors, const double* 
   }
 }
 
-// Points every row at its root, and adds it to the root's size.
-EXPORT void flatten_groups(i64* parents, i64 count, i64* sizes) {
-  for (i64 row = 0; row < count; ++row) ++sizes[parents[row] = parents[parents[row]]];
+// A copy is dropped for its first row, or for the same row as that. Unless copies `match`, that of
+// a kept row stays.
+EXPORT void settle_copies(const i64* copies, const i64* firsts, i64 count, bool match, bool* keep,
+                          i64* matches, double* nearest) {
+  for (i64 index = 0; index < count; ++index) {
+    i64 row = copies[index], first = firsts[index];
+    keep[row] = keep[first] && !match;
+    matches[row] = keep[first] ? first : matches[first];
+    nearest[row] = keep[first] ? 0 : nearest[first];
+  }
+}
+
+// Points every row at its root, which gets the group's size. Returns how many rows are not alone.
+EXPORT i64 flatten_groups(i64* parents, i64 count, i64* sizes) {
+  i64 grouped = 0;
+  for (i64 row = 0; row < count; ++row) {
+    sizes[row] = 0;
+    i64 size = ++sizes[parents[row] = parents[parents[row]]];
+    grouped += (size > 1) + (size == 2);
+  }
+  return grouped;
+}
+
+// Lists those rows, with their roots and their groups' sizes.
+EXPORT void list_grouped(const i64* parents, const i64* sizes, i64 grouped, i64* rows, i64* roots,
+                         i64* root_sizes) {
+  for (i64 row = 0, place = 0; place < grouped; ++row) {
+    rows[place] = row, roots[place] = parents[row], root_sizes[place] = sizes[parents[row]];
+    place += root_sizes[place] > 1;
+  }
 }
 
 // A counting sort: the rows, or else 0 to count, in the order of their labels. `starts` are zeros, and

@@ -63,3 +63,24 @@ EXPORT void join_edges(const i32* forward, int kept, i64 first, i64 stop, int fi
     while (count < degree) own[count++] = -1;
   }
 }
+
+// New node i, which is node `known` + i, claims a slot in each of its first degree / 2 neighbours
+// that lacks the edge back: in the column that `columns` names. The first claim to a slot holds.
+// `taken` has a zero bit for each slot. Returns how many were granted.
+EXPORT i64 link_back(const i32* near, const u8* columns, i64 count, int degree, i64 known,
+                     u8* taken, i64* slots, i32* claimants) {
+  i64 granted = 0;
+  int fixed = degree / 2;
+  for (i64 node = 0; node < count; ++node)
+    for (int rank = 0; rank < fixed; ++rank) {
+      i64 target = near[node * degree + rank], slot = target * degree + columns[node * fixed + rank];
+      if (target < 0) continue;
+      int refused = taken[slot / 8] >> slot % 8 & 1;
+      for (int back = 0; target >= known && back < fixed; ++back)
+        refused |= near[(target - known) * degree + back] == (i32)(known + node);
+      taken[slot / 8] |= !refused << slot % 8;
+      slots[granted] = slot, claimants[granted] = (i32)(known + node);
+      granted += !refused;
+    }
+  return granted;
+}

@@ -40,7 +40,7 @@ def sample_of(mask: Mask | None, rows: int, size: int) -> RowNumbers:
     """Up to `size` of the `rows` rows that `mask` passes, in order and evenly spread."""
     size = min(size, rows)
     edges = np.arange(size + 1) * rows // size
-    picks = np.random.default_rng(0).integers(edges[:-1], edges[1:])
+    picks = edges[:-1] + (np.random.default_rng(0).random(size) * np.diff(edges)).astype(np.int64)
     return picks if mask is None or rows == len(mask) else np.flatnonzero(mask)[picks]
 
 

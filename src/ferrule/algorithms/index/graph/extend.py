@@ -1,7 +1,6 @@
 """Links new rows into a graph: each to its nearest nodes, and the nearest of those back to it."""
 
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
@@ -11,17 +10,18 @@ from ferrule.algorithms.index.tuner import loader_of
 from ferrule.core.context import CallContext
 from ferrule.core.results import Ids
 from ferrule.ops.common import identical
-from ferrule.ops.common.arrays import HostArray, Mask, RowIds
+from ferrule.ops.common.arrays import RowIds
 from ferrule.ops.common.best import combine
 from ferrule.ops.common.gather import concatenate, scatter_rows
 from ferrule.ops.common.identical.groups import Groups, number_groups, spans_and_members
-from ferrule.ops.common.kernels import ceil_div, row_blocks
+from ferrule.ops.common.kernels import ceil_div
 from ferrule.ops.graph import beam_search, plan, prune, quantize_nodes, sketch_entries
 from ferrule.ops.graph.structure import Graph, NodeCodes
+from ferrule.ops.native import cpu_kernels
 from ferrule.runtime import Array, Stream
 
-_ROWS_AT_ONCE = 1 << 16  # they find each other by exact search, and are numbered in 16 bits
-_CACHED_ELEMENTS = 1 << 18
+_ROWS_AT_ONCE = 1 << 16  # they find each other by exact search
+_MOST_SLOTS = 1 << 30  # are numbered in 32 bits, so a very large graph is patched in parts
 
 
 def extend_graph(call: CallContext, rows: StoredRows, graph: Graph) -> Graph:
@@ -101,54 +101,21 @@ def _link_back(
 
     Returns the new nodes, counted from 0, that an old one now leads to.
     """
-    degree, claims = near.shape[1], _claims(near, known, random)
-    claims.sort()  # a slot goes to the first who claims it
-    slots, first_claim = claims >> 16, np.ones(len(claims), bool)
-    np.not_equal(slots[1:], slots[:-1], out=first_claim[1:])
-    granted = np.flatnonzero(first_claim)
-    slots, sources = slots.take(granted), claims.astype(np.uint16).take(granted).astype(np.int32)
-    # Slots are numbered in 32 bits, so a very large graph is patched in parts.
-    step = 2**30 // degree
-    for first in range(0, len(edges), step):
-        own = slice(*slots.searchsorted([first * degree, (first + step) * degree]))
-        part, places = edges[first : first + step], (slots[own] - first * degree).astype(np.int32)
-        scatter_rows(stream, stream.upload(sources[own] + known), places, part.reshape(part.size))
-    linked = np.zeros(len(near), bool)
-    linked[sources[: slots.searchsorted(known * degree)]] = True
-    return np.flatnonzero(linked).astype(np.int32)
-
-
-def _claims(near: RowIds, known: int, random: np.random.Generator) -> HostArray:
-    """`slot << 16 | new node` for a random later slot of each neighbour that lacks the edge."""
     count, degree = near.shape
-    fixed = degree // 2
-    targets, sources = np.ascontiguousarray(near[:, :fixed]), np.arange(count)[:, None]
-    columns = random.integers(fixed, degree, targets.shape, np.uint8)
-    wanted = (targets >= 0) & ~_mutual(targets, known)
-    claims, done = np.empty(np.count_nonzero(wanted), np.int64), 0
-    for block in row_blocks(count, 8 * fixed, _CACHED_ELEMENTS):
-        own = (targets[block] * np.int64(degree) + columns[block]) << 16 | sources[block]
-        own = own.compress(wanted[block].ravel())
-        claims[done : done + len(own)] = own
-        done += len(own)
-    return claims
-
-
-def _mutual(targets: RowIds, known: int) -> Mask:
-    """Which of each new node's `targets` are new nodes that have it among their own."""
-    (count, fixed), is_new = targets.shape, targets >= known
-    width = 8 * ceil_div(fixed, 8)
-    selves = np.arange(count, dtype=np.uint16).repeat(width).reshape(count, width)
-    # Old targets and padding name the node itself, which no other node takes for an edge back.
-    local = selves.copy()
-    local[:, :fixed] = (targets - known).astype(np.uint16) * is_new + selves[:, :fixed] * ~is_new
-    edges, mutual = np.flatnonzero(is_new), np.zeros(targets.shape, bool)
-    for block in row_blocks(len(edges), width, _CACHED_ELEMENTS):
-        own = edges[block]
-        back = local.take(targets.take(own) - known, axis=0) == selves.take(own // fixed, axis=0)
-        # `any` is slow along a short axis, so the flags are read eight at a time.
-        mutual.ravel()[own] = reduce(np.bitwise_or, back.view(np.uint64).T) != 0
-    return mutual
+    columns = random.integers(degree // 2, degree, (count, degree // 2), np.uint8)
+    slots, sources = np.empty(columns.size, np.int64), np.empty(columns.size, np.int32)
+    taken = np.zeros(ceil_div(edges.size, 8), np.uint8)
+    granted = cpu_kernels().link_back(near, columns, count, degree, known, taken, slots, sources)
+    slots, sources = slots[:granted], sources[:granted]
+    step = _MOST_SLOTS // degree
+    for first in range(0, len(edges), step):
+        part = edges[first : first + step]
+        own = slice(None) if len(edges) <= step else slots // degree // step == first // step
+        places = (slots[own] - first * degree).astype(np.int32)
+        scatter_rows(stream, stream.upload(sources[own]), places, part.reshape(part.size))
+    linked = np.zeros(known + count, bool)
+    linked[sources.compress(slots < known * degree)] = True
+    return np.flatnonzero(linked[known:]).astype(np.int32)
 
 
 def _choose_entries(
@@ -163,10 +130,8 @@ def _choose_entries(
     entries: RowIds = random.choice(waiting, size, replace=False)
     drawn = np.concatenate([entries, linked])
     while len(waiting := prune.unreached(stream, among, waiting, drawn)):
-        if (
-            not (size := min(-(-len(waiting) // degree), 4 * count // degree + 1 - len(entries)))
-            > 0
-        ):
+        size = min(-(-len(waiting) // degree), 4 * count // degree + 1 - len(entries))
+        if size <= 0:
             break
         drawn = random.choice(waiting, size, replace=False)
         entries = np.concatenate([entries, drawn])

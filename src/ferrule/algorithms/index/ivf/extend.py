@@ -96,9 +96,8 @@ def _split_crowded(
     more = builder.train(old.space, sample, wanted, 0).astype(np.float32)
     lists = lists.only(stream, ~crowded).with_empty(stream, old.space, more)
 
-    labels = np.empty(len(rows), np.int32)
-    labels[len(leaving) :] = (np.cumsum(~crowded) - 1).take(new.labels)
-    labels[homeless] = _nearest_lists(builder, old.space, own, lists)
+    # All new rows choose again: in a distant list, a row's code would be too coarse to rank it.
+    labels = _nearest_lists(builder, old.space, rows, lists)
     return lists, _Arrivals(np.concatenate([leaving, new.entries]), rows, labels)
 
 

@@ -49,6 +49,10 @@ def gather_rows(stream: Stream, values: Array | HostArray, rows: Array | HostArr
     if isinstance(values, Array):
         gather = for_device(stream, cpu=_gather_on_cpu, gpu=_gather_on_gpu)
         gather(stream, values, on_device(stream, rows), chosen)
+    elif (pinned := pinned_array_of(values, stream.device)) is not None:
+        _gather_on_gpu(
+            stream, pinned, stream.upload(to_host(stream, rows).astype(np.int32)), chosen
+        )
     else:
         _fetch(stream, values, to_host(stream, rows), chosen)
     return chosen
@@ -59,7 +63,7 @@ def gather_shortlists(stream: Stream, values: HostArray, rows: Array) -> tuple[A
 
     Where many rows repeat, each is fetched once, and the second result says where its copy is.
     """
-    if (pinned := pinned_array_of(values)) is None or pinned.device is not stream.device:
+    if (pinned := pinned_array_of(values, stream.device)) is None:
         return gather_rows(stream, values, np.maximum(stream.download(rows), 0)), None
     count, copies = len(rows), None
     if len(values) <= _ROWS_PER_SHARED_FETCH * count:

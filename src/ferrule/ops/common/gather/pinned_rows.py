@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from ferrule.ops.common.arrays import HostArray
-from ferrule.runtime import Array, Stream
+from ferrule.runtime import Array, Device, Stream
+from ferrule.runtime.device import unwritten_pinned
 
 
 class _Owner:
@@ -19,12 +20,13 @@ class _Owner:
 
 def pinned_rows(stream: Stream, shape: tuple[int, int], dtype: np.dtype[Any]) -> HostArray:
     """An ordinary matrix. The runtime does not order its writes: fill it before it is gathered."""
-    return np.asarray(_Owner(stream.device.pinned(shape, dtype))).view(dtype).reshape(shape)
+    owner = _Owner(unwritten_pinned(stream.device, shape, dtype))
+    return np.asarray(owner).view(dtype).reshape(shape)
 
 
-def pinned_array_of(values: HostArray) -> Array | None:
-    """The pinned array of which `values` are the first rows, if `pinned_rows` made them."""
+def pinned_array_of(values: HostArray, device: Device) -> Array | None:
+    """The pinned array of which `values` are the first rows, if `pinned_rows` made it there."""
     owner = getattr(values.base, "base", None)
     if isinstance(owner, _Owner) and values.ctypes.data == owner.__array_interface__["data"][0]:
-        return owner.array
+        return owner.array if owner.array.device is device else None
     return None

@@ -5,7 +5,8 @@ from ferrule.ops.exact.batch import Precision
 from ferrule.ops.exact.quantize import cpu, gpu
 from ferrule.runtime import Stream
 
-# Quantizes `values`, or only its rows `chosen` (in order, at least one). `k` guides the precision.
+# Quantizes `values`, or only its rows `chosen` (in order, at least one).
+# `k`, how many of them a query will usually get, guides the precision.
 quantize_rows = dispatch(cpu=cpu.quantize_rows, gpu=gpu.quantize_rows)
 # Quantizes `values`, or only its rows `slots`, to be scanned against `rows`. A row matters only if
 # it is as good as `threshold`: a radius, or the last column of a matrix with a line for each query.

@@ -151,7 +151,7 @@ def widest_params(
 
 
 def quantize_rows(
-    stream: Stream, values: Array, metric: Metric, chosen: RowIds | None = None, *, k: int = 10
+    stream: Stream, values: Array, metric: Metric, chosen: RowIds | None = None, *, k: float = 10
 ) -> QuantizedRows:
     return quantize_rows_to(first_precision(metric), stream, values, metric, chosen)
 

@@ -43,7 +43,7 @@ def fixed_bytes(stream: Stream, width: int) -> int:
 
 
 def _start_choosing(
-    stream: Stream, values: Array, metric: Metric, rows: Array | None, k: int | None
+    stream: Stream, values: Array, metric: Metric, rows: Array | None, k: float | None
 ) -> tuple[Array, Array, Callable[[], QuantParams]]:
     """The centre and the scale on the device, and a function that waits for all parameters.
 
@@ -51,8 +51,8 @@ def _start_choosing(
     """
     count, width, dtype = len(values if rows is None else rows), values.shape[1], values.dtype
     padded, samples = padded_width(width), plan.sample_size(count, width)
-    pilots, precision = min(samples, plan.PILOT_ROWS), plan.settled_precision(count, width)
-    precision = WIDEST if k is None else precision
+    pilots = min(samples, plan.PILOT_ROWS)
+    precision = WIDEST if k is None else plan.settled_precision(count, width, k)
     sample = stream.empty((samples, padded), np.float64)
     centre = stream.empty((padded,), np.float64)
     reports = stream.empty((pilots + 1, 4), np.float64)  # the last line starts with the scale
@@ -84,7 +84,7 @@ def widest_params(
 
 
 def quantize_rows(
-    stream: Stream, values: Array, metric: Metric, chosen: RowIds | None = None, *, k: int = 10,
+    stream: Stream, values: Array, metric: Metric, chosen: RowIds | None = None, *, k: float = 10,
     reorder: Callable[[Array | None, Array, Array, Array], None] | None = None,
 ) -> QuantizedRows:  # fmt: skip
     """`reorder(chosen, order, places, invalid count)` may sort the valid rows once more."""

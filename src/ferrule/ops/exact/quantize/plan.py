@@ -37,16 +37,17 @@ def forced_precision() -> str | None:
     return forced
 
 
-def settled_precision(count: int, width: int) -> Precision | None:
+def settled_precision(count: int, width: int, k: float) -> Precision | None:
     """The precision, where it needs no look at the data."""
     if (forced := forced_precision()) == "int8":
         return "int8"
     same_size = code_bytes(width, "int8") == code_bytes(width, "float16")
-    return "float16" if forced or same_size or count < _FEWEST_INT8_ROWS else None
+    few = count < _FEWEST_INT8_ROWS * min(k, 1)
+    return "float16" if forced or same_size or few else None
 
 
 def precision_for(
-    reports: Sequence[Sequence[float]], samples: int, count: int, width: int, k: int
+    reports: Sequence[Sequence[float]], samples: int, count: int, width: int, k: float
 ) -> Precision:
     """int8, unless its wider margin would leave most pilots with too many candidates.
 

@@ -66,6 +66,9 @@ def adding(case: Case) -> None:
 
         middle = rows[: int(statistics.mean(sizes))]
         whole = case.time(f"{name}, build", partial(build, middle), role="also", runs=3)
+        if name == "IVF-PQ":  # a repeat finds the last build's pinned memory, which is of its size
+            anew = partial(build, middle[1:])
+            case.time(f"{name}, first build", anew, role="also", warm_up=False, runs=1)
         if (one := case.record(f"{name}, add 1%", add_all, role="also")) and whole:
             delay = statistics.mean(delays[-ADDITIONS:])
             case.note(

@@ -7,6 +7,7 @@ import numpy as np
 from ferrule.ops.common.arrays import HostArray, RowIds
 from ferrule.ops.common.dispatch import for_device
 from ferrule.ops.common.kernels import ceil_div, gpu_kernel, run_on_cpu
+from ferrule.ops.native import cpu_kernels
 from ferrule.runtime import Array, Stream
 
 
@@ -41,17 +42,16 @@ class _Passing(Groups):
 def number_groups(first_of: RowIds, firsts: RowIds) -> RowIds:
     """Each row's group, or -1: the place in `firsts` of its first identical row."""
     places = np.full(len(first_of) + 1, -1, np.int32)
-    places[firsts] = np.arange(len(firsts))
-    return places[first_of]
+    places[firsts] = np.arange(len(firsts), dtype=np.int32)
+    return places.take(first_of)
 
 
-def spans_and_members(group_of: HostArray) -> tuple[HostArray, HostArray]:
+def spans_and_members(group_of: RowIds) -> tuple[RowIds, RowIds]:
     """The two arrays of `Groups`, from each row's group or -1."""
-    rows = np.flatnonzero(group_of >= 0)
-    counts = np.bincount(group_of[rows])
-    members = np.sort(group_of[rows].astype(np.int64) << 32 | rows) & 0xFFFFFFFF
-    spans = np.stack([np.cumsum(counts) - counts, counts], axis=1)
-    return spans.astype(group_of.dtype), members.astype(group_of.dtype)
+    spans = np.zeros((group_of.max(initial=-1) + 1, 2), np.int32)
+    members = np.empty(len(group_of), np.int32)
+    count = cpu_kernels().sort_into_groups(group_of, len(group_of), len(spans), spans, members)
+    return spans, members[:count]
 
 
 def _filter_on_gpu(

@@ -1,4 +1,4 @@
-// Fingerprints and compares rows by value, so that 0 equals -0.
+// Fingerprints and compares rows by value, so that 0 equals -0, and lists their groups.
 #include "matrix.h"
 
 typedef VECTOR(u64, STEP) Hashes;
@@ -54,4 +54,16 @@ EXPORT void confirm_firsts(const Matrix* values, const i32* rows, i64 count, i32
 // `seen` has a zero for each first.
 EXPORT void count_earlier(const i32* firsts, i64 count, i32* seen, i32* earlier) {
   for (i64 index = 0; index < count; ++index) earlier[index] = seen[firsts[index]]++;
+}
+
+// A counting sort of the rows whose group is not -1. `spans` are zeros, and become each group's
+// start and count. Returns the number of members.
+EXPORT i64 sort_into_groups(const i32* group_of, i64 rows, i64 groups, i32* spans, i32* members) {
+  for (i64 row = 0; row < rows; ++row)
+    if (group_of[row] >= 0) ++spans[2 * (i64)group_of[row] + 1];
+  i64 end = 0;
+  for (i64 group = 0; group < groups; ++group) spans[2 * group] = end += spans[2 * group + 1];
+  for (i64 row = rows; row-- > 0;)
+    if (group_of[row] >= 0) members[--spans[2 * (i64)group_of[row]]] = (i32)row;
+  return end;
 }

@@ -95,7 +95,7 @@ def _in_crowds(
 
 
 class CrowdSearch:
-    """A `grouping.Search` among the crowded `rows`, whose arguments and pairs count `places`.
+    """A `dense_groups.Search` among the crowded `rows`, whose arguments and pairs count `places`.
 
     The `known` pairs, which are those of all other rows and in order, come along with theirs.
     """

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ferrule.algorithms.duplicates.dense_groups import Feeder
 from ferrule.algorithms.duplicates.grouping import Copies, Grouped, Grouping
 from ferrule.algorithms.duplicates.identical import distinct_rows
 from ferrule.algorithms.duplicates.result import Duplicates, result_of_groups, result_of_matches
@@ -208,7 +209,7 @@ class _Grouper:
             self.cluster, self.shards, self.radius, self.crowded, places, rules.pairs, known
         )
         grouping = Grouping(len(keys), Copies(*map(keys.searchsorted, copies)), rules.copies_match)
-        grouping.add_all(crowds, np.isin(keys, crowded), rules.mutual)
+        Feeder(grouping, crowds, rules.mutual).add_pairs_among(np.isin(keys, crowded))
         return grouping.finish().numbered(keys if rules.order is None else rules.order[keys])
 
 

@@ -19,7 +19,7 @@ from tests.algorithms.reference import gaussian
 @pytest.fixture(params=["plain", "pruned"])
 def small_crowds(request, monkeypatch):
     if request.param == "pruned":
-        set_speeds(monkeypatch, ALWAYS._replace(route=1, row=10))
+        set_speeds(monkeypatch, ALWAYS._replace(route=1, pair=10))
     monkeypatch.setattr(grouping, "DENSE_GROUP_ROWS", 8)
     monkeypatch.setattr(pairs, "MOST_PAIRS", 100)
     monkeypatch.setattr(crowds, "most_copied", lambda loader: 50)
@@ -97,7 +97,7 @@ def crowd_among_others(seed):
 @pytest.mark.parametrize("pruned", [False, True])
 def test_a_crowd_from_two_sites_lists_few_pairs(device, monkeypatch, pruned):
     if pruned:
-        set_speeds(monkeypatch, ALWAYS._replace(row=10))
+        set_speeds(monkeypatch, ALWAYS._replace(pair=10))
     data, counts = crowd_among_others(0), count_listed(monkeypatch)
     table = pa.table({"site": np.arange(6000) % 2, "vector": list(data)})
     found = ferrule.duplicates(table, where="site != query.site", device=device)
@@ -108,8 +108,48 @@ def test_a_crowd_from_two_sites_lists_few_pairs(device, monkeypatch, pruned):
 @pytest.mark.parametrize("pruned", [False, True])
 def test_a_crowd_in_both_sources_lists_few_pairs(device, monkeypatch, pruned):
     if pruned:
-        set_speeds(monkeypatch, ALWAYS._replace(row=10))
+        set_speeds(monkeypatch, ALWAYS._replace(pair=10))
     data, other, counts = crowd_among_others(0), crowd_among_others(1), count_listed(monkeypatch)
     found = ferrule.duplicates(data, against=other, similarity=0.999, device=device)
     assert not found.keep[1000:].any()
     assert sum(counts) < 2_000_000  # of 25 million
+
+
+@pytest.mark.parametrize("sign", ["=", "!="])
+def test_a_nan_equals_no_site_not_even_its_own(device, small_crowds, sign):
+    rows, site, table = overlapping_crowds(5, 260)
+    site[::4] = np.nan
+    table, allowed = table.set_column(0, "site", [site]), (site[:, None] == site) == (sign == "=")
+    found = ferrule.duplicates(
+        table, similarity=0.997, where=f"site {sign} query.site", device=device
+    )
+    assert found.to_arrow().to_pylist() == plain_duplicates(rows, 0.997, None, allowed)
+
+
+def test_a_row_between_two_copies_may_match_only_the_later(device):
+    table = pa.table({"a": [1, 2, 1], "b": [1, 1, 1], "vector": [[1.0, 0], [1, 0.01], [1.0, 0]]})
+    found = ferrule.duplicates(table, where="a = query.b", device=device).to_arrow()
+    assert found["group_row"].to_pylist() == [0, 0, 0]
+
+
+def test_a_few_rows_that_a_whole_crowd_matches_are_not_listed_for_each(device, monkeypatch):
+    data, counts = crowd_among_others(0), count_listed(monkeypatch)
+    site = (np.arange(6000) >= 5800).astype(float)
+    site[0] = np.nan
+    table = pa.table({"site": site, "vector": list(data)})
+    found = ferrule.duplicates(table, where="site != query.site", device=device)
+    assert found.keep[1000:5800].all() and not found.keep[5800:].any()
+    assert not ferrule.duplicates(data[5800:], against=data[:5800], device=device).keep.any()
+    assert sum(counts) < 400_000  # of a million in each call
+
+
+@pytest.mark.parametrize("kibibytes", [200, 240])
+def test_a_search_that_starts_again_gives_its_memory_back(monkeypatch, kibibytes):
+    monkeypatch.setattr(grouping, "DENSE_GROUP_ROWS", 32)
+    monkeypatch.setattr(pairs, "MOST_PAIRS", 2000)
+    data, other = (
+        pa.table({"site": np.arange(600) % 2, "vector": list(3 + 0.01 * gaussian(600, 64, seed))})
+        for seed in (0, 1)
+    )
+    options = {"where": "site != query.site", "memory": kibibytes << 10, "device": "cpu"}
+    assert not ferrule.duplicates(data, against=other, **options).keep.any()

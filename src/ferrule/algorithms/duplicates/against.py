@@ -5,8 +5,8 @@ from contextlib import closing
 
 import numpy as np
 
+from ferrule.algorithms.duplicates import grouping
 from ferrule.algorithms.duplicates.crowds import nearest_among, shrinking_pieces, touching
-from ferrule.algorithms.duplicates.grouping import dense_runs
 from ferrule.algorithms.duplicates.identical import distinct_rows
 from ferrule.algorithms.exact.pairs import Found
 from ferrule.algorithms.exact.radius import RadiusJoin
@@ -15,7 +15,9 @@ from ferrule.ops.common.arrays import Mask, RowNumbers
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.common.pair_filter import KeyTest, PairFilter
 
-_CROWDED = 4  # a row that so many queries find among thousands of others looks for its own match
+# A row looks for its own match once thousands of queries have found it, or this many have found it
+# among thousands of others.
+_DENSE_RUNS = 4
 
 
 def nearest_of(pairs: Found) -> Found:
@@ -37,7 +39,7 @@ def matches_in(
     keys = [bound for test in tests for bound in (test.low, test.high)]
     asked, _ = distinct_rows(other, None, lambda found: found.split_by(keys))
     matches, distances = np.zeros(data.rows, np.int64), np.full(data.rows, np.inf)
-    waiting, listed, sightings = asked.copy(), rows.copy(), np.zeros(data.rows, np.uint8)
+    waiting, listed, sightings = asked.copy(), rows.copy(), np.zeros(data.rows, np.int32)
     # The other source is usually the smaller, so as the queries it costs one pass over the data.
     join = RadiusJoin(data, other, Metric.COSINE, radius, rows, pairs)
     with closing(shrinking_pieces(join, waiting, listed)) as pieces:
@@ -45,11 +47,12 @@ def matches_in(
             best = nearest_of(piece.swapped())
             row, match, distance = best.only(best.value < distances[best.query])
             matches[row], distances[row] = match, distance
-            for run in dense_runs(piece):
-                sightings[run.neighbor] = np.minimum(sightings[run.neighbor] + 1, _CROWDED)
-                listed[run.neighbor] = sightings[run.neighbor] < _CROWDED
+            np.add.at(sightings, piece.neighbor, np.int32(1))
+            for run in grouping.dense_runs(piece):
+                sightings[run.neighbor] += grouping.DENSE_GROUP_ROWS // _DENSE_RUNS
+            listed[best.query] = sightings[best.query] < grouping.DENSE_GROUP_ROWS
     del join
-    if not np.array_equal(waiting, asked):  # so some pairs of the crowded rows were left out
+    if not np.array_equal(waiting, asked):  # it started again, and left out pairs of crowded rows
         crowded = rows & ~listed
         near = touching(RadiusJoin(other, data, Metric.COSINE, radius, asked), crowded, asked)
         row, among = np.flatnonzero(crowded), np.flatnonzero(near & _may_pass(tests))

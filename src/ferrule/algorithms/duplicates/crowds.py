@@ -85,7 +85,7 @@ def nearest_among(
 
 
 class LocalSearch:
-    """A `grouping.Search` on one device."""
+    """A `dense_groups.Search` on one device."""
 
     def __init__(self, join: RadiusJoin, order: RowNumbers | None = None) -> None:
         self._join, self._order = join, order

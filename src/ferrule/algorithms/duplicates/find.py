@@ -4,6 +4,7 @@ from typing import Any
 
 from ferrule.algorithms.duplicates.against import matches_in
 from ferrule.algorithms.duplicates.crowds import LocalSearch
+from ferrule.algorithms.duplicates.dense_groups import Feeder
 from ferrule.algorithms.duplicates.grouping import Copies, Grouped, Grouping
 from ferrule.algorithms.duplicates.identical import distinct_rows
 from ferrule.algorithms.duplicates.result import Duplicates as Duplicates
@@ -25,7 +26,8 @@ def group_rows(loader: ChunkLoader, radius: float, rules: Rules) -> Grouped:
     if rules.ranks is not None:
         copies = Copies(*(rules.ranks[rows] for rows in copies))
     grouping = Grouping(loader.rows, copies, rules.copies_match)
-    grouping.add_all(LocalSearch(join, rules.order), distinct, rules.mutual, rules.order)
+    search = LocalSearch(join, rules.order)
+    Feeder(grouping, search, rules.mutual, rules.order).add_pairs_among(distinct)
     return grouping.finish() if rules.order is None else grouping.finish().numbered(rules.order)
 
 

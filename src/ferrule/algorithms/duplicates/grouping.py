@@ -1,8 +1,7 @@
 """Turns a stream of similar pairs into groups, and decides which rows to keep. Host only."""
 
-from collections.abc import Generator, Sequence
-from contextlib import closing
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -59,21 +58,6 @@ def dense_runs(pairs: Found) -> list[Found]:
     return [pairs.at(slice(a, b)) for a, b in spans if b - a >= DENSE_GROUP_ROWS]
 
 
-class Search(Protocol):
-    """Finds the pairs that count."""
-
-    def pieces(self, asked: Mask, rows: Mask) -> Generator[Found, None, None]:
-        """The pairs of `asked` with later `rows`, in order. Both may shrink between pieces."""
-
-    def touching(self, group: Mask, others: Mask) -> Mask:
-        """Those of the `others` that are in a pair with any of the `group`."""
-
-    def nearest(
-        self, asked: RowNumbers, among: RowNumbers, counts: RowNumbers
-    ) -> tuple[RowNumbers, Floats]:
-        """For each of `asked`: the place and distance of its nearest in so many of `among`."""
-
-
 class Grouping:
     """Of `count` rows, the `copies` have no pairs of their own: they share those of their first.
 
@@ -81,84 +65,58 @@ class Grouping:
     """
 
     def __init__(self, count: int, copies: Copies, copies_match: bool = True) -> None:
-        self._copies, self._copies_match = copies, copies_match
-        self._parents, self._keep = np.arange(count), np.ones(count, bool)
+        self.copies, self._copies_match = copies, copies_match
+        self._parents, self.keep = np.arange(count), np.ones(count, bool)
         self._matches, self._distances = np.zeros(count, np.int64), np.zeros(count)
         self._last_copy = np.zeros(count, np.int64)
         np.maximum.at(self._last_copy, copies.firsts, copies.rows)
         # A dropped row's copy may come after a kept row that is nearer than the row's own match.
         self._for_copies: list[Found] = []
-        self._late_matches = Found.joined([])  # of rows in dense groups, and of their copies
+        self._listings = np.zeros(0 if copies_match else count, np.int32)
+        self.late_matches = Found.joined([])  # of rows in dense groups, and of their copies
 
     def add(self, pairs: Found) -> list[RowNumbers]:
         """Takes all pairs (query < neighbor) of the next queries, ordered by query.
 
-        Returns the dense groups: large sets of rows that one kept row has just dropped, less those
-        whose pairs came too. The pairs within such a group can change nothing, and its other pairs
-        decide no row's `keep`.
+        Returns the dense groups: dropped rows of one group whose own pairs are still to come, and
+        would be very many. Those within it can change nothing, and the others decide no `keep`.
         """
         query, neighbor, _ = pairs
-        keep = self._keep
+        keep = self.keep
         self._join(pairs)
-        if len(self._copies.rows):
+        if len(self.copies.rows):
             later = pairs.only(neighbor < self._last_copy[query])
             self._for_copies.append(later.only(~keep[later.query] & keep[later.neighbor]))
         dense = [run.neighbor for run in dense_runs(pairs) if keep[run.query[0]]]
+        if not self._copies_match:
+            dense += self._often_listed(neighbor)
         return [group[group > query[-1]] for group in dense]
 
+    def _often_listed(self, neighbors: RowNumbers) -> list[RowNumbers]:
+        """Under !=, thousands of kept rows can each match the same few rows."""
+        np.add.at(self._listings, neighbors, np.int32(1))
+        rows = np.unique(neighbors[self._listings[neighbors] >= DENSE_GROUP_ROWS])
+        roots = rows = rows[~self.keep[rows]]
+        while ((above := self._parents[roots]) != roots).any():
+            roots = above
+        return [rows[roots == root] for root in np.unique(roots)]
+
     def _join(self, pairs: Found) -> None:
-        state = self._parents, self._keep, self._matches, self._distances
+        state = self._parents, self.keep, self._matches, self._distances
         cpu_kernels().group_pairs(*pairs, len(pairs.query), *state)
 
-    def add_all(
-        self, search: Search, rows: Mask, mutual: bool, numbers: RowNumbers | None = None
-    ) -> None:
-        """Takes the pairs among `rows`, and of those of dense groups only what is needed.
-
-        `mutual` is as in `Rules`. In the search's arguments, but not in its pairs, row r is called
-        numbers[r] if those are given.
-        """
-        asked, reached, dense_groups = rows.copy(), rows.copy(), []
-
-        def called(some: Any) -> Any:
-            return some if numbers is None else numbers[some]
-
-        with closing(search.pieces(asked, reached)) as pieces:
-            for piece in pieces:
-                for group in self.add(piece):
-                    if len(group := group[asked[called(group)]]):
-                        dense_groups.append((group, piece.query[-1] + 1))
-                        asked[called(group)], reached[called(group)] = False, not mutual
-        outside, near = rows.copy(), np.zeros(len(rows), bool)
-        for group, done in dense_groups:
-            inside = np.zeros(len(rows), bool)
-            inside[called(group)] = True
-            if not mutual:
-                with closing(search.pieces(inside, rows & ~inside)) as pieces:
-                    for piece in pieces:
-                        self.add(piece)
-                continue
-            outside[called(group)] = outside[called(slice(done))] = False
-            found = np.flatnonzero(search.touching(inside, outside)[called(slice(None))])
-            self._join(Found(np.full_like(found, group[0]), found, np.zeros(len(found))))
-            near[found] = True
-        if dense_groups and len(kept := np.flatnonzero(near & self._keep)):
-            members = np.concatenate([group for group, _ in dense_groups])
-            own = np.isin(self._copies.firsts, members)
-            dropped, firsts = (np.concatenate([members, side[own]]) for side in self._copies)
-            places, distances = search.nearest(
-                called(firsts), called(kept), kept.searchsorted(dropped)
-            )
-            self._late_matches = Found(kept[places], dropped, distances)
+    def link(self, dropped: int, rows: RowNumbers) -> None:
+        """Puts `rows` into the group of a row that is not kept."""
+        self._join(Found(np.full_like(rows, dropped), rows, np.zeros(len(rows))))
 
     def _take_late_matches(self) -> None:
-        match, row, distance = self._late_matches
+        match, row, distance = self.late_matches
         known = self._distances[row]
         better = (distance < known) | ((distance == known) & (match < self._matches[row]))
         self._matches[row[better]], self._distances[row[better]] = match[better], distance[better]
 
     def _settle_copies(self) -> None:
-        (rows, firsts), keep = self._copies, self._keep
+        (rows, firsts), keep = self.copies, self.keep
         matches, distances = self._matches, self._distances
         state = keep, matches, distances
         cpu_kernels().settle_copies(rows, firsts, len(rows), self._copies_match, *state)
@@ -177,7 +135,7 @@ class Grouping:
     def finish(self) -> Grouped:
         self._settle_copies()
         self._take_late_matches()
-        (copies, firsts), parents, kernels = self._copies, self._parents, cpu_kernels()
+        (copies, firsts), parents, kernels = self.copies, self._parents, cpu_kernels()
         sizes = self._last_copy  # fresh memory would cost more than the work on it
         if not self._copies_match:
             kernels.flatten_groups(parents, len(sizes), sizes)
@@ -187,5 +145,5 @@ class Grouping:
         count = kernels.flatten_groups(parents, len(sizes), sizes)
         rows, groups, group_sizes = (np.empty(count, np.int64) for _ in range(3))
         kernels.list_grouped(parents, sizes, count, rows, groups, group_sizes)
-        own = self._keep.take(rows), self._matches.take(rows), self._distances.take(rows)
+        own = self.keep.take(rows), self._matches.take(rows), self._distances.take(rows)
         return Grouped(rows, groups, group_sizes, *own)

@@ -10,7 +10,7 @@ from ferrule.core.arguments import finite_number
 from ferrule.core.filters import Filter
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import Mask, RowNumbers
-from ferrule.ops.common.pair_filter import PairFilter
+from ferrule.ops.common.pair_filter import KeyTest, PairFilter
 from ferrule.tables import Source
 from ferrule.tables.buffers import plain, to_numpy, without_views
 from ferrule.tables.wording import printable, quoted
@@ -71,20 +71,25 @@ class Rules(NamedTuple):
     @property
     def mutual(self) -> bool:
         """Whether a pair passes whichever row is the earlier, as it need not for two columns."""
-        return self._mutual_for(slice(None) if self.mask is None else self.mask)
+        return all(map(self._is_mutual, () if self.pairs is None else self.pairs.tests))
 
-    def _mutual_for(self, rows: slice | Mask | RowNumbers) -> bool:
-        tests = () if self.pairs is None else self.pairs.tests
-        return all(
-            np.array_equal(end[rows], t.keys[rows]) for t in tests for end in (t.low, t.high)
-        )
+    def _is_mutual(self, test: KeyTest) -> bool:
+        """Each row must ask for its own key, or be as a NaN: ask for none, and not be asked for."""
+        keys, low, high = (part if self.mask is None else part[self.mask] for part in test[:3])
+        odd = (low != keys) | (high != keys)
+        if not odd.any():
+            return True
+        return bool((low[odd] > high[odd]).all() and not np.isin(keys[odd], keys[~odd]).any())
 
     def alike(self, copies: Copies) -> Copies:
         """Of rows with equal vectors, those with equal keys too, each with the best of them."""
-        tests = () if self.pairs is None else self.pairs.tests
-        if tests and not self._mutual_for(np.concatenate(copies)):
+        if not self.mutual:
             return Copies(copies.rows[:0], copies.firsts[:0])
-        return copies.split_by([test.keys for test in tests], self.ranks)
+        tests = () if self.pairs is None else self.pairs.tests
+        keys = [test.keys for test in tests]
+        # No NaN equals another, so each gets a key to itself.
+        keys += [np.cumsum(nan) * nan for test in tests if (nan := test.low > test.high).any()]
+        return copies.split_by(keys, self.ranks)
 
 
 def _best_first(source: Source, prefer: Any) -> RowNumbers:

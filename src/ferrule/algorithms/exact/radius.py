@@ -31,6 +31,10 @@ _STEP = 8  # by which the number of queries shrinks. It grows by up to the squar
 _AMPLE_PLAIN_QUERIES = 1 << 14  # scanning for so many takes far longer than reading the rows
 
 
+class _Swamped(Exception):
+    """Skipping lists the pairs that fail the filter, and they cost more than the plain scan."""
+
+
 class RadiusJoin:
     """`queries` against the rows of `data` that `mask` passes, in the `pairs` that pass.
 
@@ -54,7 +58,6 @@ class RadiusJoin:
         self.pruning: Pruning | None = None
         self._scanned = 1 if pairs is None else layout_for(pairs).share  # by the plain scan
         self._planned, self._done, self._total = False, 0.0, 0
-        self._swamped = False  # by pairs that fail the filter, which only the plain scan drops
 
     def crossed(self) -> "RadiusJoin":
         """For two separate sets of one source's rows: their pairs, whichever is the earlier."""
@@ -122,7 +125,7 @@ class RadiusJoin:
         self._total = size = len(waiting)
         if self.pruning is not None and (crowding := self.pruning.estimate.crowding):
             size = math.ceil(plain.MOST_PAIRS / max(crowding * np.count_nonzero(rows), 1))
-        overflowed, pause, resume = False, 0, 0
+        failed, pause, resume = False, 0, 0
         while len(waiting):
             batch, self._done, count = waiting[:size], self._total - len(waiting), 0
             if self.alone and self.ranks is None:
@@ -131,17 +134,19 @@ class RadiusJoin:
                 rows &= self.ranks >= self.ranks[batch[0]]
             try:
                 pieces = self._pruned(batch, rows, most) if self._done >= resume else None
+            except _Swamped:
+                pieces, failed = None, True
             except TooManyPairs:
                 size = max(1, len(batch) // _STEP) if len(batch) > 1 else 0
-                pieces, overflowed = None, True
+                pieces, failed = None, True
                 if size:
                     continue
-            if pieces is None and overflowed:  # again and again, unless the pauses grow
-                pause = max(2 * pause, len(batch))
-                resume = self._total - len(waiting) + pause
-            overflowed = False
             if pieces is None:
+                if failed:  # it may do so again and again, so it rests for longer each time
+                    pause = max(2 * pause, len(batch))
+                    resume = self._total - len(waiting) + pause
                 batch = batch[: most_copied(self.queries)]
+            failed = False
             for found in self._plain(batch, rows, asked) if pieces is None else pieces:
                 count += len(found.query)
                 yield found
@@ -157,7 +162,7 @@ class RadiusJoin:
 
     def _pruned(self, batch: RowNumbers, rows: Mask, most: int) -> list[Found] | None:
         """The pairs of `batch` as one piece, or None if the plain scan suits it better."""
-        if self.pruning is None or self._swamped:
+        if self.pruning is None:
             return None
         partition, estimate, row_labels, query_labels = self.pruning
         inside = np.zeros(self.queries.rows, bool)
@@ -187,10 +192,8 @@ class RadiusJoin:
                 found = found.swapped() if visitors is right else found
                 pieces.append(self._wanted(found.only(found.value <= self.radius), inside, rows))
                 vain += len(found.query) - len(pieces[-1].query)
-                # Listing a pair costs about as much as sorting a row into its list.
-                if self.pairs and vain > max(plain.MOST_PAIRS // 4, plain_cost / speeds.row):
-                    self._swamped = True
-                    return None
+                if self.pairs and vain > max(plain.MOST_PAIRS // 4, plain_cost / speeds.pair):
+                    raise _Swamped
                 if (count := count + len(found.query)) > most:
                     raise TooManyPairs
         return [self._ranked(Found.joined(pieces)).in_order(self.metric)]

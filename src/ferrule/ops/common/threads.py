@@ -127,6 +127,8 @@ def share_out(work: Callable[[T, int], object], blocks: Sequence[T], threads: in
             _pool.requests.put((job, thread, busy))
         job.work_on(0)
         _wait_for(helpers)
+        if job.errors:
+            raise job.errors[0]
     except BaseException:
         job.stopped = True
         while not _waited_for(helpers):
@@ -134,8 +136,7 @@ def share_out(work: Callable[[T, int], object], blocks: Sequence[T], threads: in
         raise
     finally:
         del job.work  # a request that no thread has taken yet must not keep its arrays alive
-    if job.errors:
-        raise job.errors[0]
+        job.errors.clear()  # nor must a cycle through a traceback
 
 
 @np.errstate(all="ignore")

@@ -39,7 +39,7 @@ class _Codes(NamedTuple):
 class CpuLists(Lists[_Codes]):
     SPEEDS = Speeds(
         fewest_pairs=1.25e9, route=3, meet=1.1, visit=450, row=2500, lists_per_root=2,
-        sample=48, iterations=6, own_share=0.5, reread=8000,
+        pair=300, sample=48, iterations=6, own_share=0.5, reread=8000,
     )  # fmt: skip
     MOST_WORKING_BYTES = 512 << 20
 

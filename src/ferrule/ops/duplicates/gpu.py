@@ -70,7 +70,7 @@ class _Tiles(NamedTuple):
 class GpuLists(Lists[_Codes]):
     SPEEDS = Speeds(
         fewest_pairs=2.5e11, route=8, meet=2, visit=1300, row=50_000, lists_per_root=2,
-        sample=96, iterations=8,
+        pair=100_000, sample=96, iterations=8,
     )  # fmt: skip
     MOST_WORKING_BYTES = 4 << 30
 

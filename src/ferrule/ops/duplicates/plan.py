@@ -25,6 +25,7 @@ class Speeds(NamedTuple):
     visit: float  # bringing a visitor to a list
     row: float  # sorting and quantizing a row
     lists_per_root: float  # lists for each square root of the rows
+    pair: float = 1  # refining a pair, and bringing it to the host
     sample: int = 24  # rows to train on for each list, if they fit
     iterations: int = 4  # more would shorten the search by less than they take
     own_share: float = 1  # of all pairs, that the plain scan of rows against themselves takes
@@ -33,7 +34,8 @@ class Speeds(NamedTuple):
     def at_width(self, width: int) -> "Speeds":
         """A pair of wider rows takes longer, which makes the host's share count for less."""
         shrink = _USUAL_WIDTH / max(width, _NARROWEST)
-        return self._replace(fewest_pairs=self.fewest_pairs * shrink, row=self.row * shrink)
+        costs = self._replace(row=self.row * shrink, pair=self.pair * shrink)
+        return costs._replace(fewest_pairs=self.fewest_pairs * shrink)
 
 
 class Estimate(NamedTuple):

@@ -35,6 +35,10 @@ class Groups(NamedTuple):
 class _Passing(Groups):
     """Whoever keeps these searches them only under the mask that they were made for."""
 
+    @property
+    def filter_bytes(self) -> int:
+        return 0
+
     def passing(self, stream: Stream, allowed: Array | None) -> Groups:
         return self
 

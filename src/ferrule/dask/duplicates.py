@@ -147,7 +147,7 @@ class _Grouper:
         brief = (cluster.parts_of(survey, [_without_sample])[0] for survey in surveys)
         copies, skipped, _, _ = zip(*cluster.each(brief, "Reading", len(surveys)), strict=True)
         warn_of_skipped(union([*skipped]), self.source.name)
-        self.copies = rules.alike(Copies(*map(np.concatenate, zip(*copies, strict=True))))
+        self.copies = rules.alike(Copies.joined(copies))
         task = cluster.submit(_plan, placement, radius, cluster.workers, *surveys)
         centres, self.regions = cluster.result(Step([task], task), "Sampling")
         pieces = self.regions.number if self.regions else len(self.shards)

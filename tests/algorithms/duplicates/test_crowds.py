@@ -21,6 +21,7 @@ def small_crowds(request, monkeypatch):
     if request.param == "pruned":
         set_speeds(monkeypatch, ALWAYS._replace(route=1, pair=10))
     monkeypatch.setattr(grouping, "DENSE_GROUP_ROWS", 8)
+    monkeypatch.setattr(grouping, "_BLOCK_ROWS", 37)
     monkeypatch.setattr(pairs, "MOST_PAIRS", 100)
     monkeypatch.setattr(crowds, "most_copied", lambda loader: 50)
 

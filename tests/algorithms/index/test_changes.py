@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pytest
 
 import ferrule
+from ferrule.algorithms.index import segment
 from ferrule.errors import SkippedRowsWarning
 from ferrule.testing import Simulator
 from tests.algorithms.index.kinds import (
@@ -375,3 +376,35 @@ def test_rows_from_another_region_are_found_without_a_new_build(device, kind, mo
     for own in queries[:20], queries[20:]:
         assert checked_recall(index.search(own, **kind.knob), data, own) > 0.85
     assert kind.class_name == "GraphIndex" or index.lists >= 14
+
+
+@every_kind
+def test_additions_in_a_row_are_quantized_once(device, kind, monkeypatch):
+    data, _ = embeddings(2020, 0)
+    with kind.build(data[:2000], device) as index:
+        sizes, quantize = [], segment._quantized
+        monkeypatch.setattr(
+            segment, "_quantized", lambda *given: sizes.append(given[1].count) or quantize(*given)
+        )
+        for row in data[2000:]:
+            index.add(row[None])
+        for _ in range(2):
+            found = index.search(data[2000:], 1, **kind.knob)
+            assert found.indices[:, 0].tolist() == list(range(2000, 2020))
+    assert sizes == [20]
+
+
+@every_kind
+def test_a_removed_row_leaves_its_copies_in_the_index(device, kind):
+    data, _ = embeddings(2000, 0)
+    data[1000:1200] = data[1200:1400] = data[:200]
+    with kind.build(data, device) as index:
+        for first, gone in ((1000, range(100)), (1200, range(1000, 1100))):
+            index.remove(rows=gone)
+            for count in (1, 100):
+                found = index.search(data[:count], 1, **kind.knob).indices[:, 0]
+                assert not np.isin(found, gone).any()
+                assert (found == first + np.arange(count)).mean() > 0.9
+        others = np.arange(2000) // 100 != 12
+        found = index.search(data[:100], 5, where=others, **kind.knob)
+    assert (found.distances > 0).all()

@@ -7,9 +7,12 @@ import numpy as np
 
 from ferrule.algorithms.exact.pairs import Found
 from ferrule.ops.common.arrays import Floats, HostArray, Mask, RowNumbers
+from ferrule.ops.common.kernels import row_blocks
+from ferrule.ops.common.threads import for_each_block
 from ferrule.ops.native import cpu_kernels
 
 DENSE_GROUP_ROWS = 2048  # rows whose pairs among themselves cost more than one more search
+_BLOCK_ROWS = 1 << 17
 
 
 class Copies(NamedTuple):
@@ -17,6 +20,13 @@ class Copies(NamedTuple):
 
     rows: RowNumbers
     firsts: RowNumbers
+
+    @classmethod
+    def joined(cls, parts: "Sequence[Copies]") -> "Copies":
+        nothing = cls(np.empty(0, np.int64), np.empty(0, np.int64))
+        if len(parts) == 1:
+            return parts[0]
+        return cls(*map(np.concatenate, zip(nothing, *parts, strict=True)))
 
     def split_by(self, keys: Sequence[HostArray], ranks: RowNumbers | None = None) -> "Copies":
         """Only rows with equal `keys` stay together. The first is the one of least rank."""
@@ -66,10 +76,15 @@ class Grouping:
 
     def __init__(self, count: int, copies: Copies, copies_match: bool = True) -> None:
         self.copies, self._copies_match = copies, copies_match
-        self._parents, self.keep = np.arange(count), np.ones(count, bool)
-        self._matches, self._distances = np.zeros(count, np.int64), np.zeros(count)
-        self._last_copy = np.zeros(count, np.int64)
-        np.maximum.at(self._last_copy, copies.firsts, copies.rows)
+        self._parents, self._sizes, self._matches = (np.empty(count, np.int64) for _ in range(3))
+        self.keep, self._distances = np.empty(count, bool), np.empty(count)
+        self._kernels, self._blocks = cpu_kernels(), row_blocks(count, 1, _BLOCK_ROWS)
+        self._forest = forest = self._kernels.Forest(
+            self._parents, self._sizes, self.keep, self._matches, self._distances
+        )
+        # Touching fresh memory costs more than the work on it, so threads share that.
+        for_each_block(lambda b: self._kernels.clear_groups(forest, b.start, b.stop), self._blocks)
+        self._kernels.note_last_copies(forest, *copies, len(copies.rows))
         # A dropped row's copy may come after a kept row that is nearer than the row's own match.
         self._for_copies: list[Found] = []
         self._listings = np.zeros(0 if copies_match else count, np.int32)
@@ -85,7 +100,7 @@ class Grouping:
         keep = self.keep
         self._join(pairs)
         if len(self.copies.rows):
-            later = pairs.only(neighbor < self._last_copy[query])
+            later = pairs.only(neighbor < self._sizes.take(query))  # the query's last copy
             self._for_copies.append(later.only(~keep[later.query] & keep[later.neighbor]))
         dense = [run.neighbor for run in dense_runs(pairs) if keep[run.query[0]]]
         if not self._copies_match:
@@ -102,8 +117,7 @@ class Grouping:
         return [rows[roots == root] for root in np.unique(roots)]
 
     def _join(self, pairs: Found) -> None:
-        state = self._parents, self.keep, self._matches, self._distances
-        cpu_kernels().group_pairs(*pairs, len(pairs.query), *state)
+        self._kernels.group_pairs(self._forest, *pairs, len(pairs.query))
 
     def link(self, dropped: int, rows: RowNumbers) -> None:
         """Puts `rows` into the group of a row that is not kept."""
@@ -116,34 +130,36 @@ class Grouping:
         self._matches[row[better]], self._distances[row[better]] = match[better], distance[better]
 
     def _settle_copies(self) -> None:
-        (rows, firsts), keep = self.copies, self.keep
-        matches, distances = self._matches, self._distances
-        state = keep, matches, distances
-        cpu_kernels().settle_copies(rows, firsts, len(rows), self._copies_match, *state)
         pairs = Found.joined(self._for_copies)
-        pairs = pairs.only(keep[pairs.neighbor] & (pairs.value < distances[pairs.query]))
-        concerned = np.flatnonzero(np.isin(firsts, pairs.query))
-        order = concerned[np.argsort(firsts[concerned])]
-        rows, firsts = rows[order], firsts[order]
-        starts, stops = firsts.searchsorted(pairs.query), firsts.searchsorted(pairs.query + 1)
-        for index in np.argsort(pairs.neighbor, kind="stable"):
-            match, distance = pairs.neighbor[index], pairs.value[index]
-            own = rows[starts[index] : stops[index]]
-            own = own[(own > match) & (distance < distances[own])]
-            matches[own], distances[own] = match, distance
+        better = self.keep[pairs.neighbor] & (pairs.value < self._distances[pairs.query])
+        pairs = pairs.only(better)
+        pairs = pairs.at(np.lexsort((pairs.neighbor, pairs.value, pairs.query)))
+        self._kernels.settle_copies(
+            self._forest, *self.copies, len(self.copies.rows), self._copies_match,
+            *pairs, len(pairs.query),
+        )  # fmt: skip
 
     def finish(self) -> Grouped:
         self._settle_copies()
         self._take_late_matches()
-        (copies, firsts), parents, kernels = self.copies, self._parents, cpu_kernels()
-        sizes = self._last_copy  # fresh memory would cost more than the work on it
+        (copies, firsts), parents = self.copies, self._parents
         if not self._copies_match:
-            kernels.flatten_groups(parents, len(sizes), sizes)
-            linked = sizes[parents[firsts]] > 1
+            self._kernels.flatten_groups(self._forest, len(parents))
+            linked = self._sizes[parents[firsts]] > 1
             copies, firsts = copies[linked], firsts[linked]
         parents[copies] = firsts
-        count = kernels.flatten_groups(parents, len(sizes), sizes)
-        rows, groups, group_sizes = (np.empty(count, np.int64) for _ in range(3))
-        kernels.list_grouped(parents, sizes, count, rows, groups, group_sizes)
-        own = self.keep.take(rows), self._matches.take(rows), self._distances.take(rows)
-        return Grouped(rows, groups, group_sizes, *own)
+        self._kernels.flatten_groups(self._forest, len(parents))
+        return self._grouped()
+
+    def _grouped(self) -> Grouped:
+        kernels, forest, blocks = self._kernels, self._forest, self._blocks
+        places = np.cumsum([0, *(kernels.count_grouped(forest, b.start, b.stop) for b in blocks)])
+        kinds = np.int64, np.int64, np.int64, np.bool_, np.int64, np.float64
+        grouped = Grouped._make(np.empty(places[-1], kind) for kind in kinds)
+        columns = kernels.GroupedRows(*grouped)
+
+        def fill(at: int) -> None:
+            kernels.list_grouped(forest, blocks[at].start, columns, places[at], places[at + 1])
+
+        for_each_block(fill, range(len(blocks)))
+        return grouped

@@ -8,10 +8,11 @@ import numpy as np
 from ferrule.algorithms.duplicates.grouping import Copies
 from ferrule.algorithms.exact.join import Join
 from ferrule.core.loader import ChunkLoader
-from ferrule.ops.common.arrays import Mask
+from ferrule.ops.common.arrays import Mask, RowIds
 from ferrule.ops.common.identical import find_identical
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.common.validate import validate
+from ferrule.ops.native import cpu_kernels
 
 
 def distinct_rows(
@@ -21,8 +22,7 @@ def distinct_rows(
 
     `alike` says which of the rows with equal vectors are of one kind.
     """
-    stream, nothing = loader.call.stream, np.empty(0, np.int64)
-    distinct, copies = np.zeros(loader.rows, bool), [Copies(nothing, nothing)]
+    stream, distinct, copies = loader.call.stream, np.zeros(loader.rows, bool), []
     with closing(Join(loader, loader, Metric.COSINE, None).chunks()) as chunks:
         for chunk in chunks:
             own = distinct[chunk.first :][: len(chunk.values)]
@@ -34,10 +34,16 @@ def distinct_rows(
             rows = np.arange(len(own), dtype=np.int32)
             rows = rows if own.all() else rows[own]
             firsts = find_identical(stream, chunk.values, rows)
-            later, first = np.flatnonzero(firsts != rows), np.int64(chunk.first)
-            copies.append(Copies(rows.take(later) + first, firsts.take(later) + first))
+            copies.append(_copies_among(rows, firsts, chunk.first))
             loader.call.report("Finding identical rows", chunk.first + len(own), loader.rows)
     loader.warn_of_skipped()
-    found = alike(Copies(*map(np.concatenate, zip(*copies, strict=True))))
+    found = alike(Copies.joined(copies))
     distinct[found.rows] = False
     return distinct, found
+
+
+def _copies_among(rows: RowIds, firsts: RowIds, offset: int) -> Copies:
+    count = int(np.count_nonzero(firsts != rows))
+    copies = Copies(np.empty(count, np.int64), np.empty(count, np.int64))
+    cpu_kernels().list_copies(rows, firsts, offset, count, *copies)
+    return copies

@@ -39,11 +39,11 @@ class Found(NamedTuple):
     def renumbered(self, number: Callable[[RowNumbers], RowNumbers]) -> "Found":
         return Found(number(self.query), number(self.neighbor), self.value)
 
-    def at(self, picks: RowNumbers | Mask | slice) -> "Found":
+    def at(self, picks: RowNumbers | slice) -> "Found":
         return Found(self.query[picks], self.neighbor[picks], self.value[picks])
 
     def only(self, wanted: Mask) -> "Found":
-        return self if wanted.all() else self.at(wanted)
+        return self if wanted.all() else self.at(np.flatnonzero(wanted))
 
     def in_order(self, metric: Metric) -> "Found":
         """By query, then best first, then by neighbour. A pair that came twice is left once."""

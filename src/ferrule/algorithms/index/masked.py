@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.algorithms.index.segment import Pending
+from ferrule.algorithms.index.segment import Pending, pending
 from ferrule.algorithms.index.snapshot import Snapshot
 from ferrule.core.loader import ChunkLoader
-from ferrule.core.results import Neighbors
 from ferrule.ops.common.dispatch import for_device
 from ferrule.ops.exact import direct
 from ferrule.runtime import Array
@@ -41,5 +40,4 @@ def scan_passing(held: Snapshot[Any], asked: ChunkLoader, k: int, where: object)
     wait = direct.queue(
         call.stream, rows.values, bits, chunk.values, False, rows.metric, k, call.blocking
     )
-    ids = held.catalog.labels(asked.source)
-    return lambda: None if (found := wait()) is None else Neighbors(*found, rows.metric, ids)
+    return pending(wait, rows.metric, held.catalog.labels(asked.source))

@@ -176,4 +176,8 @@ def answer_exactly(
         loader, pairs = rows.loader(call), segment.pairs
         return nearest(loader, asked, rows.metric, segment.mask, k, ids, quantized, pairs)
     wait = small_batch.queue(call.stream, quantized, chunk.values, k, to_host=call.blocking)
-    return lambda: None if (found := wait()) is None else Neighbors(*found, rows.metric, ids)
+    return pending(wait, rows.metric, ids)
+
+
+def pending(wait: Callable[[], Found | None], metric: Metric, ids: Ids) -> Pending:
+    return lambda: None if (found := wait()) is None else Neighbors(*found, metric, ids)

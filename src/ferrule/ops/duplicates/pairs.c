@@ -1,4 +1,4 @@
-// Puts pairs in order, and joins them into groups. This is host work, whichever device found them.
+// Puts pairs, and rows, in order. This is host work, whichever device found them.
 #include "base.h"
 
 typedef struct {
@@ -53,58 +53,6 @@ EXPORT i64 order_pairs(const i64* queries, const i64* neighbors, const double* v
     }
   }
   return kept;
-}
-
-INLINE i64 root_of(i64* parents, i64 row) {
-  while (parents[row] != row) row = parents[row] = parents[parents[row]];
-  return row;
-}
-
-// Takes pairs in the order of their queries. A kept query drops its neighbours, and becomes their
-// match unless an earlier one is as near. A parent is never above its child.
-EXPORT void group_pairs(const i64* queries, const i64* neighbors, const double* distances, i64 count,
-                        i64* parents, bool* keep, i64* matches, double* nearest) {
-  for (i64 pair = 0; pair < count; ++pair) {
-    i64 query = queries[pair], row = neighbors[pair];
-    i64 left = root_of(parents, query), right = root_of(parents, row);
-    parents[MAX(left, right)] = MIN(left, right);
-    if (!keep[query]) continue;
-    if (keep[row] || distances[pair] < nearest[row])
-      matches[row] = query, nearest[row] = distances[pair];
-    keep[row] = false;
-  }
-}
-
-// A copy is dropped for its first row, or for the same row as that. Unless copies `match`, that of
-// a kept row stays.
-EXPORT void settle_copies(const i64* copies, const i64* firsts, i64 count, bool match, bool* keep,
-                          i64* matches, double* nearest) {
-  for (i64 index = 0; index < count; ++index) {
-    i64 row = copies[index], first = firsts[index];
-    keep[row] = keep[first] && !match;
-    matches[row] = keep[first] ? first : matches[first];
-    nearest[row] = keep[first] ? 0 : nearest[first];
-  }
-}
-
-// Points every row at its root, which gets the group's size. Returns how many rows are not alone.
-EXPORT i64 flatten_groups(i64* parents, i64 count, i64* sizes) {
-  i64 grouped = 0;
-  for (i64 row = 0; row < count; ++row) {
-    sizes[row] = 0;
-    i64 size = ++sizes[parents[row] = parents[parents[row]]];
-    grouped += (size > 1) + (size == 2);
-  }
-  return grouped;
-}
-
-// Lists those rows, with their roots and their groups' sizes.
-EXPORT void list_grouped(const i64* parents, const i64* sizes, i64 grouped, i64* rows, i64* roots,
-                         i64* root_sizes) {
-  for (i64 row = 0, place = 0; place < grouped; ++row) {
-    rows[place] = row, roots[place] = parents[row], root_sizes[place] = sizes[parents[row]];
-    place += root_sizes[place] > 1;
-  }
 }
 
 // A counting sort: the rows, or else 0 to count, in the order of their labels. `starts` are zeros, and

@@ -57,7 +57,7 @@ def share_memory(partition: Partition, visitors: Side, members: Side) -> Room | 
 
 def listed(lists: Lists[Any], piece: Piece, labels: Labels) -> Listed[Any]:
     whole = len(piece.numbers) == len(labels)
-    return lists.listed(piece.values, piece.rows, labels if whole else labels[piece.numbers])
+    return lists.listed(piece.values, piece.rows, labels if whole else labels.take(piece.numbers))
 
 
 def route(lists: Lists[Any], side: Side, region_of: RowIds, size: int) -> HostArray:

@@ -39,9 +39,9 @@ def count_passing(loader: ChunkLoader, mask: Mask | None) -> int:
 def sample_of(mask: Mask | None, rows: int, size: int) -> RowNumbers:
     """Up to `size` of the `rows` rows that `mask` passes, in order and evenly spread."""
     size = min(size, rows)
-    edges = np.arange(size + 1) * rows // size
+    edges = np.linspace(0, rows, size + 1).astype(np.int64)
     picks = edges[:-1] + (np.random.default_rng(0).random(size) * np.diff(edges)).astype(np.int64)
-    return picks if mask is None or rows == len(mask) else np.flatnonzero(mask)[picks]
+    return picks if mask is None or rows == len(mask) else np.flatnonzero(mask).take(picks)
 
 
 def sample_that_fits(loader: ChunkLoader, lists: int, rows: int, memory: int) -> tuple[int, int]:

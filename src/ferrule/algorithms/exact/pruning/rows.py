@@ -95,5 +95,5 @@ def label_rows(loader: ChunkLoader, partition: Partition, mask: Mask | None, siz
             del points
             loader.call.report("Partitioning", span.stop, loader.rows)
     if mask is not None:
-        labels[~mask] = NO_LIST
+        labels |= ~mask * np.uint16(NO_LIST)  # all ones
     return labels

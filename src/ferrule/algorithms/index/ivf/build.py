@@ -174,7 +174,9 @@ class Builder:
             yield span, self._place(space, rows[span])
             self.call.report(stage, span.stop, len(rows))
 
-    def train(self, space: Space, sample: RowIds, lists: int, seed: int) -> HostArray:
+    def train(
+        self, space: Space, sample: RowIds, lists: int, seed: int, iterations: int = _ITERATIONS
+    ) -> HostArray:
         if not len(sample):
             return np.empty((0, space.padded))
         self.call.report("Training", 0, 1)
@@ -186,7 +188,7 @@ class Builder:
             if not distinct.all():
                 placed = gather_rows(self.stream, placed, numbers[distinct])
         lists = min(lists, len(placed))
-        centroids = train(self.stream, placed, lists, iterations=_ITERATIONS, seed=seed)
+        centroids = train(self.stream, placed, lists, iterations=iterations, seed=seed)
         self.call.report("Training", 1, 1)
         return centroids
 

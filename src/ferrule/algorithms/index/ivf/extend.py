@@ -22,7 +22,7 @@ from ferrule.ops.kmeans.assign import widen_centroids
 from ferrule.runtime import Array, Stream
 
 _CROWDED = 2  # times the typical size of a list
-_TRAINING_ROWS_PER_LIST = 32
+_TRAINING_ROWS_PER_LIST, _ITERATIONS = 32, 4  # so small a sample settles quickly
 
 
 class _Lists(NamedTuple):
@@ -93,7 +93,7 @@ def _split_crowded(
     own = rows[homeless]
     size = min(len(own), builder.at_once, _TRAINING_ROWS_PER_LIST * wanted)
     sample = np.sort(np.random.default_rng(seed).choice(own, size, replace=False))
-    more = builder.train(old.space, sample, wanted, 0).astype(np.float32)
+    more = builder.train(old.space, sample, wanted, 0, _ITERATIONS).astype(np.float32)
     lists = lists.only(stream, ~crowded).with_empty(stream, old.space, more)
 
     # All new rows choose again: in a distant list, a row's code would be too coarse to rank it.

@@ -51,6 +51,15 @@ EXPORT void confirm_firsts(const Matrix* values, const i32* rows, i64 count, i32
   }
 }
 
+// Lists the rows that are not their own first, and their firsts, as numbers from `offset` on.
+EXPORT void list_copies(const i32* rows, const i32* firsts, i64 offset, i64 count, i64* copies,
+                        i64* their_firsts) {
+  for (i64 index = 0, place = 0; place < count; ++index) {
+    copies[place] = offset + rows[index], their_firsts[place] = offset + firsts[index];
+    place += firsts[index] != rows[index];
+  }
+}
+
 // `seen` has a zero for each first.
 EXPORT void count_earlier(const i32* firsts, i64 count, i32* seen, i32* earlier) {
   for (i64 index = 0; index < count; ++index) earlier[index] = seen[firsts[index]]++;

@@ -64,6 +64,7 @@ def adding(case: Case) -> None:
                     delays.append(first - second)
             return [statistics.mean(times)], None
 
+        add_all()  # a warm-up, as the build has
         middle = rows[: int(statistics.mean(sizes))]
         whole = case.time(f"{name}, build", partial(build, middle), role="also", runs=3)
         if name == "IVF-PQ":  # a repeat finds the last build's pinned memory, which is of its size

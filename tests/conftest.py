@@ -55,6 +55,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "gpu" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.gpu)
+    # The mutation test takes as long as all others do on many cores, so it starts first.
+    items.sort(key=lambda item: item.path.name != "test_mutants.py")
 
 
 def pytest_collection_finish():

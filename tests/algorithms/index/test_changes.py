@@ -17,7 +17,6 @@ from ferrule.errors import SkippedRowsWarning
 from ferrule.testing import Simulator
 from tests.algorithms.index.kinds import (
     KINDS,
-    approximate_kinds,
     checked_recall,
     embeddings,
     every_kind,
@@ -361,21 +360,6 @@ def test_a_search_beside_a_change_sees_it_whole_or_not_at_all(device, kind):
         ranges = list(threads.map(lambda _: index.add(wanted, replace=True), range(4)))
     assert sorted(row for own in ranges for row in own) == list(range(1100, 1100 + 4 * len(wanted)))
     assert searches[0].result() | searches[1].result() <= {0, *(own.start for own in ranges)}
-
-
-@approximate_kinds
-def test_rows_from_another_region_are_found_without_a_new_build(device, kind, monkeypatch):
-    data, queries = embeddings(3600, 40)
-    data[2000:] += 30
-    queries[20:] += 30
-    index = kind.build(data[:2000], device)
-    monkeypatch.setattr(index, "_rebuilt", None)
-    for start in range(2000, 3600, 200):
-        index.add(data[start : start + 200])
-    assert index._open("search").main.rows.count >= 3400
-    for own in queries[:20], queries[20:]:
-        assert checked_recall(index.search(own, **kind.knob), data, own) > 0.85
-    assert kind.class_name == "GraphIndex" or index.lists >= 14
 
 
 @every_kind

@@ -5,7 +5,7 @@ import pytest
 
 import ferrule
 from ferrule.algorithms.index.graph.extend import _link_back
-from tests.algorithms.index.kinds import embeddings
+from tests.algorithms.index.kinds import approximate_kinds, checked_recall, embeddings
 
 
 @pytest.mark.parametrize("degree", [4, 17, 32, 50])
@@ -42,3 +42,18 @@ def test_extended_lists_hold_every_row_once(device, shift, copies):
         assert not index._open("search").tails
         found = index.search(data, 2, probes=index.lists)
     assert ((found.indices == np.arange(len(data))[:, None]).sum(axis=1) == 1).all()
+
+
+@approximate_kinds
+def test_rows_from_another_region_are_found_without_a_new_build(device, kind, monkeypatch):
+    data, queries = embeddings(3600, 40)
+    data[2000:] += 30
+    queries[20:] += 30
+    index = kind.build(data[:2000], device)
+    monkeypatch.setattr(index, "_rebuilt", None)
+    for start in range(2000, 3600, 200):
+        index.add(data[start : start + 200])
+    assert index._open("search").main.rows.count >= 3400
+    for own in queries[:20], queries[20:]:
+        assert checked_recall(index.search(own, **kind.knob), data, own) > 0.85
+    assert kind.class_name == "GraphIndex" or index.lists >= 14

@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 def crowds_in(sample: ChunkLoader, radius: float, rows: int) -> tuple[RowNumbers, Mask]:
     """From a sample of so many `rows`: the centres of crowds, and the rows that are in none."""
-    found = group_rows(sample, radius, Rules(None, None, None, None))
+    found = group_rows(sample, radius, Rules())
     sizes = np.bincount(found.matches[~found.keep], minlength=sample.rows)
     centres = sizes >= max(_FEWEST_SAMPLED, grouping.DENSE_GROUP_ROWS * sample.rows / rows)
     others = ~centres

@@ -153,9 +153,15 @@ def test_a_mask_that_passes_nothing_leaves_only_padding(device, kind):
 
 
 @pytest.mark.parametrize("count", [0, 1, 63, 64, 65, 1003])
-def test_the_ones_of_a_mask_are_counted(count):
-    mask = np.random.default_rng(count).random(count) < 0.7
-    assert direct.count_ones(direct.bits_of(mask)) == sum(mask)
+@pytest.mark.parametrize("step", [1, 3])
+def test_a_mask_is_packed_and_counted(count, step):
+    values = np.random.default_rng(count).choice(np.uint8([0, 1, 2, 128]), step * count + 1)
+    mask = values.view(bool)[1::step]
+    bits, passing = direct.packed(mask)
+    assert np.flatnonzero(np.unpackbits(bits, bitorder="little")).tolist() == [
+        row for row in range(count) if values[1 + step * row]
+    ]
+    assert passing == sum(mask)
 
 
 def test_a_safe_rank_is_rarely_exceeded():

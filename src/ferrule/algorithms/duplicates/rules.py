@@ -49,37 +49,27 @@ def check_rules(data: Source, other: Source | None, where: Any, prefer: Any) -> 
 class Rules(NamedTuple):
     """The rows of `mask` take part, in the `pairs` that pass and in this `order`. None is all."""
 
-    mask: Mask | None
-    pairs: PairFilter | None
-    order: RowNumbers | None  # the rows, best first
-    ranks: RowNumbers | None  # each row's place in it
+    mask: Mask | None = None
+    pairs: PairFilter | None = None
+    mutual: bool = True  # whether a pair passes in either order, as it need not for two columns
+    order: RowNumbers | None = None  # the rows, best first
+    ranks: RowNumbers | None = None  # each row's place in it
 
     @classmethod
     def of(cls, data: Source, rows: int, other: Source | None, where: Any, prefer: Any) -> "Rules":
         mask, pairs = check_rules(data, other, where, prefer).select(data, rows, other or data)
+        tests = () if pairs is None else pairs.tests
+        mutual = other is None and all(_is_mutual(test, mask) for test in tests)
         if prefer is None:
-            return cls(mask, pairs, None, None)
+            return cls(mask, pairs, mutual)
         order, ranks = _best_first(data, prefer), np.empty(rows, np.int64)
         ranks[order] = np.arange(rows)
-        return cls(mask, pairs, order, ranks)
+        return cls(mask, pairs, mutual, order, ranks)
 
     @property
     def copies_match(self) -> bool:
         """Whether rows that are equal in their vectors and their keys pass the filter together."""
         return self.pairs is None or not any(test.negated for test in self.pairs.tests)
-
-    @property
-    def mutual(self) -> bool:
-        """Whether a pair passes whichever row is the earlier, as it need not for two columns."""
-        return all(map(self._is_mutual, () if self.pairs is None else self.pairs.tests))
-
-    def _is_mutual(self, test: KeyTest) -> bool:
-        """Each row must ask for its own key, or be as a NaN: ask for none, and not be asked for."""
-        keys, low, high = (part if self.mask is None else part[self.mask] for part in test[:3])
-        odd = (low != keys) | (high != keys)
-        if not odd.any():
-            return True
-        return bool((low[odd] > high[odd]).all() and not np.isin(keys[odd], keys[~odd]).any())
 
     def alike(self, copies: Copies) -> Copies:
         """Of rows with equal vectors, those with equal keys too, each with the best of them."""
@@ -90,6 +80,15 @@ class Rules(NamedTuple):
         # No NaN equals another, so each gets a key to itself.
         keys += [np.cumsum(nan) * nan for test in tests if (nan := test.low > test.high).any()]
         return copies.split_by(keys, self.ranks)
+
+
+def _is_mutual(test: KeyTest, mask: Mask | None) -> bool:
+    """Each row must ask for its own key, or be as a NaN: ask for none, and not be asked for."""
+    keys, low, high = (part if mask is None else part[mask] for part in test[:3])
+    odd = (low != keys) | (high != keys)
+    if not odd.any():
+        return True
+    return bool((low[odd] > high[odd]).all() and not np.isin(keys[odd], keys[~odd]).any())
 
 
 def _best_first(source: Source, prefer: Any) -> RowNumbers:

@@ -212,7 +212,7 @@ class ApproximateIndex(Index[Structure]):
         rows, mask, allowed = segment.rows, segment.mask, segment.allowed
         call, stream, count = asked.call, asked.call.stream, asked.rows
         structure, due = segment.masked or segment.structure, min(k, segment.passing)
-        fixed = self._fixed_bytes(structure, segment.filtered or segment.stale) + _SLACK
+        fixed = self._fixed_bytes(structure, segment.filtered or allowed is not None) + _SLACK
         each = self._bytes_per_query(structure, due, effort) + 2 * asked.bytes_per_row
         most = min(count, call.device.limits.total_memory // _WORKING_SHARE // each)
         fixed += rows.count * segment.filtered

@@ -227,4 +227,4 @@ def tail_over(call: CallContext, rows: StoredRows, total: int) -> ExactSegment:
         return Segment.over(rows, None, 0)
     each = quantize.first_bytes_per_row(call.stream, rows.width, rows.metric)
     tail = ExactSegment.over(rows, None, rows.count * each)
-    return replace(tail, stale=True, share=max(rows.count / total, _LEAST_SHARE))
+    return replace(tail, due=True, share=max(rows.count / total, _LEAST_SHARE))

@@ -30,7 +30,7 @@ def scan_passing(held: Snapshot[Any], asked: ChunkLoader, k: int, where: object)
         return None
     if asked.rows > _MOST_QUERIES:
         return None
-    passing = direct.count_ones(bits := direct.bits_of(where))
+    bits, passing = direct.packed(where)
     if passing * rows.width * asked.rows > MOST_ELEMENTS:
         return None
     if not direct.suits(call.stream, passing, rows.width, asked.rows, k, quantized=False):

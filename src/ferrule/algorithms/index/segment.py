@@ -49,7 +49,7 @@ class Segment(Generic[Structure]):
     mask: Mask | None  # the rows that may be returned; None is all
     passing: int
     removed: Mask | None = None
-    stale: bool = False  # whether the structure holds removed rows, or is yet to be made
+    due: bool = False  # whether the next exact search is to make the structure
     share: float = 1  # that a tail has of the index's rows, and so of a query's neighbours
     filtered: bool = False
     allowed: Array | None = None  # `mask` on the device, where a search takes it from there
@@ -93,7 +93,7 @@ class Segment(Generic[Structure]):
         """Also without these rows, which stay in the structure."""
         left = self.narrowed(~removed)
         removed = removed if self.removed is None else removed | self.removed
-        return replace(left, removed=removed, stale=True, filtered=False, original=None)
+        return replace(left, removed=removed, filtered=False, original=None)
 
 
 ExactSegment = Segment[QuantizedRows | None]
@@ -130,7 +130,7 @@ def _quantized(
 
 def exact_without(segment: ExactSegment, removed: Mask) -> ExactSegment:
     """The next search quantizes the rows that are left, so that many removals cost one pass."""
-    return replace(segment.without(removed), structure=None)
+    return replace(segment.without(removed), structure=None, due=True)
 
 
 def _scanned(call: CallContext, segment: ExactSegment) -> QuantizedRows | None:
@@ -140,9 +140,9 @@ def _scanned(call: CallContext, segment: ExactSegment) -> QuantizedRows | None:
     kept = segment.original or segment
     # Not on the call's stream: this takes the room that the index set aside, not the search's.
     with kept.quantizing, suppress(OutOfMemoryError):  # which others may have taken since
-        if kept.stale:
+        if kept.due:
             kept.structure = _quantized(call.device.streams[0], kept.rows, kept.mask, kept.share)
-            kept.structure_bytes, kept.stale = _size_of(kept.structure), False
+            kept.structure_bytes, kept.due = _size_of(kept.structure), False
     return kept.structure
 
 
@@ -169,7 +169,7 @@ def answer_exactly(
     asked: ChunkLoader, segment: ExactSegment, k: int, ids: Ids, fast: bool
 ) -> Neighbors | Pending:
     call, rows = asked.call, segment.rows
-    quantized = _scanned(call, segment) if segment.stale or segment.filtered else segment.structure
+    quantized = _scanned(call, segment) if segment.due or segment.filtered else segment.structure
     if not (fast and quantized and small_batch.suits(call.stream, quantized, asked.rows, k)) or len(
         (chunk := asked.load()).unreadable
     ):

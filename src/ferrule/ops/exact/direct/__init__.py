@@ -12,6 +12,7 @@ from ferrule.ops.common.float64 import float64_cost
 from ferrule.ops.common.kernels import ceil_div, element_name, padded_width, subwarp_kernel
 from ferrule.ops.common.metrics import Metric
 from ferrule.ops.exact.batch import packing
+from ferrule.ops.native import cpu_kernels
 from ferrule.runtime import Array, Stream
 
 # Reading this many elements takes less time than the host needs to queue a quantized search.
@@ -70,18 +71,15 @@ def search(
 
     None if a row or query is invalid, or if too many rows are left for the merge.
     """
-    bits = None if mask is None else bits_of(mask)
+    bits = None if mask is None else packed(mask)[0]
     return queue(stream, values, bits, queries, drop_own, metric, k, to_host)()
 
 
-def bits_of(mask: Mask) -> NDArray[np.uint8]:
-    return np.packbits(mask, bitorder="little")
-
-
-def count_ones(bits: NDArray[np.uint8]) -> int:
-    words = len(bits) - len(bits) % 8
-    whole = np.bitwise_count(bits[:words].view(np.uint64)).sum()
-    return int(whole) + int.from_bytes(bits[words:].tobytes()).bit_count()
+def packed(mask: Mask) -> tuple[NDArray[np.uint8], int]:
+    """A bit for each row, and how many rows pass."""
+    words = np.empty(ceil_div(len(mask), 64), np.uint64)
+    passing = cpu_kernels().pack_mask(np.ascontiguousarray(mask), len(mask), words)
+    return words.view(np.uint8), passing
 
 
 def queue(

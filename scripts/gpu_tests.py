@@ -87,8 +87,8 @@ def run_tests(record: Path, options: list[str]) -> int:
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder) / "report.xml"
         command = [sys.executable, "-m", "pytest", "-n", "auto", "--maxprocesses", "16"]
-        # No signal ends a wait for the card, so a test that hangs there must show itself.
-        command += ["-o", "faulthandler_timeout=100"]
+        # No signal ends a wait for the card, so a test that hangs there is named and killed.
+        command += ["-o", "faulthandler_timeout=150", "-o", "faulthandler_exit_on_timeout=true"]
         status = subprocess.call(
             [*command, f"--junitxml={report}", *options], cwd=ROOT, env=environment
         )

@@ -89,6 +89,7 @@ def test_an_unknown_id_is_reported():
         ([(0, 5)], "pair 0 names row 5"),
         ([(0, 0), (-1, 0)], "pair 1 names query -1"),
         ([(2, 0)], "pair 0 names query 2"),
+        ([(1, 4)] * 70 + [(0, 2**63 - 1)] + [(1, 4)] * 70, "pair 70 names row 9223372036854775807"),
         ([(0, 2**32)], "names row 4294967296"),
         (np.array([(0, -1)], np.int32), "names row -1"),
         ([(0.0, 1.0)], "float64 values"),

@@ -11,7 +11,9 @@ from ferrule.core.results import Ids, SomeIds
 from ferrule.errors import InputError
 from ferrule.ops.common.arrays import HostArray, RowNumbers
 from ferrule.ops.common.pair_filter import Exclusions, PairFilter
+from ferrule.ops.exact.filtering.gpu import room_for_exclusions
 from ferrule.ops.native import cpu_kernels
+from ferrule.runtime import Stream
 from ferrule.tables import Source
 from ferrule.tables.buffers import is_text, plain, plain_type, take, to_numpy
 from ferrule.tables.notices import warn
@@ -47,15 +49,17 @@ def with_exclusions(
     return (pairs or PairFilter(queries, rows))._replace(excluded=excluded) if excluded else pairs
 
 
-def excluded_pairs(exclude: Any, queries: int, rows: int, ids: Ids) -> Exclusions:
-    """What a caller gave as `exclude`, for so many `queries` and `rows`."""
+def excluded_pairs(
+    exclude: Any, queries: int, rows: int, ids: Ids, stream: Stream | None = None
+) -> Exclusions:
+    """What a caller gave as `exclude`, for so many `queries` and `rows` on that `stream`."""
     if isinstance(exclude, Blockwise):
         return exclude.pairs(queries, rows, ids)
     if max(queries, rows) > _MOST_NUMBERS:
         raise InputError(f"exclude: works for up to {_MOST_NUMBERS:,} queries and rows.")
     listed = _opened(exclude)
     if isinstance(listed, np.ndarray):
-        return _from_array(listed, queries, rows)
+        return _from_array(listed, queries, rows, stream)
     if not listed.num_rows:
         return Exclusions(np.empty((0, 2), np.int32))
     listed = listed.rename_columns([*map(_plain, listed.column_names)])
@@ -112,9 +116,9 @@ def _opened(exclude: Any) -> pa.Table | HostArray:
     return pairs
 
 
-def _from_array(listed: HostArray, queries: int, rows: int) -> Exclusions:
+def _from_array(listed: HostArray, queries: int, rows: int, stream: Stream | None) -> Exclusions:
     """In one pass, because no search can begin before it."""
-    pairs, narrow = np.ascontiguousarray(listed, np.int64), np.empty(listed.shape, np.int32)
+    pairs, narrow = np.ascontiguousarray(listed, np.int64), room_for_exclusions(stream, len(listed))
     if not cpu_kernels().narrow_pairs(pairs, len(pairs), queries, rows, narrow):
         _checked(listed[:, 0], queries, "query")
         _checked(listed[:, 1], rows, "row")

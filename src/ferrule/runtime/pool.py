@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from operator import itemgetter
+
 from ferrule.driver.protocol import KEEP_EVERYTHING, Handle
 from ferrule.errors import OutOfMemoryError
 from ferrule.runtime.allocation import Allocation, Memory
@@ -212,10 +214,12 @@ class DeviceHeap:
         """Under the lock. The largest blocks go first, so that a repeated call finds the most."""
         if len(self.cache) > _MOST_CACHED_SIZES:
             self.flush()
-        for (timeline, _), blocks in sorted(self.cache.items(), key=lambda item: -item[0][1]):
-            while blocks and self.cached > room:
-                self.cached -= (block := blocks.pop()).nbytes
-                self.free(block, timeline)
+        for key in sorted(filter(self.cache.get, self.cache), key=itemgetter(1), reverse=True):
+            if self.cached <= room:
+                break
+            while self.cache[key] and self.cached > room:
+                self.cached -= (block := self.cache[key].pop()).nbytes
+                self.free(block, key[0])
 
     def free(self, block: Block, timeline: Timeline) -> None:
         stream = None if timeline.destroyed else timeline.handle

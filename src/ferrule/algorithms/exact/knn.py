@@ -113,7 +113,8 @@ def selection(
     mask, pairs = Filter.of(where).select(rows.source, rows.rows, queries.source)
     if exclude is not None:
         counts = queries.rows, rows.rows
-        pairs = with_exclusions(pairs, excluded_pairs(exclude, *counts, ids), *counts)
+        excluded = excluded_pairs(exclude, *counts, ids, rows.call.stream)
+        pairs = with_exclusions(pairs, excluded, *counts)
     return Selection(mask, pairs)
 
 

@@ -108,7 +108,7 @@ class Snapshot(Generic[Structure]):
             own = reduce(np.logical_and, [test.mask(0) for test in pairs.tests])
             mask, pairs = own if mask is None else mask & own, None
         if exclude is not None:
-            excluded = excluded_pairs(exclude, asked.rows, catalog.given, ids)
+            excluded = excluded_pairs(exclude, asked.rows, catalog.given, ids, asked.call.stream)
             if catalog.shift:
                 query, row = excluded.pairs.T
                 places = catalog.places_of(row.astype(np.int64))

@@ -1,12 +1,15 @@
 """A filter on a GPU: its keys by the rows' positions, and its intervals by a batch's queries."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ferrule.errors import OutOfMemoryError
 from ferrule.ops.common.arrays import HostArray, RowIds
+from ferrule.ops.common.gather.pinned_rows import pinned_array_of, pinned_rows
 from ferrule.ops.common.kernels import ceil_div, gpu_kernel
 from ferrule.ops.common.mainloop import TILE_QUERIES, TILE_ROWS
 from ferrule.ops.common.metrics import Metric
@@ -18,6 +21,7 @@ from ferrule.runtime import Array, Stream
 
 _PLACES_PER_PAIR = 4  # in the hash set, so that most look-ups end at once
 EXCLUSION_BYTES = 8 + 8 * _PLACES_PER_PAIR
+_PINNED_PAIRS = range(1 << 14, 1 << 22)
 
 
 def with_keys(
@@ -65,15 +69,24 @@ def quantize_by_class(
     return with_keys(stream, rows, pairs, layout, ends, keys)
 
 
+def room_for_exclusions(stream: Stream | None, count: int) -> HostArray:
+    """For so many pairs. A GPU reads them in place if they are pinned, which spares a copy."""
+    if stream is not None and stream.device.kind == "cuda" and count in _PINNED_PAIRS:
+        with suppress(OutOfMemoryError):
+            size = 1 << (count - 1).bit_length()  # pinning is slow, but a size is kept for reuse
+            return pinned_rows(stream, (size, 2), np.dtype(np.int32))[:count]
+    return np.empty((count, 2), np.int32)
+
+
 def exclusion_table(stream: Stream, pairs: PairFilter | None) -> Array | None:
     """The excluded pairs as a hash set, which spares the host a sort."""
     if pairs is None or not (excluded := pairs.excluded):
         return None
-    count = len(excluded)
+    count, pinned = len(excluded), pinned_array_of(excluded.pairs, stream.device)
     table = stream.zeros((_PLACES_PER_PAIR * count,), np.uint64)
     gpu_kernel("hash_exclusions")(
-        stream, ceil_div(count, 256), 256, pairs=stream.upload(excluded.pairs), count=count,
-        table=table, size=len(table),
+        stream, ceil_div(count, 256), 256, count=count, table=table, size=len(table),
+        pairs=stream.upload(excluded.pairs) if pinned is None else pinned,
     )  # fmt: skip
     return table
 

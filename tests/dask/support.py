@@ -16,10 +16,13 @@ EDGES = (0, 130, 130, 170, 480, ROWS)
 
 @contextlib.contextmanager
 def local_client(workers, **options):
+    import dask
     from distributed import Client, LocalCluster
 
     with (
         mock.patch.dict(os.environ),  # a cluster sets variables, such as OMP_NUM_THREADS
+        # Or a worker that is killed again 15 s after its first death is not replaced.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=1,

@@ -22,8 +22,19 @@ CALLS = {
 }
 
 
+@pytest.fixture(scope="module")
+def lone_client():
+    """When its one worker dies, there is none until another has started."""
+    with local_client(1) as running:
+        yield running
+
+
 @pytest.mark.parametrize("call", ["knn", "duplicates", "kmeans"])
-def test_a_killed_worker_does_not_change_the_answer(client, files, monkeypatch, call):
+@pytest.mark.parametrize(("fixture", "workers"), [("client", 2), ("lone_client", 1)])
+def test_a_killed_worker_does_not_change_the_answer(
+    request, fixture, workers, files, monkeypatch, call
+):
+    client = request.getfixturevalue(fixture)
     monkeypatch.setattr("ferrule.dask.shards.SHARD_BYTES", 5000)
     docs, how = ferrule.vectors(files, id="name"), {"device": "cpu", **CALLS[call]}
     victim, pid = min(client.run(os.getpid).items())
@@ -41,10 +52,23 @@ def test_a_killed_worker_does_not_change_the_answer(client, files, monkeypatch, 
         deadline = time.monotonic() + 60
         while lost and victim in client.nthreads() and time.monotonic() < deadline:
             time.sleep(0.05)
-        client.wait_for_workers(2, timeout=60)
+        client.wait_for_workers(workers, timeout=60)
     assert lost
     assert victim not in client.nthreads()
     same_table(found, getattr(ferrule, call)(docs, **how))
+
+
+def test_a_result_that_is_lost_with_the_last_worker_is_not_awaited_for_ever(files, monkeypatch):
+    monkeypatch.setattr(cluster, "RESTART_SECONDS", 1)
+    with local_client(1) as client:
+
+        def stop_workers(stage, done, total):
+            if stage == "Sampling":  # between the task's end and the fetch of its result
+                client.cluster.scale(0)
+                client.cluster.sync(client.cluster._correct_state)
+
+        with pytest.raises(ferrule.UnavailableError, match="no workers for 1 s"):
+            ferrule.dask.duplicates(client, files, device="cpu", progress=stop_workers)
 
 
 def same_error(call, client, *inputs, **how):

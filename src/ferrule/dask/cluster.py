@@ -1,5 +1,6 @@
 """The client's side of one call: it submits tasks, waits for them, and explains failures."""
 
+import asyncio
 import contextlib
 import operator
 import pkgutil
@@ -7,7 +8,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, wait
 from itertools import count
 from typing import Any, NamedTuple, Self
 
@@ -69,6 +70,15 @@ def _unreachable(address: str) -> UnavailableError:
     )
 
 
+def _place_stranded(dask_scheduler: Any) -> None:
+    """Runs on the scheduler, for tasks that prefer a worker but may go to any.
+
+    If their worker goes while no other is running, Dask keeps them waiting for that very address.
+    """
+    stranded = [task.key for task in dask_scheduler.unrunnable if task.loose_restrictions]
+    dask_scheduler.transitions(dict.fromkeys(stranded, "processing"), "ferrule-stranded")
+
+
 class Cluster:
     """Opens the `inputs` as `sources`. Leaving it gives up the tasks that have not run."""
 
@@ -91,6 +101,7 @@ class Cluster:
         self._address = getattr(client.scheduler, "address", "the client's address")
         self._futures: weakref.WeakSet[Future] = weakref.WeakSet()
         self._turns, self._order = count(), count()
+        self._preferred: set[str] = set()  # the workers that any task was meant for
         with contextlib.ExitStack() as resources:
             self.sources: list[Source] = []
             for given in inputs:
@@ -178,6 +189,7 @@ class Cluster:
             function, *arguments, pure=False, priority=-next(self._order), **options
         )
         self._futures.add(future)
+        self._preferred.update(options.get("workers", ()))
         return future
 
     def send(self, value: object) -> Future:
@@ -242,9 +254,14 @@ class Cluster:
         return self.results((Step([task], task) for task in tasks), stage, total)
 
     def _fetch(self, future: Future) -> Any:
+        """The result may be lost before it has come, so this wait is watched too."""
         self._wait(future)
         with self._explaining():
-            return future.result()
+            gathering = self._client.gather(future, asynchronous=True)
+            fetching = asyncio.run_coroutine_threadsafe(gathering, self._client.loop.asyncio_loop)
+            while not wait([fetching], timeout=1).done:
+                self._recover()
+            return fetching.result()
 
     def _wait(self, future: Future) -> None:
         with self._explaining():
@@ -252,9 +269,15 @@ class Cluster:
                 try:
                     future.exception(timeout=1)
                 except TimeoutError:
-                    self._await_workers(RESTART_SECONDS)
+                    self._recover()
             if future.status in ("error", "cancelled"):
                 future.result()
+
+    def _recover(self) -> None:
+        """While a result is late: sees to it that there are workers, and that they get the work."""
+        self._await_workers(RESTART_SECONDS)
+        if self._preferred.difference(self._workers):
+            self._client.run_on_scheduler(_place_stranded)
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -268,8 +291,8 @@ class Cluster:
                 "Several workers died on the same task, as they do when host memory runs out. "
                 "Set a lower `memory` (--memory), or give the workers more."
             ) from error
-        except (CancelledError, OSError, RuntimeError) as error:
-            if not isinstance(error, CancelledError) and self._client.status == "running":
+        except (CancelledError, asyncio.CancelledError, OSError, RuntimeError) as error:
+            if isinstance(error, OSError | RuntimeError) and self._client.status == "running":
                 raise
             raise UnavailableError(
                 f"The cluster at {self._address} dropped the work: its scheduler has stopped or "

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from ferrule import ClosedError, Device, InputError, OutOfMemoryError
+from ferrule import Budget, ClosedError, Device, InputError, OutOfMemoryError
 from ferrule.runtime import parse_bytes, staging
 from ferrule.runtime.stream import state_of
 from ferrule.testing import Latch, Simulator
@@ -112,6 +112,17 @@ def test_cached_blocks_stay_unless_they_would_raise_the_peak(device, stream):
         assert cached() == [1000, 20 * MIB, 40 * MIB]
         with stream.empty(11 * MIB, "uint8"):
             assert cached() == [1000, 20 * MIB]
+
+
+@pytest.mark.parametrize(("budget", "kept"), [(None, 20 * MIB), ("1GiB", 0)])
+def test_without_a_budget_cached_blocks_may_add_a_quarter_to_the_peak(device, budget, kept):
+    stream = device.stream(budget=budget and Budget(budget))
+    heap = state_of(stream).heap
+    heap.cache_limit = 2**30
+    arrays = [stream.empty(size * MIB, "uint8") for size in (20, 30)]
+    del arrays
+    with stream.empty(100 * MIB, "uint8"):
+        assert heap.cached == kept
 
 
 def test_the_cache_keeps_few_sizes(device, stream):

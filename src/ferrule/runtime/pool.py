@@ -17,8 +17,9 @@ from ferrule.runtime.sizes import format_bytes, parse_bytes
 # Freed blocks are handed out again, at the same size on the same stream, without asking the driver.
 # On the CPU they compete with NumPy's temporaries for the same memory, so fewer are kept.
 _CACHE_BYTES = {"cuda": 2**30, "cpu": 32 * 2**20}
-# By how much the cached blocks may raise the most memory that has been in use at once.
-_SLACK_BYTES = 16 * 2**20
+# By how much the cached blocks may raise the most memory that has been in use at once. Without
+# a budget it is a share of that too, or the phases of a repeated call would evict each other's.
+_SLACK_BYTES, _SLACK_SHARE = 16 * 2**20, 4
 _MOST_CACHED_SIZES = 256  # more are mostly left over from other work
 # Freeing an exported block needs a wait for the whole device. They are quarantined until they add
 # up to this, and then share one wait.
@@ -111,7 +112,7 @@ class DeviceHeap:
             if retirement.deferred:
                 retirement.collect()
             if allocation is None:
-                allocation, block = self._allocate_fresh(timeline, nbytes)
+                allocation, block = self._allocate_fresh(timeline, nbytes, account is not None)
         except BaseException:
             if account is not None:
                 account.credit(nbytes, [])
@@ -119,11 +120,15 @@ class DeviceHeap:
         block.account = account
         return allocation
 
-    def _allocate_fresh(self, timeline: Timeline, nbytes: int) -> tuple[Allocation, Block]:
+    def _allocate_fresh(
+        self, timeline: Timeline, nbytes: int, budgeted: bool
+    ) -> tuple[Allocation, Block]:
         scheduler = self.scheduler
         if sum(block.nbytes for block in list(self.quarantine)) > _QUARANTINE_BYTES:
             self.clear_quarantine()
-        room = max(self.peak, self.used + nbytes) + _SLACK_BYTES - self.used - nbytes
+        peak = max(self.peak, self.used + nbytes)
+        slack = _SLACK_BYTES if budgeted else max(_SLACK_BYTES, peak // _SLACK_SHARE)
+        room = peak + slack - self.used - nbytes
         if self.cached > room or len(self.cache) > _MOST_CACHED_SIZES:
             with scheduler.lock:
                 scheduler.check()

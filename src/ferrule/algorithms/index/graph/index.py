@@ -119,7 +119,7 @@ class GraphIndex(ApproximateIndex[Graph]):
         return plan.MOST_K
 
     def _tail_share(self, stream: Stream, structure: Graph) -> float:
-        return for_device(stream, cpu=0.02, gpu=0.1)
+        return for_device(stream, cpu=0.02, gpu=0.08)
 
     def _extended(
         self, call: CallContext, rows: StoredRows, held: Snapshot[Graph]

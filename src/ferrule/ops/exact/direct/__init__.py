@@ -92,14 +92,15 @@ def queue(
     lists = min(max(2 * k, 4 * device.limits.multiprocessors // count), _MOST_LISTS)
     window = min(max(ceil_div(rows, lists), _LEAST_WINDOW), _WINDOW)
     lists = min(lists, ceil_div(rows, window))
-    found, answer = stream.empty((count, lists, k, 2), np.int64), Answer(stream, count, k, to_host)
+    found = stream.empty((count, lists, k, 2), np.int64)
     mask = None if bits is None else stream.upload(bits)
     query_type = element_name(queries.dtype)
     subwarp_kernel("direct_scan", values.dtype, width, QUERY=query_type, **packing(metric, width))(
         stream, (lists, count), _WINDOW, shared=8 * padded_width(width),
         metric=metric, values=values, rows=rows, width=width, mask=mask, window=window,
-        queries=queries, drop_own=drop_own, k=k, lists=found, unanswered=answer.unanswered,
+        queries=queries, drop_own=drop_own, k=k, lists=found,
     )  # fmt: skip
+    answer = Answer(stream, count, k, to_host)  # once the card is busy
     stream.launch(
         subwarp_kernel("direct_merge", values.dtype, width, QUERY=query_type),
         count, ceil_div(lists, 32) * 32,

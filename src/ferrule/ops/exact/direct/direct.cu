@@ -5,6 +5,7 @@
 constexpr int WINDOW = 256;  // the most rows that a block takes at a time, and its threads
 constexpr int MOST_K = 128;
 constexpr int MOST_LISTS = 1024, MOST_FINALISTS = 2048;
+constexpr i64 INVALID = -2;  // as the row that heads a list
 
 __device__ inline Ranked nobody() { return Ranked{infinity(), -1}; }
 
@@ -34,18 +35,19 @@ __device__ double key_of_row(int metric, const double* exact, const Element* row
 }
 
 // Block (x, y) lists query y's best k among every gridDim.x-th window of rows. `mask` has a bit
-// for each row, or is null. An invalid row or query sets `unanswered`.
+// for each row, or is null. If it meets an invalid row or query, its list is INVALID.
 extern "C" __global__ void __launch_bounds__(WINDOW)
 direct_scan(int metric, const void* values, int rows, int width, const u8* mask, int window,
-            const void* queries, int drop_own, int k, void* lists, i64* unanswered) {
+            const void* queries, int drop_own, int k, void* lists) {
   extern __shared__ __align__(16) double exact[];
   __shared__ Ranked items[MOST_K + WINDOW];
   __shared__ int filled;
   i64 query = blockIdx.y;
   int own = threadIdx.x, kept = 0;
   if (own == 0) filled = 0;
-  if (!widen_query(metric, static_cast<const QUERY*>(queries) + query * width, width, exact))
-    rows = 0, *unanswered = 1;
+  const QUERY* asked = static_cast<const QUERY*>(queries) + query * width;
+  bool valid = widen_query(metric, asked, width, exact);
+  if (!valid) rows = 0;
 
   for (i64 first = i64(blockIdx.x) * window; first < rows; first += i64(gridDim.x) * window) {
     i64 row = first + own;
@@ -56,7 +58,7 @@ direct_scan(int metric, const void* values, int rows, int width, const u8* mask,
     for (int i = kept + own / LANES; i < count; i += WINDOW / LANES) {
       const Element* stored = static_cast<const Element*>(values) + items[i].row * width;
       double key = key_of_row(metric, exact, stored, width);
-      if (!(fabs(key) < infinity())) key = infinity(), *unanswered = 1;
+      if (!(fabs(key) < infinity())) key = infinity(), valid = false;
       if (subwarp_lane() == 0) items[i].key = key;
     }
     __syncthreads();
@@ -77,11 +79,14 @@ direct_scan(int metric, const void* values, int rows, int width, const u8* mask,
     __syncthreads();
   }
   Ranked* list = static_cast<Ranked*>(lists) + (query * gridDim.x + blockIdx.x) * k;
-  if (own < k) list[own] = own < kept ? items[own] : nobody();
+  Ranked item = own < kept ? items[own] : nobody();
+  if (!__syncthreads_and(valid)) item.row = INVALID;
+  if (own < k) list[own] = item;
 }
 
 // One block per query, and a thread per list. The k-th best of the lists' heads bounds the answer,
-// which usually leaves little more than k rows to rank. With too many, it sets `unanswered`.
+// which usually leaves little more than k rows to rank. With too many, or an INVALID list,
+// it sets `unanswered`.
 extern "C" __global__ void __launch_bounds__(MOST_LISTS)
 direct_merge(int metric, const void* lists, int count, int k, i64* best_rows,
              void* best_distances, i64* unanswered) {
@@ -91,7 +96,10 @@ direct_merge(int metric, const void* lists, int count, int k, i64* best_rows,
   const Ranked* list = static_cast<const Ranked*>(lists) + (i64(blockIdx.x) * count + own) * k;
   Ranked head = items[own] = own < count ? list[0] : nobody();
   if (own == 0) filled = 0, bound = nobody();
-  __syncthreads();
+  if (__syncthreads_or(head.row == INVALID)) {
+    *unanswered = 1;
+    return;
+  }
   if (head.row >= 0 && rank_up_to(k, head, items, count) == k - 1) bound = head;
   __syncthreads();
   for (int i = 0; own < count && i < k && list[i].row >= 0 && !(bound < list[i]); ++i)

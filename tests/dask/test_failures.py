@@ -60,15 +60,21 @@ def test_a_killed_worker_does_not_change_the_answer(
 
 def test_a_result_that_is_lost_with_the_last_worker_is_not_awaited_for_ever(files, monkeypatch):
     monkeypatch.setattr(cluster, "RESTART_SECONDS", 1)
-    with local_client(1) as client:
+    awaited, wait = set(), cluster.Cluster._wait
 
-        def stop_workers(stage, done, total):
-            if stage == "Sampling":  # between the task's end and the fetch of its result
-                client.cluster.scale(0)
-                client.cluster.sync(client.cluster._correct_state)
+    def stop_workers_before_the_fetch(self, future):
+        wait(self, future)
+        if future.key in awaited:  # first as a part of its step, and now as the result
+            client.cluster.scale(0)
+            client.cluster.sync(client.cluster._correct_state)
+        awaited.add(future.key)
 
-        with pytest.raises(ferrule.UnavailableError, match="no workers for 1 s"):
-            ferrule.dask.duplicates(client, files, device="cpu", progress=stop_workers)
+    monkeypatch.setattr(cluster.Cluster, "_wait", stop_workers_before_the_fetch)
+    with (
+        local_client(1) as client,
+        pytest.raises(ferrule.UnavailableError, match="no workers for 1 s"),
+    ):
+        ferrule.dask.duplicates(client, files, device="cpu")
 
 
 def same_error(call, client, *inputs, **how):
